@@ -1,0 +1,20 @@
+cmake_minimum_required(VERSION 3.22)
+project(shardtune VERSION 0.1.0 LANGUAGES C CXX
+        DESCRIPTION "LoRA fine-tuning of quantized models, on one GPU or many nodes")
+
+option(SHARDTUNE_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(SHARDTUNE_WERROR "Treat warnings as errors" OFF)
+
+include(cmake/Toolchain.cmake)
+include(cmake/Layer.cmake)
+include(cmake/Cuda.cmake)
+
+# A layer may include only those before it.
+foreach(layer core quant backend graph ops io data models parallel plan runtime train cli)
+  add_subdirectory(src/${layer})
+endforeach()
+
+if(SHARDTUNE_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

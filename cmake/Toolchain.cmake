@@ -1,0 +1,32 @@
+# Compiler settings shared by every target.
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+# Hot loops ask for -O3 themselves; elsewhere it only costs build time.
+string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
+
+find_program(SHARDTUNE_CCACHE ccache)
+if(SHARDTUNE_CCACHE AND PROJECT_IS_TOP_LEVEL)
+  # Relative paths let different checkouts share one cache.
+  set(launcher env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} ${SHARDTUNE_CCACHE})
+  set(CMAKE_CXX_COMPILER_LAUNCHER ${launcher})
+  set(CMAKE_CUDA_COMPILER_LAUNCHER ${launcher})
+endif()
+
+include(CheckLinkerFlag)
+check_linker_flag(CXX -fuse-ld=mold SHARDTUNE_HAS_MOLD)
+if(SHARDTUNE_HAS_MOLD)
+  add_link_options(-fuse-ld=mold)
+endif()
+
+# Designated initializers leave fields at their defaults on purpose.
+set(SHARDTUNE_WARNINGS -Wall -Wextra -Wno-missing-field-initializers)
+if(SHARDTUNE_WERROR)
+  list(APPEND SHARDTUNE_WARNINGS -Werror)
+endif()

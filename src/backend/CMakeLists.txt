@@ -1,0 +1,2 @@
+shardtune_layer(backend LINK shardtune_quant EXCLUDE "/backend/cuda/")
+add_subdirectory(cpu)

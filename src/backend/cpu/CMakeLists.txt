@@ -1,0 +1,1 @@
+# Links and flags of the CPU back end.

@@ -1,0 +1,12 @@
+#pragma once
+// The scratch memory of the CPU kernels. See backend/target.h.
+
+#include "backend/target.h"
+
+namespace shardtune::cpu {
+
+int64_t linear_workspace_bytes(const LinearShape& shape, bool backward);
+int64_t attention_workspace_bytes(const AttentionShape& shape, const AttentionBounds& bounds,
+                                  bool backward);
+
+}  // namespace shardtune::cpu

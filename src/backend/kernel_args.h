@@ -1,0 +1,224 @@
+#pragma once
+// The arguments of the kernels in kernels.h.
+//
+// Activations and their gradients are in the target's dtype; weights that are not PackedMatrix are
+// f32. Pointers are to device memory. A `*_grad` weight gradient is added to, and every other
+// output is overwritten in full. On a GPU, activations start on 16 bytes, and their strides and
+// widths are multiples of 8, but for the width of a head's logits.
+
+#include <cstdint>
+#include <span>
+
+#include "backend/dropout.h"
+#include "backend/matrix.h"
+#include "core/math.h"
+#include "quant/packed.h"
+
+namespace shardtune {
+
+struct EmbedArgs {
+  const int32_t* ids = nullptr;       // [rows]
+  const float* row_scales = nullptr;  // [rows], optional
+  PackedMatrix table;                 // Dense
+  Matrix addend;                      // optional; out may alias it
+  Matrix out;                         // table[id] * scale + addend
+};
+
+enum class NormKind : uint8_t { Rms, Layer };
+
+// Normalizes each run of `width` columns on its own: a whole row, or each head in it.
+struct Norm {
+  NormKind kind = NormKind::Rms;
+  int64_t width = 0;
+  float epsilon = 0;
+  const float* gain = nullptr;  // [width]
+  const float* bias = nullptr;  // [width], optional
+};
+
+// LoRA on one linear: y += scale * dropout(x) * a^T * b^T.
+struct Adapter {
+  int64_t lora_rank = 0;  // 0 where the linear has none
+  float scale = 0;
+  const float* a = nullptr;  // [lora_rank, in]
+  const float* b = nullptr;  // [out, lora_rank]
+  float* a_grad = nullptr;
+  float* b_grad = nullptr;
+  Dropout dropout;
+};
+
+// One of the linears that share an input. Their outputs lie side by side, in order.
+struct LinearPart {
+  PackedMatrix weight;          // [out, in]
+  const float* bias = nullptr;  // [out], optional
+  Adapter adapter;
+};
+using LinearParts = std::span<const LinearPart>;
+
+// A "thin" matrix is f32 [rows, sum of thin_width(lora_rank)], with stride == cols. It holds the
+// adapters' rank-sized activations side by side, each padded with zeros.
+inline constexpr int64_t kThinMultiple = 16;
+constexpr int64_t thin_width(int64_t lora_rank) { return round_up(lora_rank, kThinMultiple); }
+
+struct LinearArgs {
+  LinearParts parts;
+  // x, or dy in the backward pass. Each row has round_up(cols, 8) + thin.cols columns of room,
+  // and the kernel may overwrite those past `cols` to fold LoRA into the product.
+  Matrix in;
+  Matrix thin;    // lora_down's result, or lora_up_backward's; empty without adapters
+  Matrix addend;  // optional; out may alias it
+  Matrix out;     // has room for round_up(cols, 8) columns
+  bool fp8 = false;
+  Workspace workspace;
+};
+
+enum class Activation : uint8_t { Silu, Gelu, GeluTanh, Relu, Tanh };
+
+// out = f(x), or f(x) * multiplier in a gated feed-forward layer.
+struct ActivationArgs {
+  Activation kind = Activation::Silu;
+  Matrix x;
+  Matrix multiplier;  // optional
+  Matrix out;
+  // Optional: also does lora_down(out, {*next}, thin) while `out` is at hand.
+  const LinearPart* next = nullptr;
+  Matrix thin;
+};
+
+struct ActivationBackwardArgs {
+  Activation kind = Activation::Silu;
+  Matrix x;
+  Matrix multiplier;
+  Matrix d_out;
+  Matrix dx;            // may alias x
+  Matrix d_multiplier;  // may alias multiplier
+  // Optional: also does lora_down_backward(out, {*next}, d_thin), so `out` need not be kept.
+  const LinearPart* next = nullptr;
+  Matrix d_thin;
+};
+
+// Rotates element i of each head with element i + head_dim / 2, by position * frequencies[i].
+struct RopeArgs {
+  int64_t head_dim = 0;
+  const int32_t* positions = nullptr;  // [rows]
+  const float* frequencies = nullptr;  // [head_dim / 2]
+  float magnitude = 1;                 // multiplies cos and sin
+  bool inverse = false;                // rotates the other way, which is the backward pass
+  Matrix q, k;
+  Matrix q_out, k_out;  // may alias q and k
+};
+
+// What attention computes, whatever the batch. Within a segment, query i stands at position
+// p = i + keys - queries. It sees key j unless (causal and j > p) or (window and p - j >= window).
+struct AttentionShape {
+  int64_t heads = 0;
+  int64_t kv_heads = 0;
+  int64_t head_dim = 0;
+  float scale = 1;
+  bool causal = false;
+  int64_t window = 0;      // 0 for none; needs causal
+  int64_t bias_reach = 0;  // 0 for no relative bias
+  bool cached = false;     // keys come from a decoding cache; there is no backward pass
+
+  bool operator==(const AttentionShape&) const = default;
+};
+
+// Upper bounds on a batch. Every segment may be shorter, or empty.
+struct AttentionBounds {
+  int64_t segments = 0;
+  int64_t query_rows = 0;
+  int64_t key_rows = 0;
+  int64_t longest_query = 0;
+  int64_t longest_key = 0;
+
+  bool operator==(const AttentionBounds&) const = default;
+};
+
+struct AttentionArgs {
+  AttentionShape shape;
+  AttentionBounds bounds;
+  const int32_t* query_offsets = nullptr;  // [segments + 1]
+  const int32_t* key_offsets = nullptr;    // [segments + 1]
+  const int32_t* key_counts = nullptr;  // [segments], if cached: how many rows of each are filled
+  // [2 * bias_reach + 1, heads]: row clamp(j - p, -reach, reach) + reach is added to the score.
+  const float* bias = nullptr;
+  Matrix q, k, v;
+  Matrix out;                 // rows past the last segment become zero
+  float* log_sums = nullptr;  // [query rows, heads]: log sum exp of the scores
+  Workspace workspace;
+};
+
+// Rows past the last segment become zero.
+struct AttentionGrads {
+  Matrix d_out;
+  Matrix dq, dk, dv;
+};
+
+// The scalars of a training step. They live on the device, so a captured graph serves every step.
+struct StepState {
+  // Written by the host before each step.
+  float learning_rate = 0;
+  float inverse_label_count = 1;  // over the whole global batch
+  // Carried from step to step.
+  float loss_scale = 1;
+  int32_t steps_since_overflow = 0;
+  int32_t updates = 0;  // those applied; Adam's t
+  // Written by prepare_update.
+  int32_t skipped = 0;  // the loss or a gradient was not finite
+  float loss_sum = 0;
+  float grad_norm = 0;    // before clipping
+  float grad_factor = 0;  // undoes the loss scale and clips
+};
+
+inline constexpr int32_t kNoLabel = -100;
+
+enum class LossKind : uint8_t { CrossEntropy, SquaredError };
+
+struct LossArgs {
+  LossKind kind = LossKind::CrossEntropy;
+  Matrix logits;                    // [rows, classes]; one column for SquaredError
+  const int32_t* labels = nullptr;  // [rows]; a row with kNoLabel has no loss and no gradient
+  const float* targets = nullptr;   // [rows], for SquaredError
+  float* row_losses = nullptr;      // [rows], optional
+  int32_t* predictions = nullptr;   // [rows], optional: the first largest logit
+  // Training sets both. The losses are added to *loss_sum, and logits become their gradient times
+  // loss_scale * inverse_label_count, with zeros up to round_up(classes, 8) columns.
+  const StepState* state = nullptr;
+  float* loss_sum = nullptr;
+};
+
+inline constexpr int32_t kLossScaleGrowthSteps = 2000;
+inline constexpr int64_t kPrepareUpdateWorkspaceBytes = 16 * kKiB;
+
+struct PrepareUpdateArgs {
+  const float* grads = nullptr;
+  int64_t count = 0;
+  float* loss_sum = nullptr;  // moved into the state, and cleared
+  float max_grad_norm = 0;    // 0 for no clipping
+  // Halve the loss scale on a skipped step; double it after kLossScaleGrowthSteps good ones.
+  bool dynamic_loss_scale = false;
+  StepState* state = nullptr;
+  Workspace workspace;
+};
+
+enum class UpdateRule : uint8_t { Sgd, AdamW, AdamW8Bit };
+inline constexpr int64_t kMomentBlock = 256;
+
+// Sgd and AdamW follow torch.optim; AdamW8Bit follows bitsandbytes.
+struct UpdateArgs {
+  UpdateRule rule = UpdateRule::AdamW;
+  int64_t count = 0;  // a multiple of kMomentBlock
+  float* params = nullptr;
+  float* grads = nullptr;
+  void* first_moments = nullptr;   // f32, or for AdamW8Bit codes of the signed dynamic map
+  void* second_moments = nullptr;  // f32, or codes of the unsigned one
+  float* first_scales = nullptr;   // AdamW8Bit: [count / kMomentBlock]
+  float* second_scales = nullptr;
+  double beta1 = 0;
+  double beta2 = 0;
+  float epsilon = 0;
+  float weight_decay = 0;
+  bool decay_after_update = false;  // bitsandbytes' order
+  const StepState* state = nullptr;
+};
+
+}  // namespace shardtune

@@ -1,0 +1,1 @@
+shardtune_layer(cli LINK shardtune_train)

@@ -1,0 +1,26 @@
+#pragma once
+// Element types, and conversion between the floating-point ones on the host.
+
+#include <cstdint>
+#include <string_view>
+
+namespace shardtune {
+
+enum class DType : uint8_t { F32, BF16, F16, F64, I64, I32, I16, I8, U8, Bool };
+
+int64_t size_of(DType dtype);
+// "fp32", "bf16", "fp16", "int32" and so on.
+std::string_view name_of(DType dtype);
+bool is_floating(DType dtype);
+
+float bf16_to_float(uint16_t bits);
+float f16_to_float(uint16_t bits);
+// Both round to nearest, ties to even.
+uint16_t float_to_bf16(float value);
+uint16_t float_to_f16(float value);
+
+// Converts `count` elements. Neither pointer needs any alignment. from_float writes floating types.
+void to_float(const void* from, DType dtype, int64_t count, float* to);
+void from_float(const float* from, int64_t count, DType dtype, void* to);
+
+}  // namespace shardtune

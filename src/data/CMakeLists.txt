@@ -1,0 +1,1 @@
+shardtune_layer(data LINK shardtune_core)

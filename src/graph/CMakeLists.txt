@@ -1,0 +1,1 @@
+shardtune_layer(graph LINK shardtune_backend)

@@ -1,0 +1,58 @@
+#pragma once
+// A micro-batch on the host, and the sizes that it runs at.
+
+#include <compare>
+#include <cstdint>
+#include <vector>
+
+namespace shardtune {
+
+// What a value's rows count.
+enum class Axis : uint8_t { Tokens, SourceTokens, Segments, Labels, Fixed };
+
+// Examples laid end to end, with no padding. Each is one segment.
+struct TokenStream {
+  std::vector<int32_t> ids;
+  std::vector<int32_t> positions;      // from 0 in each example
+  std::vector<uint32_t> dropout_keys;  // from seed, step, example and position; empty in evaluation
+  std::vector<int32_t> offsets{0};     // [segments + 1]
+};
+
+// It may be empty: a rank with nothing to do still takes part in every collective.
+//
+// In decoding, segment s continues the same sequence in every call. It holds only the new tokens,
+// at their true positions, and none once the sequence has ended. After the first call `source`
+// keeps its offsets and drops the rest, so the encoder runs once.
+struct MicroBatch {
+  TokenStream tokens;               // the only stream, or the decoder's
+  TokenStream source;               // the encoder's; for speech, one row for each pair of frames
+  std::vector<float> features;      // speech: [frames of all segments, mel bins]
+  std::vector<int32_t> label_rows;  // the rows of `tokens` that predict something, ascending
+  std::vector<int32_t> labels;      // what each predicts, already shifted; kNoLabel if unknown
+  std::vector<float> targets;       // for regression; `labels` is then 0, or kNoLabel
+};
+
+// Upper bounds on a micro-batch.
+struct Bucket {
+  int64_t tokens = 0;
+  int64_t source_tokens = 0;
+  int64_t segments = 0;
+  int64_t labels = 0;
+  int64_t longest = 0;
+  int64_t longest_source = 0;
+
+  int64_t count(Axis axis) const;
+  bool holds(const Bucket& other) const;
+  auto operator<=>(const Bucket&) const = default;
+};
+
+// The exact sizes of a batch.
+Bucket sizes_of(const MicroBatch& batch);
+
+// The larger of each size.
+Bucket widest(const Bucket& a, const Bucket& b);
+
+// Rounds sizes up to one of a few buckets, but not past `limits`, which must hold them.
+Bucket round_to_bucket(const Bucket& sizes, const Bucket& limits);
+
+}  // namespace shardtune

@@ -1,0 +1,1 @@
+shardtune_layer(io LINK shardtune_quant)

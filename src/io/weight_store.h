@@ -1,0 +1,56 @@
+#pragma once
+// The stored tensors of a Hugging Face folder, whatever its files' format. All const calls are
+// safe from several threads.
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/files.h"
+#include "quant/packed.h"
+
+namespace shardtune {
+
+struct StoredTensor {
+  std::string name;  // as the file has it
+  Path file;
+  DType dtype = DType::F32;
+  std::vector<int64_t> shape;
+
+  int64_t elements() const;
+};
+
+class WeightStore {
+ public:
+  // Reads headers alone. Refuses missing, truncated and malformed files.
+  explicit WeightStore(const Path& folder);
+  WeightStore(WeightStore&&) noexcept;
+  ~WeightStore();
+
+  const Path& folder() const;
+  // Takes transformers' in-memory name, and allows for a missing base prefix and older spellings.
+  // Null if there is no such tensor.
+  const StoredTensor* find(std::string_view name) const;
+  // Copies part of a tensor's row-major bytes. The file's pages are not kept resident.
+  void read(const StoredTensor& tensor, int64_t first_byte, int64_t bytes, void* out) const;
+  std::vector<float> read_floats(const StoredTensor& tensor) const;
+
+  // For a linear that is stored quantized: the layout that it is imported into.
+  std::optional<PackedLayout> packed_layout(std::string_view module, int64_t out_features,
+                                            int64_t in_features) const;
+  // Writes packed_bytes(layout) bytes of host memory.
+  void import_packed(std::string_view module, const PackedLayout& layout, std::byte* out) const;
+
+  // Tells models apart without reading them whole, and is the same for a copy of the folder.
+  uint64_t fingerprint() const;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace shardtune

@@ -1,0 +1,1 @@
+shardtune_layer(models LINK shardtune_ops shardtune_io)

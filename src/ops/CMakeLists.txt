@@ -1,0 +1,1 @@
+shardtune_layer(ops LINK shardtune_graph)

@@ -1,0 +1,1 @@
+shardtune_layer(parallel LINK shardtune_graph)

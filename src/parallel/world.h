@@ -1,0 +1,44 @@
+#pragma once
+// The processes of a job, and messages between their hosts. Every rank must make the same
+// collective calls in the same order.
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace shardtune {
+
+class World {
+ public:
+  // One process, with no MPI.
+  World();
+  // Joins the job that a launcher started, or is one process if none did.
+  static World join();
+  World(World&&) noexcept;
+  World& operator=(World&&) noexcept;
+  ~World();
+
+  int rank() const;
+  int size() const;
+  bool is_root() const { return rank() == 0; }
+  int local_rank() const;
+  int local_size() const;
+  // The fewest ranks that any node has.
+  int smallest_node() const;
+
+  void barrier() const;
+  // Returns rank `root`'s bytes.
+  std::string broadcast(std::string_view bytes, int root = 0) const;
+  // Returns every rank's bytes, in rank order.
+  std::vector<std::string> all_gather(std::string_view bytes) const;
+  int64_t min(int64_t value) const;
+  int64_t max(int64_t value) const;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace shardtune

@@ -1,0 +1,1 @@
+shardtune_layer(plan LINK shardtune_ops shardtune_parallel)

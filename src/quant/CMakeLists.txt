@@ -1,0 +1,1 @@
+shardtune_layer(quant LINK shardtune_core)

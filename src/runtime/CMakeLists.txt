@@ -1,0 +1,1 @@
+shardtune_layer(runtime LINK shardtune_plan shardtune_io)

@@ -1,0 +1,1 @@
+shardtune_layer(train LINK shardtune_runtime shardtune_models shardtune_data)

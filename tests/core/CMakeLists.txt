@@ -1,0 +1,1 @@
+shardtune_tests(core LINK shardtune_core)
