@@ -1,0 +1,1 @@
+shardtune_layer(text LINK shardtune_core)

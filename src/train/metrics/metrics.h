@@ -1,0 +1,52 @@
+#pragma once
+// Scores of predictions against references, as scikit-learn, SciPy, rouge-score and jiwer give
+// them. Both arguments have one length. A score that the data leaves undefined is NaN.
+
+#include <cstdint>
+#include <span>
+#include <string_view>
+#include <vector>
+
+namespace shardtune::metrics {
+
+// How often each class was predicted for each label. Ranks add their `counts`.
+struct Confusion {
+  explicit Confusion(int64_t class_count)
+      : classes(class_count), counts(class_count * class_count) {}
+  void add(int64_t label, int64_t predicted);
+
+  int64_t classes;
+  std::vector<int64_t> counts;  // [label, predicted]
+};
+
+double accuracy(const Confusion& confusion);
+// The mean F1 of the classes that occur as a label or a prediction.
+double macro_f1(const Confusion& confusion);
+// Matthews' correlation; 0 if either side is constant.
+double mcc(const Confusion& confusion);
+
+// Area under the ROC curve. probabilities: [labels.size(), classes]. With more than two classes,
+// the mean over the classes that occur of each against the rest.
+double auc(std::span<const int32_t> labels, std::span<const float> probabilities, int64_t classes);
+
+double mse(std::span<const float> targets, std::span<const float> predictions);
+// Rank correlation; ties share their mean rank.
+double spearman(std::span<const float> targets, std::span<const float> predictions);
+
+// One pair's ROUGE-L F-measure, without stemming. Report the mean over pairs.
+double rouge_l(std::string_view reference, std::string_view prediction);
+
+// Error rates are totals over a whole set, so add these up (over ranks too) before dividing.
+struct Edits {
+  int64_t edits = 0;
+  int64_t reference_length = 0;
+
+  Edits& operator+=(const Edits& other);
+  double rate() const;
+};
+
+// For WER and CER. Case and punctuation count; white space at either end does not.
+Edits word_edits(std::string_view reference, std::string_view prediction);
+Edits character_edits(std::string_view reference, std::string_view prediction);
+
+}  // namespace shardtune::metrics
