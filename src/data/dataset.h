@@ -1,0 +1,65 @@
+#pragma once
+// Tokenized examples in a memory-mapped file. Copies are cheap, and safe to read from any thread.
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "data/example.h"
+#include "data/settings.h"
+
+namespace shardtune::data {
+
+// What was found and done while the rows were read. A subset shares its whole's.
+struct Findings {
+  int64_t rows = 0;
+  int64_t skipped_rows = 0;  // broken, under skip_bad_rows
+  int64_t dropped_rows = 0;  // too long, under long_rows: drop
+  int64_t cut_rows = 0;
+  std::vector<std::string> warnings;  // logged by every load, cached or not
+
+  PromptFormat prompt_format = PromptFormat::Auto;  // as resolved; Auto if no row has a prompt
+  std::string chat_template;                        // its text, if any row used it
+  std::vector<int32_t> end_ids;                     // the tokens that end trained answers
+
+  int64_t num_labels = 0;  // classifiers; 1 is regression
+  std::vector<std::string>
+      class_names;  // num_labels of them ("0", "1" for ids); none in regression
+};
+
+class Store;
+
+class Dataset {
+ public:
+  Dataset() = default;
+  explicit Dataset(std::shared_ptr<const Store> store);
+  // For examples that come from a program and not from a file.
+  Dataset(const Settings& settings, const std::vector<Example>& examples);
+
+  int64_t size() const;
+  bool empty() const { return size() == 0; }
+  Task task() const;
+  const Findings& findings() const;
+
+  Example operator[](int64_t index) const;
+  // Reads the index alone, not the tokens.
+  Sizes sizes(int64_t index) const;
+  // Decodes a clip into log-mel features, [audio_frames, mel_bins]. Takes some milliseconds.
+  std::vector<float> features(int64_t index) const;
+
+  // Of what the model is given, without and with its labels. Neither depends on a file's name,
+  // place or format.
+  uint64_t input_hash(int64_t index) const;
+  uint64_t fingerprint() const;
+
+  Dataset subset(std::vector<int64_t> indices) const;
+
+ private:
+  int64_t stored_index(int64_t index) const;
+
+  std::shared_ptr<const Store> store_;
+  std::shared_ptr<const std::vector<int64_t>> subset_;
+};
+
+}  // namespace shardtune::data
