@@ -1,0 +1,39 @@
+#pragma once
+// A tensor in host memory, on its way to or from a file.
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/dtype.h"
+
+namespace shardtune {
+
+struct NamedTensor {
+  std::string name;
+  DType dtype = DType::F32;
+  std::vector<int64_t> shape;
+  std::vector<std::byte> bytes;  // row-major
+
+  // Both copy. `data` holds as many elements as `shape` says.
+  static NamedTensor of(std::string name, DType dtype, std::vector<int64_t> shape,
+                        const void* data);
+  static NamedTensor of_floats(std::string name, std::vector<int64_t> shape,
+                               std::span<const float> values);
+
+  int64_t elements() const;
+  std::vector<float> floats() const;
+  bool operator==(const NamedTensor&) const = default;
+};
+
+// Null if there is none.
+const NamedTensor* find_tensor(std::span<const NamedTensor> tensors, std::string_view name);
+
+int64_t element_count(std::span<const int64_t> shape);
+// "[576, 1536]"
+std::string format_shape(std::span<const int64_t> shape);
+
+}  // namespace shardtune
