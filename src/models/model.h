@@ -15,7 +15,7 @@
 
 namespace shardtune {
 
-struct AdapterConfig;
+struct LoraConfig;
 struct Graph;
 class WeightStore;
 
@@ -57,8 +57,8 @@ struct BuildSettings {
   DType dtype = DType::F32;
   Quantization quantization = Quantization::None;  // a quantized folder is used as it is
   bool double_quant = true;
-  // Null for the bare base. Its targets may also be "all-linear" or "peft-default".
-  const AdapterConfig* adapter = nullptr;
+  // Null for the bare base. Its targets may be "all-linear", or empty for PEFT's default.
+  const LoraConfig* adapter = nullptr;
 };
 
 struct TreatedModule {
@@ -71,7 +71,7 @@ struct BuiltModel {
   std::vector<TreatedModule> modules;  // in the order of the forward pass
   // The adapter's settings as PEFT must read them: the targets spelled out, the classifier's head
   // among modules_to_save, and task_type and fan_in_fan_out set. Null for the bare base.
-  std::shared_ptr<const AdapterConfig> adapter;
+  std::shared_ptr<const LoraConfig> adapter;
 };
 
 class Model {
