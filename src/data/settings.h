@@ -37,8 +37,8 @@ struct Settings {
   std::string label_pattern;
 
   PromptFormat prompt_format = PromptFormat::Auto;
-  std::string chat_template;  // a file or a built-in name; empty for the model's
-  int64_t template_time = 0;  // the Unix time that templates see; fix it at a run's first start
+  std::string chat_template;                 // a file or a built-in name; empty for the model's
+  std::string template_date = "2025-01-01";  // today, to templates; fix it at a run's first start
   TrainOn train_on = TrainOn::Auto;
 
   int64_t max_length = 2048;  // both already within the model's limits
