@@ -5,8 +5,9 @@
 #include <cstdint>
 #include <span>
 #include <string_view>
+#include <variant>
 
-#include "parallel/world.h"
+#include "runtime/job.h"
 #include "train/options.h"
 
 namespace shardtune::cli {
@@ -18,27 +19,27 @@ struct Command {
   std::string_view name;
   std::string_view summary;
   std::string_view example;
-  int (*run)(const Options& options, const World& world) = nullptr;
+  // One that takes the job runs on every rank, and any other on rank 0 alone.
+  std::variant<int (*)(const Options&), int (*)(const Options&, Job&)> run;
   // The keys and the groups of keys that its help lists, separated by spaces.
   std::string_view keys;
-  // Whether all ranks take part. Otherwise rank 0 runs it alone, with a world of one.
-  bool distributed = false;
   Arguments arguments = Arguments::YamlFile;
+  OnStop on_stop = OnStop::Die;
 };
 
 std::span<const Command> commands();
 
-int run_train(const Options& options, const World& world);
-int run_plan(const Options& options, const World& world);
-int run_prepare(const Options& options, const World& world);
-int run_preview(const Options& options, const World& world);
-int run_eval(const Options& options, const World& world);
-int run_predict(const Options& options, const World& world);
-int run_export(const Options& options, const World& world);
-int run_merge(const Options& options, const World& world);
-int run_bench(const Options& options, const World& world);
-int run_status(const Options& options, const World& world);
-int run_report(const Options& options, const World& world);
-int run_doctor(const Options& options, const World& world);
+int run_train(const Options& options, Job& job);
+int run_plan(const Options& options);
+int run_prepare(const Options& options);
+int run_preview(const Options& options);
+int run_eval(const Options& options, Job& job);
+int run_predict(const Options& options, Job& job);
+int run_export(const Options& options);
+int run_merge(const Options& options);
+int run_bench(const Options& options, Job& job);
+int run_status(const Options& options);
+int run_report(const Options& options);
+int run_doctor(const Options& options, Job& job);
 
 }  // namespace shardtune::cli

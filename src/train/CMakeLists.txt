@@ -1,1 +1,5 @@
+find_package(nlohmann_json REQUIRED)
+find_package(yaml-cpp REQUIRED)
+
 shardtune_layer(train LINK shardtune_runtime shardtune_models shardtune_data)
+target_link_libraries(shardtune_train PRIVATE nlohmann_json::nlohmann_json yaml-cpp)

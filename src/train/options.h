@@ -1,5 +1,5 @@
 #pragma once
-// Every setting of every command. A field has its key's name, and option_table.cpp says what it
+// Every setting of every command. A field has its key's name, and options/table.cpp says what it
 // means. An empty string or list is unset. A string that names a choice holds one of the table's.
 
 #include <cstdint>
