@@ -14,7 +14,8 @@ class World {
  public:
   // One process, with no MPI.
   World();
-  // Joins the job that a launcher started, or is one process if none did.
+  // Joins the job that a launcher started, or is one process if none did. Refuses a launch whose
+  // processes cannot reach each other.
   static World join();
   World(World&&) noexcept;
   World& operator=(World&&) noexcept;
@@ -27,6 +28,10 @@ class World {
   int local_size() const;
   // The fewest ranks that any node has.
   int smallest_node() const;
+  // The ranks of this node, in order. SHARDTUNE_RANKS_PER_NODE cuts each host into smaller nodes.
+  const std::vector<int>& node_ranks() const;
+  // The name of the host that a rank runs on.
+  const std::string& host_of(int rank) const;
 
   void barrier() const;
   // Returns rank `root`'s bytes.

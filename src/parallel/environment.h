@@ -1,0 +1,20 @@
+#pragma once
+// What launchers and schedulers tell a process about itself.
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+namespace shardtune {
+
+// Empty if the variable is not set.
+std::string environment_text(const char* name);
+// Nothing unless the variable is a whole number.
+std::optional<int64_t> environment_number(const char* name);
+
+std::string host_name();
+
+// The MPI library's name and version.
+std::string mpi_version();
+
+}  // namespace shardtune

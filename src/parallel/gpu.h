@@ -1,0 +1,20 @@
+#pragma once
+// The parts of the communicators that need CUDA: nccl/ has them, and no_nccl.cpp stands in.
+
+#include <chrono>
+#include <memory>
+#include <vector>
+
+#include "parallel/communicator.h"
+
+namespace shardtune {
+
+// Collective over the whole job. `members` are the ranks of this rank's group.
+std::unique_ptr<Communicator> make_nccl_communicator(const World& world,
+                                                     const std::vector<int>& members, int own_index,
+                                                     Backend& backend);
+
+// Holds the current lane up for a time, using none of the GPU. It can be captured.
+void delay_gpu_lane(Backend& backend, std::chrono::nanoseconds delay);
+
+}  // namespace shardtune

@@ -1,0 +1,18 @@
+// Stands where nccl/ would in a build without CUDA, which has no GPU back end to be called with.
+
+#include "core/error.h"
+#include "parallel/gpu.h"
+
+namespace shardtune {
+
+std::unique_ptr<Communicator> make_nccl_communicator(const World& /*world*/,
+                                                     const std::vector<int>& /*members*/,
+                                                     int /*own_index*/, Backend& /*backend*/) {
+  fail("this build has no NCCL");
+}
+
+void delay_gpu_lane(Backend& /*backend*/, std::chrono::nanoseconds /*delay*/) {
+  fail("this build has no CUDA back end");
+}
+
+}  // namespace shardtune
