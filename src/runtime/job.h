@@ -9,13 +9,9 @@
 
 #include "core/files.h"
 #include "parallel/world.h"
+#include "runtime/exit_status.h"
 
 namespace shardtune {
-
-inline constexpr int kExitDone = 0;
-inline constexpr int kExitFailed = 1;
-inline constexpr int kExitRefused = 2;
-inline constexpr int kExitStopped = 75;
 
 // What `shardtune status` shows. The first four are read on rank 0 alone.
 struct StepReport {
