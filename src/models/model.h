@@ -47,7 +47,7 @@ struct ModelFacts {
   float initializer_range = 0.02F;
   std::vector<std::string> peft_default_targets;
   bool fan_in_fan_out = false;
-  // The quant_method of a folder that is already quantized; empty otherwise.
+  // For the log, how a folder that is already quantized is stored; empty for any other.
   std::string stored_quantization;
 };
 
@@ -59,6 +59,8 @@ struct BuildSettings {
   bool double_quant = true;
   // Null for the bare base. Its targets may be "all-linear", or empty for PEFT's default.
   const LoraConfig* adapter = nullptr;
+  // PEFT passes over names that match no module, so a saved adapter may list some.
+  bool adapter_was_saved = false;
 };
 
 struct TreatedModule {

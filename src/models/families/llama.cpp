@@ -1,0 +1,168 @@
+// Llama, and the families that differ from it in a few settings: Mistral, Qwen2 and Qwen3.
+
+#include "core/error.h"
+#include "models/family.h"
+#include "models/rope.h"
+
+namespace shardtune::models {
+namespace {
+
+// What sets a family apart, and its defaults for the keys that a config may leave out.
+struct Variant {
+  bool qkv_bias = false;
+  bool output_bias = false;
+  bool mlp_bias = false;
+  bool head_norms = false;
+  std::vector<int64_t> windows;  // for each layer; 0 for none
+  std::optional<int64_t> default_kv_heads;
+  std::optional<int64_t> default_head_dim;
+  int64_t default_positions = 0;
+};
+
+struct Llama {
+  Variant variant;
+  Vocabulary vocabulary;
+  int64_t hidden = 0;
+  int64_t ffn_width = 0;
+  float norm_eps = 0;
+  Activation activation = Activation::Silu;
+  AttentionShape attention;
+  Rope rope;
+};
+
+Value self_attention(Scope g, const Llama& c, Value x, const Sequences& tokens, int64_t window) {
+  AttentionShape shape = c.attention;
+  shape.window = window;
+  const LinearOptions qkv{.bias = c.variant.qkv_bias};
+  Value q = g.linear("q_proj", x, shape.heads * shape.head_dim, qkv);
+  Value k = g.linear("k_proj", x, shape.kv_heads * shape.head_dim, qkv);
+  const Value v = g.linear("v_proj", x, shape.kv_heads * shape.head_dim, qkv);
+  if (c.variant.head_norms) {
+    q = g.rms_norm("q_norm", q, c.norm_eps, shape.head_dim);
+    k = g.rms_norm("k_norm", k, c.norm_eps, shape.head_dim);
+  }
+  std::tie(q, k) = g.rope(q, k, tokens.positions, c.rope);
+  const Value h = g.attention(q, k, v, tokens, tokens, shape);
+  return g.linear("o_proj", h, c.hidden, {.bias = c.variant.output_bias});
+}
+
+Value feed_forward(Scope g, const Llama& c, Value x) {
+  const LinearOptions options{.bias = c.variant.mlp_bias};
+  const Value gate = g.linear("gate_proj", x, c.ffn_width, options);
+  const Value up = g.linear("up_proj", x, c.ffn_width, options);
+  return g.linear("down_proj", g.activation(c.activation, gate, up), c.hidden, options);
+}
+
+void forward(Scope root, const Llama& c, const Objective& objective) {
+  const Sequences tokens = root.tokens();
+  Value x = c.vocabulary.embed(root, tokens.ids, c.hidden);
+  for (int64_t i = 0; i < std::ssize(c.variant.windows); ++i) {
+    const Scope g = layer_block(root, "model.layers", i);
+    Value h = g.rms_norm("input_layernorm", x, c.norm_eps);
+    x = g.add(x, self_attention(g.scope("self_attn"), c, h, tokens, c.variant.windows[i]));
+    h = g.rms_norm("post_attention_layernorm", x, c.norm_eps);
+    x = g.add(x, feed_forward(g.scope("mlp"), c, h));
+  }
+  x = root.rms_norm("model.norm", x, c.norm_eps);
+  finish_decoder(root, x, objective, c.vocabulary, "score");
+}
+
+AttentionShape read_attention(const Config& config, const Variant& variant) {
+  const int64_t heads = config.size("num_attention_heads");
+  const int64_t head_dim = config.has("head_dim") || variant.default_head_dim
+                               ? config.size("head_dim", variant.default_head_dim)
+                               : config.quotient("hidden_size", "num_attention_heads");
+  AttentionShape shape = scaled_attention(heads, head_dim, true);
+  constexpr std::string_view kKey = "num_key_value_heads";
+  shape.kv_heads =
+      config.size(kKey, config.contains(kKey) ? heads : variant.default_kv_heads.value_or(heads));
+  if (heads % shape.kv_heads != 0) {
+    refuse("{}: num_attention_heads ({}) must be a multiple of {} ({})", config.source(), heads,
+           kKey, shape.kv_heads);
+  }
+  return shape;
+}
+
+// Layers from `first_sliding` on have the window, unless layer_types says which do.
+std::vector<int64_t> read_windows(const Config& config, bool enabled, int64_t first_sliding) {
+  const bool off = !enabled || (config.contains("sliding_window") && !config.has("sliding_window"));
+  const int64_t window = off ? 0 : config.size("sliding_window", 4096);
+  const auto types = config.find<std::vector<std::string>>("layer_types");
+  std::vector<int64_t> windows(config.layers("num_hidden_layers"));
+  if (types && types->size() != windows.size()) {
+    config.reject("layer_types", "it must have one entry for each of num_hidden_layers");
+  }
+  for (int64_t i = 0; i < std::ssize(windows); ++i) {
+    const bool slides = types ? (*types)[i] == "sliding_attention" : i >= first_sliding;
+    if (types && (slides ? off : (*types)[i] != "full_attention")) {
+      config.reject("layer_types", "a layer is full_attention, or sliding_attention with a window");
+    }
+    windows[i] = slides ? window : 0;
+  }
+  return windows;
+}
+
+std::vector<int64_t> read_qwen_windows(const Config& config) {
+  return read_windows(config, config.get("use_sliding_window", false),
+                      config.get<int64_t>("max_window_layers", 28));
+}
+
+Family read_variant(const Config& config, const Variant& variant) {
+  if (!config.get("token_classification_bias", true)) {
+    config.reject("token_classification_bias", "a token classifier has a bias");
+  }
+  const AttentionShape attention = read_attention(config, variant);
+  const RopeSettings rotary =
+      read_rope(config, attention.head_dim,
+                config.size("max_position_embeddings", variant.default_positions));
+  const Llama c{.variant = variant,
+                .vocabulary = read_vocabulary(config, "model.embed_tokens", "lm_head", false,
+                                              config.token("pad_token_id")),
+                .hidden = config.size("hidden_size"),
+                .ffn_width = config.size("intermediate_size"),
+                .norm_eps = config.epsilon("rms_norm_eps", 1e-6),
+                .activation = config.activation("hidden_act", "silu"),
+                .attention = attention,
+                .rope = rotary.rope};
+  return {{.tasks = {Task::CausalLm, Task::SequenceClassification, Task::TokenClassification},
+           .max_positions = rotary.max_positions,
+           .peft_default_targets = {"q_proj", "v_proj"}},
+          [c](Scope root, const Objective& objective) { forward(root, c, objective); }};
+}
+
+}  // namespace
+
+Family read_llama(const Config& config) {
+  const bool bias = config.get("attention_bias", false);
+  return read_variant(config, {.qkv_bias = bias,
+                               .output_bias = bias,
+                               .mlp_bias = config.get("mlp_bias", false),
+                               .windows = read_windows(config, false, 0),
+                               .default_positions = 2048});
+}
+
+Family read_mistral(const Config& config) {
+  return read_variant(config, {.windows = read_windows(config, true, 0),
+                               .default_kv_heads = 8,
+                               .default_positions = 131072});
+}
+
+Family read_qwen2(const Config& config) {
+  return read_variant(config, {.qkv_bias = true,
+                               .windows = read_qwen_windows(config),
+                               .default_kv_heads = 32,
+                               .default_positions = 32768});
+}
+
+Family read_qwen3(const Config& config) {
+  const bool bias = config.get("attention_bias", false);
+  return read_variant(config, {.qkv_bias = bias,
+                               .output_bias = bias,
+                               .head_norms = true,
+                               .windows = read_qwen_windows(config),
+                               .default_kv_heads = 32,
+                               .default_head_dim = 128,
+                               .default_positions = 32768});
+}
+
+}  // namespace shardtune::models

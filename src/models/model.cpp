@@ -1,0 +1,206 @@
+#include "models/model.h"
+
+#include <algorithm>
+#include <array>
+
+#include "core/error.h"
+#include "core/log.h"
+#include "core/text.h"
+#include "io/stored_quantization.h"
+#include "io/weight_store.h"
+#include "models/adaptation.h"
+#include "models/family.h"
+
+namespace shardtune {
+namespace {
+
+using models::Config;
+using models::Family;
+
+constexpr auto kFamilies = std::to_array<std::pair<std::string_view, Family (*)(const Config&)>>({
+    {"esm", models::read_esm},
+    {"gpt2", models::read_gpt2},
+    {"gpt_neo", models::read_gpt_neo},
+    {"llama", models::read_llama},
+    {"mistral", models::read_mistral},
+    {"opt", models::read_opt},
+    {"qwen2", models::read_qwen2},
+    {"qwen3", models::read_qwen3},
+    {"t5", models::read_t5},
+    {"whisper", models::read_whisper},
+});
+
+// Settings that transformers honours in any family.
+void reject_general_features(const Config& config) {
+  config.reject_if_set("pruned_heads", "every layer has all of its heads");
+  config.reject_if_set("add_cross_attention", "only T5 and Whisper attend to an encoder");
+  config.reject_if_set("per_layer_config", "all layers share one shape");
+  config.reject_if_set("tie_encoder_decoder", "an encoder and its decoder have their own weights");
+  if (!config.get("is_causal", true)) config.reject("is_causal", "a decoder is always causal");
+}
+
+Family read_family(const Config& config) {
+  const auto type = config.get<std::string>("model_type");
+  std::vector<std::string> known;
+  for (const auto& [name, read] : kFamilies) {
+    known.emplace_back(name);
+    if (name != type) continue;
+    reject_general_features(config);
+    return read(config);
+  }
+  config.reject("model_type", "the families are " + join(known));
+}
+
+std::vector<std::string> read_class_names(const Config& config) {
+  const JsonObject names = config.get("id2label", JsonObject());
+  const int64_t count =
+      config.is_set("id2label") ? std::ssize(names.keys()) : config.size("num_labels", 2);
+  std::vector<std::string> classes;
+  for (int64_t id = 0; id < count; ++id) {
+    const std::string key = std::to_string(id);
+    classes.push_back(names.holds<std::string>(key) ? names.get<std::string>(key) : key);
+  }
+  return classes;
+}
+
+// The folder's own head decides the task, if it has one.
+void read_default_task(const Config& config, ModelFacts& facts) {
+  if (!is_classification(facts.tasks.front())) facts.default_task = facts.tasks.front();
+  for (const std::string& name : config.get("architectures", std::vector<std::string>())) {
+    const bool per_token = name.ends_with("ForTokenClassification");
+    if (!per_token && !name.ends_with("ForSequenceClassification")) continue;
+    if (config.get<std::string>("problem_type", "") == "multi_label_classification") {
+      config.reject("problem_type", "a classifier picks one class, or predicts one number");
+    }
+    facts.default_task = per_token ? Task::TokenClassification : Task::SequenceClassification;
+    facts.class_names = read_class_names(config);
+  }
+}
+
+// A family's reader leaves its defaults for these in `facts`.
+void read_special_tokens(const Config& config, const Path& folder, ModelFacts& facts) {
+  facts.bos_id = config.token("bos_token_id");
+  facts.pad_id = config.token("pad_token_id", facts.pad_id);
+  facts.eos_ids = config.tokens("eos_token_id");
+  if (facts.decoder_start_id) {
+    facts.decoder_start_id =
+        config.token("decoder_start_token_id").value_or(*facts.decoder_start_id);
+    if (*facts.decoder_start_id >= facts.vocabulary) {
+      refuse("{}: decoder_start_token_id is {}, but vocab_size is {}", config.source(),
+             *facts.decoder_start_id, facts.vocabulary);
+    }
+  }
+  const Path generation = folder / "generation_config.json";
+  if (!std::filesystem::exists(generation)) return;
+  for (const int32_t id : Config(JsonObject::read(generation)).tokens("eos_token_id")) {
+    if (std::ranges::count(facts.eos_ids, id) == 0) facts.eos_ids.push_back(id);
+  }
+}
+
+void check_settings(const Family& family, const BuildSettings& settings) {
+  const ModelFacts& facts = family.facts;
+  if (std::ranges::count(facts.tasks, settings.task) == 0) {
+    std::vector<std::string> tasks;
+    for (const Task task : facts.tasks) tasks.emplace_back(name_of(task));
+    refuse("task: a model of the {} family cannot do {}; set task to {}", facts.family,
+           name_of(settings.task), join(tasks, " or "));
+  }
+  const int64_t fewest = settings.task == Task::TokenClassification ? 2 : 1;
+  if (is_classification(settings.task) && settings.num_labels < fewest) {
+    refuse("num_labels is {}, but {} needs at least {}", settings.num_labels,
+           name_of(settings.task), fewest);
+  }
+  if (family.overflows_fp16 && settings.dtype == DType::F16) {
+    refuse(
+        "dtype: the activations of {} models overflow fp16; use bf16, or fp32 on a GPU without it",
+        facts.family);
+  }
+}
+
+}  // namespace
+
+struct Model::State {
+  Family family;
+  const WeightStore* store = nullptr;
+  std::optional<StoredQuantization> quantized;
+
+  std::optional<PackedLayout> stored_layout(const Module& module) const {
+    if (module.kind != ModuleKind::Linear) return std::nullopt;
+    if (store != nullptr) {
+      return store->packed_layout(module.path, module.out_features, module.in_features);
+    }
+    if (!quantized || !module.quantizable) return std::nullopt;
+    return quantized->layout_of(module.path, module.out_features, module.in_features);
+  }
+
+  Treatment treat(const Module& module, const BuildSettings& settings,
+                  const std::optional<LoraConfig>& adapter) const {
+    Treatment treatment;
+    if (module.is_head && is_classification(settings.task)) {
+      treatment.trained_whole = true;
+    } else if (adapter) {
+      treatment = models::treatment_of(module, *adapter);
+    }
+    const std::optional<PackedLayout> stored = stored_layout(module);
+    if (stored && treatment.trained_whole) {
+      refuse(
+          "{} is stored quantized, so it cannot be trained whole; give it an adapter with "
+          "lora_target_modules, or use the unquantized model",
+          module.path);
+    }
+    const bool quantize = module.quantizable && !quantized && !treatment.trained_whole;
+    treatment.layout = stored.value_or(
+        layout_for(quantize ? settings.quantization : Quantization::None, settings.double_quant,
+                   module.out_features, module.in_features, settings.dtype));
+    return treatment;
+  }
+};
+
+Model::Model(const Path& folder, const WeightStore* store) {
+  const Config config(JsonObject::read(folder / "config.json"), store);
+  State state{read_family(config), store, StoredQuantization::read(folder)};
+  ModelFacts& facts = state.family.facts;
+  facts.family = config.get<std::string>("model_type");
+  facts.vocabulary = config.size("vocab_size");
+  facts.initializer_range =
+      static_cast<float>(config.get("initializer_range", config.get("init_std", 0.02)));
+  if (state.quantized) facts.stored_quantization = state.quantized->describe();
+  read_default_task(config, facts);
+  read_special_tokens(config, folder, facts);
+  if (config.is_set("auto_map")) {
+    log::warn(
+        "{} names Python code of its own (auto_map), which is not run: the model is read as a "
+        "plain {}",
+        config.source(), facts.family);
+  }
+  state_ = std::make_shared<const State>(std::move(state));
+}
+
+const ModelFacts& Model::facts() const { return state_->family.facts; }
+
+BuiltModel Model::build(const BuildSettings& settings) const {
+  check_settings(state_->family, settings);
+  std::optional<LoraConfig> adapter;
+  if (settings.adapter != nullptr) {
+    adapter = models::complete(*settings.adapter, facts(), settings.task);
+  }
+
+  BuiltModel built;
+  built.graph = build_graph(
+      [&](Scope root) {
+        state_->family.forward(root, {settings.task, settings.num_labels});
+      },
+      settings.dtype,
+      [&](const Module& module) {
+        built.modules.push_back({module, state_->treat(module, settings, adapter)});
+        return built.modules.back().treatment;
+      });
+  if (!adapter) return built;
+
+  if (!settings.adapter_was_saved) models::check_names(*adapter, built.modules);
+  models::check_outcome(*adapter, weights_of(*built.graph));
+  built.adapter = std::make_shared<const LoraConfig>(models::spelled_out(*adapter, built.modules));
+  return built;
+}
+
+}  // namespace shardtune

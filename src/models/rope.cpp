@@ -1,0 +1,120 @@
+#include "models/rope.h"
+
+#include <algorithm>
+#include <cmath>
+#include <functional>
+#include <numbers>
+
+#include "core/error.h"
+
+namespace shardtune::models {
+namespace {
+
+constexpr double kTurn = 2 * std::numbers::pi;
+
+// Every kind of scaling slows some of the frequencies by `factor`, and blends in between.
+struct Scaling {
+  double factor = 1;
+  int64_t trained_positions = 0;
+  double magnitude = 1;
+  std::function<double(double pair, double frequency)> slowed_share = [](double, double) {
+    return 1.0;
+  };
+};
+
+void add_llama3(const Config& settings, Scaling& scaling) {
+  const double low = settings.positive("low_freq_factor");
+  const double high = settings.positive("high_freq_factor");
+  if (high < low) settings.reject("high_freq_factor", "it must be at least low_freq_factor");
+  const auto trained = static_cast<double>(scaling.trained_positions);
+  scaling.slowed_share = [=](double, double frequency) {
+    const double turns = trained * frequency / kTurn;
+    return turns < low ? 1.0 : turns >= high ? 0.0 : (high - turns) / (high - low);
+  };
+}
+
+double yarn_magnitude(const Config& settings, double factor) {
+  const auto gain = [&](double weight) {
+    return 1 + 0.1 * weight * std::log(std::max(factor, 1.));
+  };
+  const bool weighted = settings.is_set("mscale") && settings.is_set("mscale_all_dim");
+  return settings.positive(
+      "attention_factor",
+      weighted ? gain(settings.positive("mscale")) / gain(settings.positive("mscale_all_dim"))
+               : gain(1));
+}
+
+void add_yarn(const Config& settings, double head_dim, double theta, Scaling& scaling) {
+  const auto pair_that_turns = [&](std::string_view key, double fallback) {
+    const double turns = settings.is_set(key) ? settings.positive(key) : fallback;
+    return head_dim * std::log(static_cast<double>(scaling.trained_positions) / (turns * kTurn)) /
+           (2 * std::log(theta));
+  };
+  double first = pair_that_turns("beta_fast", 32);
+  double last = pair_that_turns("beta_slow", 1);
+  if (settings.get("truncate", true)) {
+    first = std::floor(first);
+    last = std::ceil(last);
+  }
+  first = std::max(first, 0.0);
+  last = std::min(last, head_dim - 1);
+  const double span = first == last ? 0.001 : last - first;
+  scaling.slowed_share = [=](double pair, double) {
+    return std::clamp((pair - first) / span, 0.0, 1.0);
+  };
+  scaling.magnitude = yarn_magnitude(settings, scaling.factor);
+}
+
+Scaling read_scaling(const Config& config, const Config& settings, int64_t head_dim, double theta,
+                     int64_t max_positions) {
+  const std::string_view key = settings.has("rope_type") ? "rope_type" : "type";
+  const auto kind = settings.get<std::string>(key, "default");
+  Scaling scaling{.trained_positions = max_positions};
+  if (kind == "default") return scaling;
+  if (kind != "linear" && kind != "llama3" && kind != "yarn") {
+    settings.reject(key, "the rope types are default, linear, llama3 and yarn");
+  }
+  constexpr std::string_view kTrained = "original_max_position_embeddings";
+  scaling.trained_positions = config.size(kTrained, settings.size(kTrained, max_positions));
+  const double stretch =
+      static_cast<double>(max_positions) / static_cast<double>(scaling.trained_positions);
+  scaling.factor =
+      kind == "yarn" ? settings.positive("factor", stretch) : settings.positive("factor");
+  if (kind == "llama3") add_llama3(settings, scaling);
+  if (kind == "yarn") add_yarn(settings, static_cast<double>(head_dim), theta, scaling);
+  return scaling;
+}
+
+}  // namespace
+
+RopeSettings read_rope(const Config& config, int64_t head_dim, int64_t max_positions) {
+  const Config settings(
+      config.get(config.is_set("rope_scaling") ? "rope_scaling" : "rope_parameters", JsonObject()));
+  for (const Config* place : {&config, &settings}) {
+    if (place->get("partial_rotary_factor", 1.0) != 1.0) {
+      place->reject("partial_rotary_factor", "whole heads are rotated");
+    }
+    place->reject_if_set("rope_interleaved", "each half of a head is rotated with the other");
+  }
+  for (const std::string& key : settings.keys()) {
+    if (settings.holds<JsonObject>(key)) settings.reject(key, "all layers share one rope");
+  }
+  if (head_dim % 2 != 0) {
+    refuse("{}: rotary positions need an even head size, not {}", config.source(), head_dim);
+  }
+
+  const double theta = settings.positive("rope_theta", config.positive("rope_theta", 10000));
+  const Scaling scaling = read_scaling(config, settings, head_dim, theta, max_positions);
+  Rope rope{.head_dim = head_dim, .magnitude = static_cast<float>(scaling.magnitude)};
+  for (int64_t i = 0; i < head_dim / 2; ++i) {
+    const auto pair = static_cast<double>(i);
+    const double frequency = std::pow(theta, -2 * pair / static_cast<double>(head_dim));
+    const double slowed = scaling.slowed_share(pair, frequency);
+    rope.frequencies.push_back(
+        static_cast<float>(frequency * (1 - slowed + slowed / scaling.factor)));
+  }
+  const double stretched = static_cast<double>(scaling.trained_positions) * scaling.factor;
+  return {std::move(rope), std::max(max_positions, static_cast<int64_t>(std::min(stretched, 1e9)))};
+}
+
+}  // namespace shardtune::models
