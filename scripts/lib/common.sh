@@ -1,0 +1,59 @@
+# shellcheck shell=bash
+# What the scripts share. Sourcing it moves to the top of the checkout.
+
+cd "$(dirname "${BASH_SOURCE[0]}")/../.." || exit 1
+deps=$PWD/.deps
+
+say() { printf '%s\n' "$*" >&2; }
+
+die() {
+  say "error: $*"
+  exit 1
+}
+
+# The cores that this process may use. Plain nproc would answer with OMP_NUM_THREADS.
+cores() { env -u OMP_NUM_THREADS nproc; }
+
+# Installs those of the Debian packages that are missing.
+apt_install() {
+  if ! command -v dpkg-query >/dev/null; then
+    die "this is not Debian or Ubuntu; docs/clusters.md shows how to build with conda or modules"
+  fi
+  local installed package missing=() as_root=()
+  installed=$(dpkg-query --show --showformat '${db:Status-Status} ${Package}\n')
+  for package in "$@"; do
+    grep -qxF "installed $package" <<<"$installed" || missing+=("$package")
+  done
+  ((${#missing[@]} > 0)) || return 0
+
+  say "installing ${missing[*]}"
+  if ((EUID != 0)); then
+    command -v sudo >/dev/null ||
+      die "that needs root, and there is no sudo; docs/clusters.md shows how to build without it"
+    as_root=(sudo)
+  fi
+  "${as_root[@]}" apt-get update -qq
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+# Runs pip in the checkout's own virtual environment.
+pip_here() {
+  if [[ ! -x $deps/venv/bin/pip ]]; then
+    python3 -c 'import ensurepip' 2>/dev/null || apt_install python3 python3-venv
+    python3 -m venv "$deps/venv"
+  fi
+  "$deps/venv/bin/pip" --quiet --disable-pip-version-check "$@"
+}
+
+# unpack_wheels FOLDER REQUIREMENT...
+# Makes FOLDER hold those wheels and nothing else, unless it does already.
+unpack_wheels() {
+  local folder=$1
+  shift
+  [[ $(cat "$folder/.wheels" 2>/dev/null) != "$*" ]] || return 0
+  say "fetching $*"
+  rm -rf "$folder"
+  pip_here install --no-deps --no-compile --only-binary :all: --target "$folder" "$@"
+  echo "$*" >"$folder/.wheels"
+}
