@@ -112,6 +112,7 @@ CASES = {
     "qwen2": Case("qwen2", config=SHORT_WINDOW | {"use_sliding_window": False}),
     "qwen2_window": Case("qwen2", lora=FEW, config=SHORT_WINDOW | {"use_sliding_window": True}),
     "qwen2_whole_tied_head": Case("qwen2", lora=targets("v_proj", modules_to_save=["lm_head"])),
+    "qwen2_lora_on_tied_head": Case("qwen2", lora=targets("v_proj", "lm_head")),
     "qwen2_sequence": Case("qwen2", SEQUENCE, FEW),
     "qwen3": Case("qwen3"),
     "qwen3_token": Case("qwen3", TOKEN, FEW),
@@ -326,7 +327,8 @@ def write_case(name: str, case: Case, folder: Path) -> None:
         rounded = load_adapted(case, folder, to, nf4, torch.bfloat16)
         record[base] = {"loss": loss, "bf16": bf16_errors(rounded, case.task, batches, exact)}
         if not nf4 and case.task not in (SEQUENCE, TOKEN):
-            record["greedy"] = [greedy_answer(model, case.task, batch) for batch in batches]
+            answers = [greedy_answer(model, case.task, batch) for batch in batches]
+            record["greedy"] = [token for answer in answers for token in answer]
     (to / "case.json").write_text(json.dumps(record, separators=(",", ":")) + "\n")
     save_file(tensors, to / "expected.safetensors")
     print(name, record["plain"], record["nf4"], flush=True)

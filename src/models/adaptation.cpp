@@ -27,7 +27,7 @@ std::vector<std::string> names_of(const std::vector<TreatedModule>& modules,
   return names;
 }
 
-bool takes_lora(const Module& module) {
+bool is_inner_linear(const Module& module) {
   return module.kind == ModuleKind::Linear && !module.is_head;
 }
 
@@ -55,16 +55,14 @@ Treatment treatment_of(const Module& module, const LoraConfig& adapter) {
     // A convolution stays frozen here, and check_outcome says why.
     return {.trained_whole = module.kind != ModuleKind::Convolution};
   }
-  if ((adapter.wants_all_linear() && !takes_lora(module)) || !adapter.targets(module.path))
+  if ((adapter.wants_all_linear() && !is_inner_linear(module)) || !adapter.targets(module.path))
     return {};
   if (module.kind == ModuleKind::Convolution) {
     refuse("lora_target_modules takes in {}, but convolutions stay frozen; remove it", module.path);
   }
-  if (!takes_lora(module)) {
-    refuse(
-        "lora_target_modules takes in {}, but LoRA goes on the linear layers below the head "
-        "alone; to train it, move {} to modules_to_save",
-        module.path, last_part(module.path));
+  if (module.kind != ModuleKind::Linear) {
+    refuse("lora_target_modules takes in {}, but LoRA goes on linear layers alone; to train it, "
+           "move {} to modules_to_save", module.path, last_part(module.path));
   }
   return {.lora_rank = adapter.rank_of(module.path),
           .lora_scale = static_cast<float>(adapter.scale_of(module.path)),
@@ -81,7 +79,7 @@ void check_names(const LoraConfig& adapter, const std::vector<TreatedModule>& mo
     if (adapter.wants_all_linear() || any([&](const auto& path) { return one.matches(path); }))
       continue;
     refuse_unmatched("lora_target_modules", name,
-                     names_of(modules, [](const auto& each) { return takes_lora(each.module); }));
+                     names_of(modules, [](const auto& each) { return is_inner_linear(each.module); }));
   }
   for (const std::string& name : adapter.modules_to_save) {
     const LoraConfig one{.modules_to_save = {name}};
