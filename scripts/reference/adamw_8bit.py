@@ -1,0 +1,34 @@
+#!/usr/bin/env python3
+"""Records a few steps of bitsandbytes' 8-bit AdamW, for tests/backend/update_test.cpp.
+
+The file is little-endian fp32 rows: the starting parameters, the gradient of each step, and the
+final parameters.
+"""
+
+from pathlib import Path
+
+import torch
+from bitsandbytes.optim.adamw import AdamW8bit
+
+FIXTURE = Path(__file__).resolve().parents[2] / "tests/fixtures/backend/adamw_8bit.f32"
+COUNT = 1024
+STEPS = 12
+
+
+def main() -> None:
+    torch.manual_seed(0)
+    start = 0.1 * torch.randn(COUNT)
+    # Sizes that span decades within a block are where 8-bit moments depart from exact ones.
+    gradients = torch.randn(STEPS, COUNT) * 10 ** (-2 * torch.rand(COUNT))
+    parameter = torch.nn.Parameter(start.clone())
+    optimizer = AdamW8bit([parameter], lr=1e-3, weight_decay=0.1, min_8bit_size=COUNT)
+    for gradient in gradients:
+        parameter.grad = gradient.clone()
+        optimizer.step()
+    assert optimizer.state[parameter]["state1"].dtype == torch.uint8
+    rows = torch.vstack([start, gradients, parameter.detach()])
+    FIXTURE.write_bytes(rows.numpy().astype("<f4").tobytes())
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,223 @@
+#include <algorithm>
+#include <cmath>
+#include <iostream>
+#include <numeric>
+
+#include "backend/kernel_test.h"
+
+namespace shardtune::test {
+namespace {
+
+// Probabilities and the result are rounded. The backward pass rounds the scores' gradient too, and
+// subtracts a mean that it takes from the rounded result.
+constexpr Tolerance kForward{2};
+constexpr Tolerance kBackward{4};
+
+std::vector<int32_t> offsets_of(const std::vector<int32_t>& lengths) {
+  std::vector<int32_t> offsets(lengths.size() + 1);
+  std::partial_sum(lengths.begin(), lengths.end(), offsets.begin() + 1);
+  return offsets;
+}
+
+// A plan for cuDNN takes over a second to build, so few cases run in the narrow types.
+enum class Runs : uint8_t { InFp32, InBf16Too, InAll };
+
+struct AttentionCase {
+  const char* name;
+  Runs runs;
+  AttentionShape shape;
+  std::vector<int32_t> queries;
+  std::vector<int32_t> keys = queries;
+  double deviation = 1;
+
+  // Room in each segment's cache beyond its keys.
+  static constexpr int32_t kUnfilled = 5;
+
+  std::vector<int32_t> key_offsets() const {
+    std::vector<int32_t> room = keys;
+    for (int32_t& count : room) count += shape.cached ? kUnfilled : 0;
+    return offsets_of(room);
+  }
+
+  // As a bucket has them: rounded up, which leaves rows past the last segment.
+  AttentionBounds bounds() const {
+    return {std::ssize(queries), round_up(offsets_of(queries).back() + 1, 64),
+            round_up(key_offsets().back() + 1, 64), round_up(std::ranges::max(queries), 64),
+            round_up(std::ranges::max(keys) + (shape.cached ? kUnfilled : 0), 64)};
+  }
+
+  // Three matrices, side by side if a joined linear would have made them.
+  std::array<Matrix, 3> make_qkv(Rig& rig, const std::string& label) const {
+    const int64_t q_cols = shape.heads * shape.head_dim;
+    const int64_t k_cols = shape.kv_heads * shape.head_dim;
+    const Matrix joined = rig.blank(label, bounds().key_rows, q_cols + (2 * k_cols), 16);
+    const bool self = queries == keys && !shape.cached;
+    return {
+        self ? joined.column_range(0, q_cols) : rig.blank(label, bounds().query_rows, q_cols, 8),
+        joined.column_range(q_cols, k_cols), joined.column_range(q_cols + k_cols, k_cols)};
+  }
+
+  // Unfilled rows of a cache stay NaN.
+  Matrix fill_keys(Rig& rig, const std::string& label, Matrix matrix) const {
+    if (!shape.cached) return rig.randomize(label, matrix);
+    const Grid values = normal(label, matrix.rows, matrix.cols).rounded_to(rig.precision());
+    const std::vector<int32_t> starts = key_offsets();
+    for (size_t s = 0; s < keys.size(); ++s) {
+      rig.fill(label, matrix.row_range(starts[s], keys[s]),
+               values.block(starts[s], keys[s], 0, matrix.cols));
+    }
+    rig.note(label, values);
+    return matrix;
+  }
+
+  static Matrix output_with_tail(Rig& rig, const std::string& label, Matrix matrix, int64_t used,
+                                 Tolerance tolerance) {
+    rig.zeros("the tail of " + label, matrix.row_range(used, matrix.rows - used));
+    return rig.output(label, matrix, tolerance);
+  }
+
+  AttentionArgs make_args(Rig& rig) const {
+    const auto [q, k, v] = make_qkv(rig, "q, k and v");
+    const int64_t used = offsets_of(queries).back();
+    AttentionArgs args{.shape = shape,
+                       .bounds = bounds(),
+                       .query_offsets = rig.upload("query offsets", offsets_of(queries)),
+                       .q = rig.randomize("q", q, deviation),
+                       .k = fill_keys(rig, "k", k),
+                       .v = fill_keys(rig, "v", v)};
+    args.key_offsets = rig.upload("key offsets", key_offsets());
+    if (shape.cached) args.key_counts = rig.upload("key counts", keys);
+    if (shape.bias_reach > 0) {
+      args.bias = rig.weights("bias", (2 * shape.bias_reach) + 1, shape.heads).as<float>();
+    }
+    const Matrix log_sums = rig.scratch(rig.blank_of(DType::F32, "log sums", q.rows, shape.heads));
+    args.log_sums = rig.output("log sums", log_sums.row_range(0, used)).as<float>();
+    args.out = output_with_tail(rig, "y", rig.blank("y", q.rows, q.cols, 24), used, kForward);
+    args.workspace =
+        rig.workspace(attention_workspace_bytes(rig.backend().target(), shape, bounds(), false));
+    return args;
+  }
+
+  void announce(Rig& rig, const AttentionArgs& args, const AttentionGrads* grads) const {
+    const std::string method = rig.backend().prepare_attention(args, grads);
+    EXPECT_NE(method, "");
+    if (rig.backend().target().kind == DeviceKind::Cpu) return;
+    std::cout << "  " << name << (grads == nullptr ? "" : ", backward") << ": " << method << '\n';
+  }
+
+  void launch(Rig& rig) const {
+    const AttentionArgs args = make_args(rig);
+    announce(rig, args, nullptr);
+    if (shape.cached) {
+      rig.launch([&] { rig.backend().attention(args); });
+      return;
+    }
+    const auto [dq, dk, dv] = make_qkv(rig, "gradients");
+    const AttentionGrads grads{
+        rig.input("d:y", dq.rows, dq.cols, 8),
+        output_with_tail(rig, "d:q", dq, offsets_of(queries).back(), kBackward),
+        output_with_tail(rig, "d:k", dk, key_offsets().back(), kBackward),
+        output_with_tail(rig, "d:v", dv, key_offsets().back(), kBackward)};
+    AttentionArgs again = args;
+    again.workspace =
+        rig.workspace(attention_workspace_bytes(rig.backend().target(), shape, bounds(), true));
+    announce(rig, again, &grads);
+    rig.launch([&] {
+      rig.backend().attention(args);
+      rig.backend().attention_backward(again, grads);
+    });
+  }
+
+  // Turns one head's products into probabilities, and returns their log sums.
+  Grid softmax(Grid& scores, const Grid& bias) const {
+    Grid log_sums(scores.rows(), 1);
+    for (int64_t i = 0; i < scores.rows(); ++i) {
+      const int64_t p = i + scores.cols() - scores.rows();
+      double sum = 0;
+      for (int64_t j = 0; j < scores.cols(); ++j) {
+        const bool hidden = (shape.causal && j > p) || (shape.window > 0 && p - j >= shape.window);
+        const int64_t row =
+            std::clamp(j - p, -shape.bias_reach, shape.bias_reach) + shape.bias_reach;
+        scores(i, j) = hidden ? 0 : std::exp((shape.scale * scores(i, j)) + bias(row, 0));
+        sum += scores(i, j);
+      }
+      scores.set_block(i, 0, (1 / sum) * scores.block(i, 1, 0, scores.cols()));
+      log_sums(i, 0) = std::log(sum);
+    }
+    return log_sums;
+  }
+
+  Grids define(const Grids& in) const {
+    const std::vector<int32_t> query_starts = offsets_of(queries);
+    const std::vector<int32_t> key_starts = key_offsets();
+    const int64_t dim = shape.head_dim;
+    Grid y(bounds().query_rows, shape.heads * dim);
+    Grid log_sums(query_starts.back(), shape.heads);
+    for (int64_t head = 0; head < shape.heads; ++head) {
+      const int64_t kv_column = head / (shape.heads / shape.kv_heads) * dim;
+      const Grid bias = shape.bias_reach > 0
+                            ? in.at("bias").block(0, (2 * shape.bias_reach) + 1, head, 1)
+                            : Grid(1, 1);
+      for (size_t s = 0; s < queries.size(); ++s) {
+        Grid p = in.at("q").block(query_starts[s], queries[s], head * dim, dim) *
+                 in.at("k").block(key_starts[s], keys[s], kv_column, dim).transposed();
+        log_sums.set_block(query_starts[s], head, softmax(p, bias));
+        y.set_block(query_starts[s], head * dim,
+                    p * in.at("v").block(key_starts[s], keys[s], kv_column, dim));
+      }
+    }
+    return {{"y", y}, {"log sums", log_sums}};
+  }
+};
+
+TEST_P(Kernel, AttentionIsRightOnRaggedBatches) {
+  using enum Runs;
+  // A shape is: heads, key heads, head size, scale, causal, window, bias reach, cached.
+  std::vector<AttentionCase> cases{
+      {"causal, shared keys", InAll, {6, 2, 64, 0.125F, true}, {1, 70, 0, 300, 2, 0}},
+      {"window, heads of 128", InBf16Too, {4, 1, 128, 0.09F, true, 37}, {150, 5, 38}},
+      {"both ways, heads of 16", InBf16Too, {3, 3, 16, 0.25F}, {0, 33, 270, 1}},
+      {"cross", InBf16Too, {2, 2, 64, 0.125F}, {7, 0, 1, 66}, {270, 0, 20, 3}},
+      {"heads of 100", InBf16Too, {2, 2, 100, 0.1F, true}, {67, 12}},
+      {"bias, both ways", InAll, {3, 3, 16, 0.3F, false, 0, 9}, {70, 4, 0, 21}},
+      {"bias, causal", InBf16Too, {2, 2, 64, 0.125F, true, 0, 128}, {150, 9}},
+      {"cached, one query each",
+       InAll,
+       {4, 2, 64, 0.125F, true, 0, 0, true},
+       {1, 0, 1, 1},
+       {300, 7, 1, 33}},
+      {"cached prompt, window", InBf16Too, {4, 2, 16, 0.25F, true, 4, 0, true}, {70, 3}, {70, 12}},
+      {"cached, bias", InBf16Too, {2, 2, 16, 0.25F, true, 0, 5, true}, {1, 2}, {20, 2}},
+      {"cached cross", InBf16Too, {2, 2, 16, 0.25F, false, 0, 0, true}, {1, 3}, {40, 2}},
+      {"heads of 8, window of 4", InFp32, {4, 2, 8, 0.35F, true, 4}, {12, 3, 0}},
+      {"heads of 128, window over tiles", InFp32, {1, 1, 128, 0.09F, true, 270}, {400}},
+      {"heads of 256", InFp32, {2, 1, 256, 0.06F, true}, {40, 3}},
+      {"keys that no query meets", InFp32, {2, 1, 24, 0.2F}, {0, 9}, {6, 40}},
+      {"scores that would overflow", InFp32, {2, 2, 16, 1}, {300}, {300}, 6},
+  };
+  std::erase_if(cases, [](const AttentionCase& one) {
+    return (dtype() == DType::BF16 && one.runs == InFp32) ||
+           (dtype() == DType::F16 && one.runs != InAll);
+  });
+  check_all(cases);
+}
+
+TEST_P(Kernel, AttentionOnAnEmptyBatchGivesZeros) {
+  // The bounds of the first case above, so that its plans serve again.
+  const AttentionCase like{"empty", Runs::InAll, {6, 2, 64, 0.125F, true}, {1, 70, 0, 300, 2, 0}};
+  Rig rig(backend(), dtype());
+  AttentionArgs args = like.make_args(rig);
+  args.query_offsets = args.key_offsets = rig.upload("offsets", std::vector<int32_t>(7));
+  const auto [dq, dk, dv] = like.make_qkv(rig, "gradients");
+  const AttentionGrads grads{rig.input("d:y", dq.rows, dq.cols, 8), dq, dk, dv};
+  for (const Matrix& matrix : {args.out, dq, dk, dv}) rig.zeros("an output", matrix);
+  backend().attention(args);
+  args.workspace =
+      rig.workspace(attention_workspace_bytes(backend().target(), args.shape, args.bounds, true));
+  backend().attention_backward(args, grads);
+  rig.finish();
+  for (const std::string& fault : rig.faults()) report("empty batch", fault);
+}
+
+}  // namespace
+}  // namespace shardtune::test

@@ -1,0 +1,111 @@
+#include <cmath>
+
+#include "backend/kernel_test.h"
+
+namespace shardtune::test {
+namespace {
+
+// The scale keeps fp16 gradients out of the denormal range, as it does in training.
+constexpr StepState kState{.inverse_label_count = 0.125F, .loss_scale = 1024};
+
+struct LossCase {
+  const char* name;
+  int64_t rows;
+  int64_t classes;
+  bool training = true;
+  bool details = true;  // asks for each row's loss and prediction
+  LossKind kind = LossKind::CrossEntropy;
+  double mean = 0;
+
+  std::vector<int32_t> labels() const {
+    std::vector<int32_t> made = integers_below(classes, rows, "labels");
+    made[0] = static_cast<int32_t>(classes - 1);
+    for (int64_t i = 2; i < rows; i += 4) made[i] = kNoLabel;
+    return made;
+  }
+
+  Grid logits() const {
+    Grid made = normal("logits", rows, classes, 2) + Grid(rows, classes, mean);
+    // A tie, far apart, and a winner in the last column.
+    made(0, classes / 3) = made(0, classes - 1) = mean + 12;
+    if (rows > 1) made(1, classes - 1) = mean + 12;
+    return made;
+  }
+
+  void launch(Rig& rig) const {
+    const int64_t padding = round_up(classes, 8) - classes;
+    LossArgs args{
+        .kind = kind,
+        .logits = rig.fill("logits", rig.blank("logits", rows, classes, padding + 8), logits()),
+        .labels = rig.upload("labels", labels())};
+    if (kind == LossKind::SquaredError) args.targets = rig.weights("targets", rows, 1).as<float>();
+    if (details) {
+      const Matrix losses = rig.blank_of(DType::F32, "losses", rows, 1);
+      args.row_losses = rig.output("losses", losses, kFullPrecision).as<float>();
+    }
+    if (details && kind == LossKind::CrossEntropy) {
+      const Matrix predictions = rig.blank_of(DType::I32, "predictions", rows, 1);
+      args.predictions = rig.output("predictions", predictions, kExact).as<int32_t>();
+    }
+    if (training) {
+      args.state = rig.upload("state", std::vector{kState});
+      args.loss_sum = rig.accumulator("sum", 1, 1, kFullPrecision);
+      rig.note("d:sum", Grid(1, 1, kState.loss_scale * kState.inverse_label_count));
+      rig.output("d:logits", args.logits);
+      rig.zeros("the gradient's padding", args.logits.column_range(classes, padding));
+    }
+    rig.launch([&] { rig.backend().loss(args); });
+  }
+
+  Grids define(const Grids& in) const {
+    const Grid& x = in.at("logits");
+    const std::vector<int32_t> truth = labels();
+    Grid losses(rows, 1);
+    Grid predictions(rows, 1);
+    for (int64_t i = 0; i < rows; ++i) {
+      double sum = 0;
+      int64_t best = 0;
+      for (int64_t j = 0; j < classes; ++j) {
+        sum += std::exp(x(i, j));
+        if (x(i, j) > x(i, best)) best = j;
+      }
+      predictions(i, 0) = static_cast<double>(best);
+      if (truth[i] == kNoLabel) continue;
+      losses(i, 0) = kind == LossKind::CrossEntropy ? std::log(sum) - x(i, truth[i])
+                                                    : std::pow(x(i, 0) - in.at("targets")(i, 0), 2);
+    }
+    return {{"losses", losses}, {"predictions", predictions}, {"sum", Grid(1, rows, 1) * losses}};
+  }
+};
+
+TEST_P(Kernel, LossesSkipUnlabelledRows) {
+  check_all<LossCase>({
+      {"one row", 1, 8},
+      {"two classes", 37, 2},
+      {"three classes, many rows", 2100, 3},
+      {"odd vocabulary", 37, 301},
+      {"the sum alone", 301, 1096, true, false},
+      {"evaluation", 37, 301, false},
+      {"50,257 classes", 7, 50257},
+      {"50,257 classes, evaluation", 3, 50257, false},
+      {"151,936 classes", 3, 151936, true, false},
+      {"logits that would overflow", 37, 301, true, true, LossKind::CrossEntropy, 100},
+      {"logits that would underflow", 37, 301, true, true, LossKind::CrossEntropy, -120},
+      {"regression", 37, 1, true, true, LossKind::SquaredError},
+      {"regression, evaluation", 300, 1, false, true, LossKind::SquaredError},
+  });
+}
+
+TEST_P(Kernel, ALogitThatIsNotANumberReachesTheLoss) {
+  Rig rig(backend(), dtype());
+  Grid logits = normal("logits", 3, 304);
+  logits(1, 200) = NAN;
+  backend().loss({.logits = rig.scratch(rig.fill("logits", rig.blank("logits", 3, 304), logits)),
+                  .labels = rig.upload("labels", std::vector{1, 2, 3}),
+                  .state = rig.upload("state", std::vector{kState}),
+                  .loss_sum = rig.accumulator("sum", 1, 1, kExact)});
+  EXPECT_FALSE(std::isfinite(rig.finish()[0].values(0, 0)));
+}
+
+}  // namespace
+}  // namespace shardtune::test
