@@ -8,6 +8,7 @@ final parameters.
 from pathlib import Path
 
 import torch
+from bitsandbytes.backends.cpu import ops
 from bitsandbytes.optim.adamw import AdamW8bit
 
 FIXTURE = Path(__file__).resolve().parents[2] / "tests/fixtures/backend/adamw_8bit.f32"
@@ -15,7 +16,18 @@ COUNT = 1024
 STEPS = 12
 
 
+def choose_nearest_codes() -> None:
+    """Makes the CPU pick codes as the CUDA kernels do.
+
+    For fp32 it looks them up in 65,536 even bins, too coarse for small second moments. For other
+    types it searches for the nearest.
+    """
+    store = ops._quant_blockwise_fp32_direct
+    ops._quant_blockwise_fp32_direct = lambda values, *rest: store(values.double(), *rest)  # type: ignore[assignment]
+
+
 def main() -> None:
+    choose_nearest_codes()
     torch.manual_seed(0)
     start = 0.1 * torch.randn(COUNT)
     # Sizes that span decades within a block are where 8-bit moments depart from exact ones.

@@ -10,8 +10,8 @@ namespace {
 
 // Probabilities and the result are rounded. The backward pass rounds the scores' gradient too, and
 // subtracts a mean that it takes from the rounded result.
-constexpr Tolerance kForward{2};
-constexpr Tolerance kBackward{4};
+constexpr double kForwardUnits = 2;
+constexpr double kBackwardUnits = 4;
 
 std::vector<int32_t> offsets_of(const std::vector<int32_t>& lengths) {
   std::vector<int32_t> offsets(lengths.size() + 1);
@@ -70,10 +70,11 @@ struct AttentionCase {
     return matrix;
   }
 
-  static Matrix output_with_tail(Rig& rig, const std::string& label, Matrix matrix, int64_t used,
-                                 Tolerance tolerance) {
+  // A score's rounding error, which becomes its probability's, grows with its size.
+  Matrix output_with_tail(Rig& rig, const std::string& label, Matrix matrix, int64_t used,
+                          double units) const {
     rig.zeros("the tail of " + label, matrix.row_range(used, matrix.rows - used));
-    return rig.output(label, matrix, tolerance);
+    return rig.output(label, matrix, {units, Tolerance{}.least * deviation});
   }
 
   AttentionArgs make_args(Rig& rig) const {
@@ -92,7 +93,7 @@ struct AttentionCase {
     }
     const Matrix log_sums = rig.scratch(rig.blank_of(DType::F32, "log sums", q.rows, shape.heads));
     args.log_sums = rig.output("log sums", log_sums.row_range(0, used)).as<float>();
-    args.out = output_with_tail(rig, "y", rig.blank("y", q.rows, q.cols, 24), used, kForward);
+    args.out = output_with_tail(rig, "y", rig.blank("y", q.rows, q.cols, 24), used, kForwardUnits);
     args.workspace =
         rig.workspace(attention_workspace_bytes(rig.backend().target(), shape, bounds(), false));
     return args;
@@ -115,9 +116,9 @@ struct AttentionCase {
     const auto [dq, dk, dv] = make_qkv(rig, "gradients");
     const AttentionGrads grads{
         rig.input("d:y", dq.rows, dq.cols, 8),
-        output_with_tail(rig, "d:q", dq, offsets_of(queries).back(), kBackward),
-        output_with_tail(rig, "d:k", dk, key_offsets().back(), kBackward),
-        output_with_tail(rig, "d:v", dv, key_offsets().back(), kBackward)};
+        output_with_tail(rig, "d:q", dq, offsets_of(queries).back(), kBackwardUnits),
+        output_with_tail(rig, "d:k", dk, key_offsets().back(), kBackwardUnits),
+        output_with_tail(rig, "d:v", dv, key_offsets().back(), kBackwardUnits)};
     AttentionArgs again = args;
     again.workspace =
         rig.workspace(attention_workspace_bytes(rig.backend().target(), shape, bounds(), true));

@@ -6,8 +6,6 @@
 
 namespace shardtune {
 
-// GoogleTest looks for this name.
-// NOLINTNEXTLINE(readability-identifier-naming,misc-use-internal-linkage)
 void PrintTo(const Target& target, std::ostream* out) {
   *out << (target.kind == DeviceKind::Cpu ? "cpu_" : "cuda_") << name_of(target.dtype);
 }

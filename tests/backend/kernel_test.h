@@ -5,6 +5,11 @@
 
 #include "backend/rig.h"
 
+namespace shardtune {
+// GoogleTest looks for this name.
+void PrintTo(const Target& target, std::ostream* out);  // NOLINT(readability-identifier-naming)
+}  // namespace shardtune
+
 namespace shardtune::test {
 
 // Sets up buffers and launches kernels, forward and then backward. By convention the input "d:y" is

@@ -203,6 +203,8 @@ void check_attention(Tall& t) {
   const AttentionGrads grads{t.y.column_range(0, half), t.other.column_range(0, half),
                              t.other.column_range(half, quarter),
                              t.other.column_range(half + quarter, quarter)};
+  k.prepare_attention(args, nullptr);
+  k.prepare_attention(args, &grads);
   t.expect_same_ends("attention", args.out, [&] { k.attention(args); });
   t.expect_same_ends("attention_backward", t.other, [&] { k.attention_backward(args, grads); });
 }
