@@ -26,6 +26,8 @@ struct ValueType {
   int64_t extra_rows = 0;
   bool contiguous = false;  // Its stride must equal its width.
   Space space = Space::Device;
+  int64_t spare_cols = 0;   // Scratch room after each row, where a linear folds LoRA in.
+  bool own_buffer = false;  // Shares memory with no other value, so its type decides its stride.
 
   int64_t rows(const Bucket& bucket) const {
     return bucket.count(axis) * rows_per_item + extra_rows;

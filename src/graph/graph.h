@@ -1,0 +1,72 @@
+#pragma once
+// A step as a list of nodes in the order that they run. Each value is written by one node.
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "graph/op.h"
+
+namespace shardtune {
+
+enum class Phase : uint8_t { Forward, Recompute, Backward };
+
+struct Node {
+  std::shared_ptr<const Op> op;
+  std::vector<Value> inputs;  // An optional one may be empty, as may an output.
+  std::vector<Value> outputs;
+  int block = kNoBlock;
+  Phase phase = Phase::Forward;
+  Value unit;       // The gathered bytes that hold its frozen weights, if they are sharded.
+  int ticket = -1;  // Pairs a node on a side lane with the node that waits for it.
+
+  // The op, if it is a T.
+  template <typename T>
+  const T* as() const {
+    return dynamic_cast<const T*>(op.get());
+  }
+};
+
+// A value that the host fills. It has one of the two functions.
+struct Input {
+  Value value;
+  FillIntegers fill_integers;
+  FillFloats fill_floats;
+  int32_t padding = 0;
+};
+
+// What a forward-only run hands back, for each labelled row.
+struct Results {
+  Value losses;
+  Value classes;
+  Value logits;
+};
+
+struct Graph {
+  DType dtype = DType::F32;
+  int blocks = 0;
+  int tickets = 0;
+  std::vector<ValueType> values;
+  std::vector<Weight> weights;
+  std::vector<Input> inputs;
+  std::vector<Node> nodes;
+  Results results;
+  std::vector<Value> persistent;  // These keep their contents from one run to the next.
+
+  Value add_value(ValueType type);
+  Value add_input(Axis axis, FillIntegers fill, int32_t padding = 0, int64_t rows_per_item = 1,
+                  int64_t extra_rows = 0);
+  const ValueType& type(Value value) const { return values.at(value.id); }
+  // A plain activation with the rows of `value`, and its width unless one is given.
+  ValueType like(Value value, int64_t cols = 0) const;
+  void need_spare_cols(Value value, int64_t cols);
+
+  // By value: the index of the node that writes it (-1 for an input), and of those that read it.
+  std::vector<int> producers() const;
+  std::vector<std::vector<int>> readers() const;
+};
+
+// A node a line, for debugging.
+std::string to_string(const Graph& graph);
+
+}  // namespace shardtune

@@ -1,0 +1,95 @@
+#pragma once
+// What the passes and the executor need to know of an op. Ops are immutable, and shared by nodes.
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "backend/backend.h"
+#include "graph/value.h"
+#include "graph/weights.h"
+
+namespace shardtune {
+
+struct Graph;
+struct Node;
+class Backward;
+
+// What decides the size of a step's buffers.
+struct Sizing {
+  Target target;
+  Bucket limits;
+  bool fp8 = false;
+};
+
+// One node's view of the running step.
+class Context {
+ public:
+  virtual ~Context() = default;
+  virtual Backend& backend() = 0;
+  virtual const Sizing& sizing() const = 0;
+  virtual const Bucket& bucket() const = 0;
+  virtual bool training() const = 0;
+
+  // Empty for an optional value that the node lacks.
+  virtual Matrix input(int index) const = 0;
+  virtual Matrix output(int index) const = 0;
+  virtual Workspace workspace() const = 0;
+
+  // These give null for kNoWeight, and gradient() does for a frozen weight.
+  virtual PackedMatrix weight(WeightId id) const = 0;
+  virtual float* gradient(WeightId id) const = 0;
+  const float* floats(WeightId id) const { return reinterpret_cast<const float*>(weight(id).data); }
+  virtual const StepState* step_state() const = 0;
+  virtual float* loss_sum() const = 0;
+
+  // Logs a line, unless the run has logged it before.
+  virtual void note(const std::string& line) = 0;
+
+  virtual void gather_unit(int unit, void* whole) = 0;
+  // The loss sum follows the last gradient, and is reduced like one.
+  virtual void reduce_gradients(int64_t offset, int64_t count) = 0;
+};
+
+// How an op's outputs relate to its inputs in memory.
+enum class Aliasing : uint8_t {
+  None,
+  Split,   // The outputs are the input's column ranges.
+  Concat,  // The inputs are written straight into the output's column ranges, where they can be.
+};
+
+class Op {
+ public:
+  virtual ~Op() = default;
+  // The class that profiles count it under.
+  virtual std::string_view name() const = 0;
+  virtual void run(Context& context) const = 0;
+  // Starts slow set-up ahead of the first run.
+  virtual void prepare(Context& /*context*/) const {}
+  // Emits the nodes that turn the outputs' gradients into those of the inputs and weights.
+  virtual void backward(Backward& rule) const;
+
+  // The weights that it reads, and those whose gradient it adds to. kNoWeight is passed over.
+  virtual std::vector<WeightId> weights() const { return {}; }
+  virtual std::vector<WeightId> trains() const { return {}; }
+  // Whether it computes the loss, where differentiation starts.
+  virtual bool is_loss() const { return false; }
+  // Whether it is worth running twice to save its output: one pass over memory, and no product.
+  virtual bool is_cheap() const { return false; }
+
+  virtual int64_t workspace_bytes(const Graph& /*graph*/, const Node& /*node*/,
+                                  const Sizing& /*sizing*/) const {
+    return 0;
+  }
+  virtual Aliasing aliasing() const { return Aliasing::None; }
+  // The inputs that an output may be written over, best first.
+  virtual std::vector<int> may_overwrite(int /*output*/) const { return {}; }
+  // The optional input that is added to output 0 at no cost, or -1.
+  virtual int addend_input() const { return -1; }
+
+  virtual Lane lane() const { return Lane::Compute; }
+  virtual bool only_in_last_micro_batch() const { return false; }
+};
+
+}  // namespace shardtune

@@ -1,0 +1,35 @@
+#include "ops/add.h"
+
+#include "core/error.h"
+#include "graph/differentiate.h"
+#include "ops/builder.h"
+
+namespace shardtune {
+
+void ops::Add::run(Context& context) const {
+  context.backend().add(context.input(0), scale_, context.input(1), context.output(0));
+}
+
+void ops::Add::backward(Backward& rule) const {
+  const Value dy = rule.output_gradient(0);
+  Value dx = dy;
+  if (scale_ != 1) {
+    dx = rule.new_gradient(0);
+    rule.emit(std::make_shared<Add>(scale_), {dy, {}}, {dx});
+  }
+  rule.give(0, dx);
+  rule.give(1, dy);
+}
+
+Value Scope::add(Value a, Value b) const {
+  const ValueType type = builder_->graph.like(a);
+  ST_ASSERT(type == builder_->graph.like(b));
+  return builder_->emit(block_, std::make_shared<ops::Add>(), {a, b}, type);
+}
+
+Value Scope::scale(Value x, float factor) const {
+  return builder_->emit(block_, std::make_shared<ops::Add>(factor), {x, {}},
+                        builder_->graph.like(x));
+}
+
+}  // namespace shardtune

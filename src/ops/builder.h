@@ -1,0 +1,46 @@
+#pragma once
+// The state behind a Scope, for the files that implement its ops.
+
+#include <map>
+#include <memory>
+#include <string>
+
+#include "graph/graph.h"
+#include "ops/projection.h"
+#include "ops/scope.h"
+
+namespace shardtune {
+
+struct Scope::Builder {
+  Graph graph;
+  Policy policy;
+
+  // Adds a node with one new output, and returns that.
+  Value emit(int block, std::shared_ptr<const Op> op, std::vector<Value> inputs, ValueType type);
+
+  // Asks the policy, and refuses an adapter on anything but a linear.
+  Treatment treat(const Module& module) const;
+  // Modules that are tied to one frozen tensor share one weight.
+  WeightId declare(Weight weight, int block);
+  WeightId declare_vector(const std::string& name, WeightRole role, int64_t size, bool trainable,
+                          int block, bool may_be_new = false);
+  PackedLayout dense(int64_t rows, int64_t cols, bool trainable) const;
+
+  Value norm(const std::string& path, int block, Value x, NormKind kind, int64_t width,
+             float epsilon);
+  // Declares a linear's matrix and adapter. An empty `bias_name` means that it has no bias.
+  ops::Projection projection(const Module& module, const std::string& stored_as,
+                             const std::string& bias_name, bool may_be_new, int block);
+
+  Sequences sequences(Axis axis);
+  Value label_rows();
+  Value dropout_keys(const ValueType& rows);
+
+ private:
+  std::map<std::string, WeightId> declared_;
+  std::map<Axis, Sequences> sequences_;
+  std::map<Axis, Value> dropout_keys_;
+  Value label_rows_;
+};
+
+}  // namespace shardtune

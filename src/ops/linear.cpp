@@ -1,0 +1,110 @@
+#include "ops/linear.h"
+
+#include "graph/differentiate.h"
+#include "ops/builder.h"
+
+namespace shardtune {
+namespace ops {
+namespace {
+
+// Inputs: dy, thin. Output: d_thin. Adds to B's gradient.
+class LoraUpBackward final : public ProjectionOp {
+ public:
+  using ProjectionOp::ProjectionOp;
+  std::string_view name() const override { return "lora"; }
+  std::vector<WeightId> trains() const override { return projections().ids({&Projection::lora_b}); }
+  void run(Context& context) const override {
+    context.backend().lora_up_backward(context.input(0),
+                                       projections().resolve_adapters(context, {}),
+                                       context.input(1), context.output(0));
+  }
+};
+
+// Inputs: x, dy.
+class WholeBackward final : public ProjectionOp {
+ public:
+  using ProjectionOp::ProjectionOp;
+  std::string_view name() const override { return "linear"; }
+  std::vector<WeightId> trains() const override { return projections().trained_whole(); }
+  void run(Context& context) const override {
+    projections().backward_whole(context, context.input(0), context.input(1));
+  }
+};
+
+}  // namespace
+
+void LoraDown::run(Context& context) const {
+  context.backend().lora_down(context.input(0),
+                              projections().resolve_adapters(context, context.input(1)),
+                              context.output(0));
+}
+
+void LoraDownBackward::run(Context& context) const {
+  context.backend().lora_down_backward(context.input(0),
+                                       projections().resolve_adapters(context, context.input(1)),
+                                       context.input(2));
+}
+
+std::vector<WeightId> Linear::weights() const {
+  return projections().ids(
+      {&Projection::weight, &Projection::bias, &Projection::lora_a, &Projection::lora_b});
+}
+
+int64_t Linear::workspace_bytes(const Graph& graph, const Node& node, const Sizing& sizing) const {
+  return projections().workspace_bytes(graph.type(node.inputs[0]).rows(sizing.limits), sizing,
+                                       is_backward_);
+}
+
+void Linear::run(Context& context) const {
+  const std::vector<LinearPart> parts = projections().resolve(context, context.input(kKeys));
+  const LinearArgs args{parts,
+                        context.input(0),
+                        context.input(kThin),
+                        context.input(kAddend),
+                        context.output(0),
+                        projections().uses_fp8(context.sizing()),
+                        context.workspace()};
+  if (is_backward_) {
+    context.backend().linear_backward(args);
+  } else {
+    context.backend().linear(args);
+  }
+}
+
+void Linear::backward(Backward& rule) const {
+  const Value x = rule.input(0);
+  const Value keys = rule.input(kKeys);
+  const Value dy = rule.output_gradient(0);
+  Value d_thin;
+  if (const Value thin = rule.input(kThin)) {
+    d_thin = rule.graph().add_value(rule.graph().type(thin));
+    rule.graph().need_spare_cols(dy, projections().thin_width());
+    rule.emit(std::make_shared<LoraUpBackward>(projections()), {dy, thin}, {d_thin});
+    rule.emit(std::make_shared<LoraDownBackward>(projections()), {x, keys, d_thin}, {});
+  }
+  if (!projections().trained_whole().empty())
+    rule.emit(std::make_shared<WholeBackward>(projections()), {x, dy}, {});
+  const Value dx = rule.new_gradient(0);
+  rule.emit(std::make_shared<Linear>(projections(), true), {dy, keys, d_thin, {}}, {dx});
+  rule.give(0, dx);
+}
+
+}  // namespace ops
+
+Value Scope::linear(std::string_view name, Value x, int64_t out_features,
+                    const LinearOptions& options) const {
+  const std::string path = path_of(name);
+  const Module module{path,           ModuleKind::Linear, out_features,
+                      width(x),       options.transposed, options.quantizable && !options.is_head,
+                      options.is_head};
+  const ops::Projection part = builder_->projection(
+      module, path, options.bias ? path + ".bias" : "", options.is_head, block_);
+  const ValueType type = builder_->graph.like(x, out_features);
+  const Value keys = part.lora_dropout > 0 ? builder_->dropout_keys(type) : Value{};
+  const ops::Projections projections{
+      {part}, block_ != kNoBlock && module.quantizable && !part.trained_whole};
+  return builder_->emit(block_, std::make_shared<ops::Linear>(projections), {x, keys, {}, {}},
+                        type);
+}
+
+}  // namespace shardtune

@@ -1,0 +1,58 @@
+#pragma once
+// Linear layers with LoRA. The rank-sized products are nodes of their own, so that recompute and
+// fusion can treat them apart from the main one. Linear's backward rule covers them all.
+
+#include "ops/projection.h"
+
+namespace shardtune::ops {
+
+class ProjectionOp : public Op {
+ public:
+  explicit ProjectionOp(Projections projections) : projections_(std::move(projections)) {}
+  const Projections& projections() const { return projections_; }
+
+ private:
+  Projections projections_;
+};
+
+// Inputs: x, dropout keys. Output: thin.
+class LoraDown final : public ProjectionOp {
+ public:
+  using ProjectionOp::ProjectionOp;
+  std::string_view name() const override { return "lora"; }
+  void run(Context& context) const override;
+};
+
+// Inputs: x, dropout keys, d_thin. Adds to A's gradient.
+class LoraDownBackward final : public ProjectionOp {
+ public:
+  using ProjectionOp::ProjectionOp;
+  std::string_view name() const override { return "lora"; }
+  std::vector<WeightId> trains() const override { return projections().ids({&Projection::lora_a}); }
+  void run(Context& context) const override;
+};
+
+// The product in either direction. Inputs: x or dy, dropout keys, thin or d_thin, an addend.
+// A model's Linear has no thin input; join_linears() supplies it.
+class Linear final : public ProjectionOp {
+ public:
+  static constexpr int kKeys = 1;
+  static constexpr int kThin = 2;
+  static constexpr int kAddend = 3;
+
+  explicit Linear(Projections projections, bool is_backward = false)
+      : ProjectionOp(std::move(projections)), is_backward_(is_backward) {}
+  std::string_view name() const override { return "linear"; }
+  std::vector<WeightId> weights() const override;
+  int addend_input() const override { return kAddend; }
+  std::vector<int> may_overwrite(int /*output*/) const override { return {kAddend}; }
+  int64_t workspace_bytes(const Graph& graph, const Node& node,
+                          const Sizing& sizing) const override;
+  void run(Context& context) const override;
+  void backward(Backward& rule) const override;
+
+ private:
+  bool is_backward_;
+};
+
+}  // namespace shardtune::ops

@@ -1,0 +1,69 @@
+// Rotary positions. Inputs: q, k, positions. The backward pass is the opposite rotation.
+
+#include "core/error.h"
+#include "core/hash.h"
+#include "graph/differentiate.h"
+#include "ops/builder.h"
+
+namespace shardtune {
+namespace {
+
+class Rotate final : public Op {
+ public:
+  Rotate(const RopeArgs& settings, WeightId frequencies)
+      : settings_(settings), frequencies_(frequencies) {}
+  std::string_view name() const override { return "rope"; }
+  std::vector<WeightId> weights() const override { return {frequencies_}; }
+  std::vector<int> may_overwrite(int output) const override { return {output}; }
+
+  void run(Context& context) const override {
+    RopeArgs args = settings_;
+    args.positions = context.input(2).as<int32_t>();
+    args.frequencies = context.floats(frequencies_);
+    args.q = context.input(0);
+    args.k = context.input(1);
+    args.q_out = context.output(0);
+    args.k_out = context.output(1);
+    context.backend().rope(args);
+  }
+
+  void backward(Backward& rule) const override {
+    RopeArgs inverse = settings_;
+    inverse.inverse = true;
+    const Value dq = rule.new_gradient(0);
+    const Value dk = rule.new_gradient(1);
+    rule.emit(std::make_shared<Rotate>(inverse, frequencies_),
+              {rule.output_gradient(0), rule.output_gradient(1), rule.input(2)}, {dq, dk});
+    rule.give(0, dq);
+    rule.give(1, dk);
+  }
+
+ private:
+  RopeArgs settings_;
+  WeightId frequencies_;
+};
+
+}  // namespace
+
+std::pair<Value, Value> Scope::rope(Value q, Value k, Value positions, const Rope& rope) const {
+  const std::vector<float>& frequencies = rope.frequencies;
+  ST_ASSERT(std::ssize(frequencies) * 2 == rope.head_dim);
+  // Named for its contents, so that layers share it.
+  const WeightId table = builder_->declare(
+      {.name = fmt::format("rope frequencies {:x}",
+                           hash_bytes(frequencies.data(), frequencies.size() * sizeof(float))),
+       .role = WeightRole::Table,
+       .transform = [frequencies](const std::vector<float>& /*stored*/) { return frequencies; },
+       .layout = {.rows = 1, .cols = rope.head_dim / 2}},
+      block_);
+
+  Graph& graph = builder_->graph;
+  const Value q_out = graph.add_value(graph.like(q));
+  const Value k_out = graph.add_value(graph.like(k));
+  const RopeArgs settings{.head_dim = rope.head_dim, .magnitude = rope.magnitude};
+  graph.nodes.push_back(
+      {std::make_shared<Rotate>(settings, table), {q, k, positions}, {q_out, k_out}, block_});
+  return {q_out, k_out};
+}
+
+}  // namespace shardtune

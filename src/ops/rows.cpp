@@ -1,0 +1,31 @@
+#include "ops/rows.h"
+
+#include "core/error.h"
+#include "graph/differentiate.h"
+#include "ops/builder.h"
+
+namespace shardtune {
+
+void ops::PickRows::run(Context& context) const {
+  context.backend().pick_rows(context.input(0), context.input(1).as<int32_t>(), context.output(0));
+}
+
+void ops::PickRows::backward(Backward& rule) const {
+  const Value dx = rule.new_gradient(0);
+  rule.emit(std::make_shared<PlaceRows>(true), {rule.output_gradient(0), rule.input(1)}, {dx});
+  rule.give(0, dx);
+}
+
+void ops::PlaceRows::run(Context& context) const {
+  context.backend().place_rows(context.input(0), context.input(1).as<int32_t>(), clear_,
+                               context.output(0));
+}
+
+Value Scope::labelled_rows(Value x) const {
+  ST_ASSERT(builder_->graph.type(x).axis == Axis::Tokens);
+  const Value rows = builder_->label_rows();
+  return builder_->emit(block_, std::make_shared<ops::PickRows>(), {x, rows},
+                        builder_->graph.like(rows, width(x)));
+}
+
+}  // namespace shardtune

@@ -1,0 +1,26 @@
+#pragma once
+// Moving rows by index. Inputs: x, indices. A negative index stands for a row of zeros.
+
+#include "graph/op.h"
+
+namespace shardtune::ops {
+
+// Its backward rule needs distinct indices.
+class PickRows final : public Op {
+ public:
+  std::string_view name() const override { return "rows"; }
+  void run(Context& context) const override;
+  void backward(Backward& rule) const override;
+};
+
+class PlaceRows final : public Op {
+ public:
+  explicit PlaceRows(bool clear) : clear_(clear) {}
+  std::string_view name() const override { return "rows"; }
+  void run(Context& context) const override;
+
+ private:
+  bool clear_;
+};
+
+}  // namespace shardtune::ops

@@ -1,0 +1,166 @@
+#include "ops/scope.h"
+
+#include <algorithm>
+
+#include "core/error.h"
+#include "ops/builder.h"
+
+namespace shardtune {
+namespace {
+
+const TokenStream& stream_of(const MicroBatch& batch, Axis axis) {
+  return axis == Axis::SourceTokens ? batch.source : batch.tokens;
+}
+
+template <typename T>
+FillIntegers copy_of(Axis axis, std::vector<T> TokenStream::*field) {
+  return [=](const MicroBatch& batch, std::span<int32_t> out) {
+    std::ranges::copy(stream_of(batch, axis).*field, out.begin());
+  };
+}
+
+}  // namespace
+
+Value Scope::Builder::emit(int block, std::shared_ptr<const Op> op, std::vector<Value> inputs,
+                           ValueType type) {
+  const Value output = graph.add_value(type);
+  graph.nodes.push_back({std::move(op), std::move(inputs), {output}, block});
+  return output;
+}
+
+Treatment Scope::Builder::treat(const Module& module) const {
+  const Treatment treatment = policy(module);
+  if (treatment.lora_rank > 0 && module.kind != ModuleKind::Linear) {
+    refuse(
+        "{} is not a linear layer, so it cannot take a LoRA adapter; train it whole with "
+        "modules_to_save",
+        module.path);
+  }
+  return treatment;
+}
+
+WeightId Scope::Builder::declare(Weight weight, int block) {
+  const bool by_source = !weight.trainable && !weight.source.empty();
+  const std::string key = by_source ? "stored " + weight.source : weight.name;
+  const auto [entry, is_new] = declared_.emplace(key, static_cast<WeightId>(graph.weights.size()));
+  if (is_new) {
+    weight.block = block;
+    graph.weights.push_back(std::move(weight));
+  } else {
+    Weight& first = graph.weights[entry->second];
+    ST_ASSERT(first.layout == weight.layout);
+    if (first.block != block) first.block = kNoBlock;
+  }
+  return entry->second;
+}
+
+WeightId Scope::Builder::declare_vector(const std::string& name, WeightRole role, int64_t size,
+                                        bool trainable, int block, bool may_be_new) {
+  return declare({.name = name,
+                  .source = name,
+                  .role = role,
+                  .shape = {size},
+                  .layout = {.rows = 1, .cols = size},
+                  .trainable = trainable,
+                  .may_be_new = may_be_new},
+                 block);
+}
+
+PackedLayout Scope::Builder::dense(int64_t rows, int64_t cols, bool trainable) const {
+  return {.rows = rows, .cols = cols, .dtype = trainable ? DType::F32 : graph.dtype};
+}
+
+Sequences Scope::Builder::sequences(Axis axis) {
+  if (!sequences_.contains(axis)) {
+    // The segments that pad a bucket are empty, and stand at the end.
+    const auto fill_offsets = [axis](const MicroBatch& batch, std::span<int32_t> out) {
+      const std::vector<int32_t>& offsets = stream_of(batch, axis).offsets;
+      std::fill(std::ranges::copy(offsets, out.begin()).out, out.end(), offsets.back());
+    };
+    sequences_[axis] = {axis, graph.add_input(axis, copy_of(axis, &TokenStream::ids)),
+                        graph.add_input(axis, copy_of(axis, &TokenStream::positions)),
+                        graph.add_input(Axis::Segments, fill_offsets, 0, 1, 1)};
+  }
+  return sequences_[axis];
+}
+
+Value Scope::Builder::label_rows() {
+  const auto fill = [](const MicroBatch& batch, std::span<int32_t> out) {
+    std::ranges::copy(batch.label_rows, out.begin());
+  };
+  if (!label_rows_) label_rows_ = graph.add_input(Axis::Labels, fill, -1);
+  return label_rows_;
+}
+
+Value Scope::Builder::dropout_keys(const ValueType& rows) {
+  ST_ASSERT(rows.rows_per_item == 1);
+  const Axis axis = rows.axis;
+  const auto of_labelled_rows = [](const MicroBatch& batch, std::span<int32_t> out) {
+    if (batch.tokens.dropout_keys.empty()) return;
+    std::ranges::transform(batch.label_rows, out.begin(),
+                           [&](int32_t row) { return batch.tokens.dropout_keys[row]; });
+  };
+  if (!dropout_keys_.contains(axis)) {
+    dropout_keys_[axis] =
+        graph.add_input(axis, axis == Axis::Labels ? FillIntegers(of_labelled_rows)
+                                                   : copy_of(axis, &TokenStream::dropout_keys));
+  }
+  return dropout_keys_[axis];
+}
+
+std::string Scope::path_of(std::string_view name) const {
+  if (path_.empty() || name.empty()) return path_ + std::string(name);
+  return fmt::format("{}.{}", path_, name);
+}
+
+Scope Scope::scope(std::string_view name) const { return {builder_, path_of(name), block_}; }
+
+Scope Scope::block(std::string_view name) const {
+  return {builder_, path_of(name), builder_->graph.blocks++};
+}
+
+Sequences Scope::tokens() const { return builder_->sequences(Axis::Tokens); }
+
+Sequences Scope::source() const { return builder_->sequences(Axis::SourceTokens); }
+
+Value Scope::integer_input(Axis axis, FillIntegers fill, int32_t padding) const {
+  return builder_->graph.add_input(axis, std::move(fill), padding);
+}
+
+Value Scope::row_scale_input(Axis axis, FillFloats fill) const {
+  Graph& graph = builder_->graph;
+  const Value value = graph.add_value({.axis = axis, .contiguous = true});
+  graph.inputs.push_back({.value = value, .fill_floats = std::move(fill)});
+  return value;
+}
+
+Value Scope::features(int64_t width, int64_t frames_per_row) const {
+  Graph& graph = builder_->graph;
+  const Value value = graph.add_value({.axis = Axis::SourceTokens,
+                                       .cols = width,
+                                       .dtype = graph.dtype,
+                                       .rows_per_item = frames_per_row,
+                                       .contiguous = true});
+  const auto fill = [](const MicroBatch& batch, std::span<float> out) {
+    ST_ASSERT(batch.features.size() <= out.size());
+    std::ranges::copy(batch.features, out.begin());
+  };
+  graph.inputs.push_back({.value = value, .fill_floats = fill});
+  return value;
+}
+
+int64_t Scope::width(Value x) const { return builder_->graph.type(x).cols; }
+
+std::shared_ptr<const Graph> build_graph(const std::function<void(Scope)>& forward, DType dtype,
+                                         const Policy& policy) {
+  Scope::Builder builder;
+  builder.graph.dtype = dtype;
+  builder.policy = policy;
+  forward(Scope(&builder, "", kNoBlock));
+  ST_ASSERT(builder.graph.results.losses);
+  return std::make_shared<const Graph>(std::move(builder.graph));
+}
+
+const std::vector<Weight>& weights_of(const Graph& graph) { return graph.weights; }
+
+}  // namespace shardtune

@@ -1,0 +1,154 @@
+#include "plan/compiler.h"
+
+#include <algorithm>
+
+#include "core/error.h"
+#include "graph/differentiate.h"
+#include "graph/recompute.h"
+#include "ops/add.h"
+#include "ops/passes.h"
+#include "parallel/insert_collectives.h"
+#include "plan/programs.h"
+
+namespace shardtune {
+namespace {
+
+constexpr int kHopper = 90;
+
+void check_target(const Graph& model, const PlanRequest& request) {
+  const Target& target = request.target;
+  ST_ASSERT(model.dtype == target.dtype);
+  if (target.kind == DeviceKind::Cpu) {
+    if (request.fp8)
+      refuse("fp8: it needs a Hopper GPU, and this run is on the CPU; set fp8: false");
+    return;
+  }
+  if (request.fp8 && target.compute_capability != kHopper) {
+    refuse(
+        "fp8: it needs a Hopper GPU (compute capability 9.0), and this one is {}.{}; set fp8: "
+        "false",
+        target.compute_capability / 10, target.compute_capability % 10);
+  }
+  if (request.fp8 && target.dtype == DType::F32)
+    refuse("fp8: it needs dtype bf16 or fp16, not fp32");
+
+  for (const Weight& weight : model.weights) {
+    if (weight.role != WeightRole::Matrix) continue;
+    const bool in_block = weight.block != kNoBlock;
+    const int64_t multiple = request.fp8 && in_block ? 16 : 8;
+    if (weight.layout.cols % multiple != 0 || (in_block && weight.layout.rows % multiple != 0)) {
+      refuse("{} is {} x {}, but the GPU kernels need multiples of {}; set {}", weight.name,
+             weight.layout.rows, weight.layout.cols, multiple,
+             multiple == 8 ? "device: cpu" : "fp8: false");
+    }
+  }
+}
+
+int steps_into(int thrift, int rung, int blocks) {
+  return std::clamp(thrift - rung * blocks, 0, blocks);
+}
+
+std::vector<Keep> keep_for(int thrift, int blocks) {
+  std::vector<Keep> keep(blocks, Keep::Everything);
+  std::fill_n(keep.begin(), steps_into(thrift, 0, blocks), Keep::Costly);
+  std::fill_n(keep.begin(), steps_into(thrift, 1, blocks), Keep::Input);
+  std::fill_n(keep.begin(), steps_into(thrift, 2, blocks), Keep::InputOnHost);
+  return keep;
+}
+
+int64_t loading_bytes(const Graph& model, const ShardLayout& shards, int world_size) {
+  int64_t largest = 0;
+  for (const Unit& unit : shards.units) {
+    if (unit.sharded) largest = std::max(largest, unit.gathered_bytes(world_size));
+  }
+  return staging_bytes(model.weights) + largest;
+}
+
+}  // namespace
+
+Compiler::Compiler(std::shared_ptr<const Graph> model, const PlanRequest& request)
+    : forward_(*model) {
+  check_target(*model, request);
+  blank_ = {.request = request,
+            .blocks = model->blocks,
+            .model = model,
+            .parameters = lay_out_parameters(model->weights)};
+  ops::join_linears(forward_);
+  if (request.training) {
+    if (blank_.parameters.count == 0)
+      refuse("nothing would be trained: name some lora_target_modules or modules_to_save");
+    training_ = differentiate(forward_, std::make_shared<ops::Add>());
+    ops::fuse(training_);
+  }
+  ops::fuse(forward_);
+}
+
+Plan Compiler::count_fixed_memory(const Choice& choice, Programs& programs) const {
+  Plan plan = blank_;
+  const PlanRequest& request = plan.request;
+  programs.shards = group_into_units(forward_.weights);
+  if (choice.sharding != Sharding::None) programs.shards.shard_all_but(choice.resident_units);
+
+  plan.sharding = choice.sharding;
+  plan.resident_blocks = plan.blocks;
+  for (const Unit& unit : programs.shards.units) {
+    if (unit.sharded && unit.block != kNoBlock) --plan.resident_blocks;
+  }
+  plan.offloaded_blocks = steps_into(choice.thrift, 2, plan.blocks);
+  plan.recomputed_blocks = steps_into(choice.thrift, 1, plan.blocks);
+  plan.trimmed_blocks = steps_into(choice.thrift, 0, plan.blocks) - plan.recomputed_blocks;
+  plan.optimizer_on_host = choice.optimizer_on_host;
+
+  const int members =
+      choice.sharding == Sharding::Node ? request.ranks_per_node : request.world_size;
+  plan.memory.base_weights = programs.shards.bytes_per_rank(members);
+  plan.memory.adapters = plan.parameters.count * size_of(DType::F32) * (request.training ? 2 : 1);
+  (choice.optimizer_on_host ? plan.host_bytes : plan.memory.optimizer) = request.optimizer_bytes;
+  plan.memory.buffers = backend_reserved_bytes(request.target);
+  return plan;
+}
+
+bool Compiler::leaves_room(const Choice& choice) const {
+  Programs unused;
+  const std::optional<int64_t>& limit = blank_.request.memory_limit;
+  return !limit || count_fixed_memory(choice, unused).memory.total() < *limit;
+}
+
+Plan Compiler::compile(const Choice& choice) const {
+  const auto programs = std::make_shared<Programs>();
+  Plan plan = count_fixed_memory(choice, *programs);
+  const PlanRequest& request = plan.request;
+  programs->arena_bytes = std::max(kPrepareUpdateWorkspaceBytes,
+                                   loading_bytes(forward_, programs->shards, request.world_size));
+
+  const auto finish = [&](Graph graph, bool reduces) {
+    insert_gathers(graph, programs->shards, request.world_size);
+    if (reduces) insert_reductions(graph, plan.parameters);
+    Program program =
+        assign_offsets(std::move(graph), {request.target, request.limits, request.fp8});
+    programs->arena_bytes = std::max(programs->arena_bytes, program.device_bytes);
+    plan.memory.activations = std::max(plan.memory.activations, program.activation_bytes);
+    plan.host_bytes += program.host_bytes;
+    return program;
+  };
+  programs->evaluate = finish(forward_, false);
+  if (request.decoding) {
+    Graph graph = forward_;
+    ops::cache_keys(graph, request.decoding->sequences, request.decoding->length);
+    programs->decode = finish(std::move(graph), false);
+  }
+  if (request.training) {
+    Graph graph = training_;
+    const std::vector<Keep> keep = keep_for(choice.thrift, plan.blocks);
+    recompute(graph, keep);
+    offload(graph, keep);
+    programs->train = finish(std::move(graph), request.world_size > 1);
+  }
+
+  plan.memory.buffers += programs->arena_bytes - plan.memory.activations;
+  if (request.memory_limit) plan.fits = plan.memory.total() <= *request.memory_limit;
+  plan.programs = programs;
+  return plan;
+}
+
+}  // namespace shardtune

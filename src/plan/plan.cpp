@@ -1,0 +1,185 @@
+#include "plan/plan.h"
+
+#include <algorithm>
+#include <vector>
+
+#include "core/error.h"
+#include "core/text.h"
+#include "plan/compiler.h"
+#include "plan/programs.h"
+
+namespace shardtune {
+namespace {
+
+// Nominal speeds. They only rank plans against each other, so they need only be roughly right.
+struct Speeds {
+  double flops_per_s;
+  double node_bytes_per_s;
+  double network_bytes_per_s;
+};
+constexpr Speeds kGpuSpeeds{500e12, 100e9, 20e9};
+constexpr Speeds kCpuSpeeds{200e9, 5e9, 1e9};
+
+// What each saving adds to a block's time, in forward passes.
+constexpr double kTrimCost = 0.02;
+constexpr double kRecomputeCost = 0.75;
+constexpr double kOffloadCost = 0.02;
+constexpr double kPagingCost = 0.05;
+constexpr double kHiddenGatherCost = 0.02;
+
+bool fits(const Plan& plan) { return plan.fits.value_or(true); }
+
+double estimate_seconds(const Plan& plan) {
+  const PlanRequest& request = plan.request;
+  const Speeds& speeds = request.target.kind == DeviceKind::Cuda ? kGpuSpeeds : kCpuSpeeds;
+  const bool crosses_nodes =
+      plan.sharding == Sharding::Full && request.world_size > request.ranks_per_node;
+  const double bytes_per_s = crosses_nodes ? speeds.network_bytes_per_s : speeds.node_bytes_per_s;
+  const auto tokens =
+      static_cast<double>(std::max(request.limits.tokens, request.limits.source_tokens));
+
+  double seconds = 0;
+  for (const Unit& unit : plan.programs->shards.units) {
+    double forward = 0;
+    for (const WeightId id : unit.weights) {
+      forward +=
+          2 * tokens * static_cast<double>(plan.model->weights[id].elements()) / speeds.flops_per_s;
+    }
+    double backward = forward * (plan.optimizer_on_host ? 1 + kPagingCost : 1);
+    if (unit.block != kNoBlock) {
+      if (unit.block < plan.recomputed_blocks + plan.trimmed_blocks)
+        backward += kTrimCost * forward;
+      if (unit.block < plan.recomputed_blocks) backward += kRecomputeCost * forward;
+      if (unit.block < plan.offloaded_blocks) backward += kOffloadCost * forward;
+    }
+    const double gather = unit.sharded ? static_cast<double>(unit.bytes) / bytes_per_s : 0;
+    seconds += std::max(forward, gather) + std::max(backward, gather) + kHiddenGatherCost * gather;
+  }
+  return seconds;
+}
+
+// Given a plan that fits with `choice.*knob` as it is, moves the knob as near to `wish` as fits.
+Plan approach(const Compiler& compiler, Choice& choice, int Choice::*knob, int wish, Plan best) {
+  int too_far = wish + (wish < choice.*knob ? -1 : 1);
+  for (Choice trial = choice; std::abs(too_far - choice.*knob) > 1;) {
+    trial.*knob = (too_far + choice.*knob) / 2;
+    if (Plan plan = compiler.compile(trial); fits(plan)) {
+      best = std::move(plan);
+      choice = trial;
+    } else {
+      too_far = trial.*knob;
+    }
+  }
+  return best;
+}
+
+// The ends of the ladder of savings that a request allows.
+std::pair<int, int> thrift_range(const PlanRequest& request, int blocks) {
+  if (!request.training || request.recompute == Recompute::Off) return {0, 0};
+  const int top = (request.target.kind == DeviceKind::Cuda ? 3 : 2) * blocks;
+  return {request.recompute == Recompute::On ? 2 * blocks : 0, top};
+}
+
+// The fastest plan with this sharding that fits, or else the smallest.
+Plan search(const Compiler& compiler, const PlanRequest& request, int blocks, Sharding sharding) {
+  const auto [least, most] = thrift_range(request, blocks);
+  Choice choice{.sharding = sharding, .thrift = least};
+  Plan plan = compiler.compile(choice);
+  if (!fits(plan) && most > least) {
+    choice.thrift = most;
+    plan = compiler.compile(choice);
+  }
+  if (!fits(plan) && request.optimizer_can_page && request.target.kind == DeviceKind::Cuda) {
+    choice.optimizer_on_host = true;
+    plan = compiler.compile(choice);
+  }
+  if (!fits(plan)) return plan;
+
+  plan = approach(compiler, choice, &Choice::thrift, least, std::move(plan));
+  if (request.sharding == Sharding::Auto && sharding != Sharding::None) {
+    const int all_but_one = static_cast<int>(plan.programs->shards.units.size()) - 2;
+    plan = approach(compiler, choice, &Choice::resident_units, all_but_one, std::move(plan));
+  }
+  return plan;
+}
+
+std::vector<Sharding> shardings_to_try(const PlanRequest& request) {
+  if (request.sharding != Sharding::Auto) return {request.sharding};
+  std::vector<Sharding> kinds = {Sharding::None};
+  if (request.ranks_per_node > 1 && request.ranks_per_node < request.world_size)
+    kinds.push_back(Sharding::Node);
+  if (request.world_size > 1) kinds.push_back(Sharding::Full);
+  return kinds;
+}
+
+bool is_better(const Plan& plan, const Plan& other) {
+  if (fits(plan) != fits(other)) return fits(plan);
+  if (!fits(plan)) return plan.memory.total() < other.memory.total();
+  return estimate_seconds(plan) < estimate_seconds(other);
+}
+
+}  // namespace
+
+std::string_view name_of(Sharding sharding) {
+  switch (sharding) {
+    case Sharding::None:
+      return "none";
+    case Sharding::Node:
+      return "node";
+    case Sharding::Full:
+      return "full";
+    case Sharding::Auto:
+      break;
+  }
+  return "auto";
+}
+
+Plan make_plan(std::shared_ptr<const Graph> model, const PlanRequest& request) {
+  const int blocks = model->blocks;
+  const Compiler compiler(std::move(model), request);
+  const std::vector<Sharding> kinds = shardings_to_try(request);
+  std::optional<Plan> best;
+  for (const Sharding sharding : kinds) {
+    if (sharding != kinds.back() &&
+        !compiler.leaves_room(
+            {.sharding = sharding, .optimizer_on_host = request.optimizer_can_page}))
+      continue;
+    Plan plan = search(compiler, request, blocks, sharding);
+    if (!best || is_better(plan, *best)) best = std::move(plan);
+    // Wider sharding can only pay by saving recompute.
+    const int needed = request.recompute == Recompute::On
+                           ? best->offloaded_blocks
+                           : best->recomputed_blocks + best->trimmed_blocks;
+    if (fits(*best) && needed == 0 && !best->optimizer_on_host) break;
+  }
+
+  const Programs& programs = *best->programs;
+  check_side_work(programs.evaluate);
+  if (programs.train) check_side_work(*programs.train);
+  if (programs.decode) check_side_work(*programs.decode);
+  return *std::move(best);
+}
+
+std::string describe(const Plan& plan) {
+  const MemoryUse& memory = plan.memory;
+  std::string text = fmt::format("memory: {} a rank", format_bytes(memory.total()));
+  if (plan.request.memory_limit)
+    text += fmt::format(", of {}", format_bytes(*plan.request.memory_limit));
+  text += fmt::format("\n  base weights {}, adapters {}, optimizer {}, activations {}, buffers {}",
+                      format_bytes(memory.base_weights), format_bytes(memory.adapters),
+                      format_bytes(memory.optimizer), format_bytes(memory.activations),
+                      format_bytes(memory.buffers));
+  text += fmt::format("\n  sharding {}", name_of(plan.sharding));
+  if (plan.sharding != Sharding::None && plan.resident_blocks > 0)
+    text += fmt::format(" with {} blocks resident", plan.resident_blocks);
+  text += fmt::format("; {} of {} blocks recomputed", plan.recomputed_blocks, plan.blocks);
+  if (plan.trimmed_blocks > 0) text += fmt::format(", and the norms of {}", plan.trimmed_blocks);
+  if (plan.host_bytes > 0) {
+    text += fmt::format("\n  in host memory, {}: the inputs of {} blocks{}",
+                        format_bytes(plan.host_bytes), plan.offloaded_blocks,
+                        plan.optimizer_on_host ? ", and the optimizer" : "");
+  }
+  return text;
+}
+
+}  // namespace shardtune

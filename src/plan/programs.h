@@ -1,0 +1,26 @@
+#pragma once
+// What a plan hands to the engine.
+
+#include <optional>
+
+#include "graph/program.h"
+#include "parallel/shards.h"
+
+namespace shardtune {
+
+struct Programs {
+  ShardLayout shards;
+  std::optional<Program> train;
+  Program evaluate;
+  std::optional<Program> decode;
+  // The programs and the loader take turns in one arena.
+  int64_t arena_bytes = 0;
+};
+
+// A dense matrix is loaded this many rows at a time, and any other whole.
+int64_t rows_per_load(const PackedLayout& layout);
+
+// The part of the arena in which stored values wait to be packed.
+int64_t staging_bytes(const std::vector<Weight>& weights);
+
+}  // namespace shardtune

@@ -1,0 +1,18 @@
+#pragma once
+// Fills a rank's weights. Stored values stream through a little pinned memory and are packed on
+// the device, so the host never holds the model.
+
+#include "runtime/engine.h"
+#include "runtime/weight_memory.h"
+
+namespace shardtune {
+
+// Refuses a store that lacks one of the weights, or has it in another shape.
+void check_stored_weights(const WeightStore& store, const std::vector<Weight>& weights);
+
+// Collective. Ranks take turns: each packs a whole sharded unit, then scatters its parts. Packing
+// by parts would make double quantization, which subtracts a tensor's mean, depend on their number.
+void load_weights(Backend& backend, const std::vector<Weight>& weights, WeightMemory& memory,
+                  Workspace arena, const EngineOptions& options);
+
+}  // namespace shardtune
