@@ -48,8 +48,8 @@ class Dataset {
   // Decodes a clip into log-mel features, [audio_frames, mel_bins]. Takes some milliseconds.
   std::vector<float> features(int64_t index) const;
 
-  // Of what the model is given, without and with its labels. Neither depends on a file's name,
-  // place or format.
+  // Of one example's prompt or input, and of all tokens and labels. Neither depends on a file's
+  // name, place or format.
   uint64_t input_hash(int64_t index) const;
   uint64_t fingerprint() const;
 

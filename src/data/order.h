@@ -15,6 +15,10 @@ struct OrderSettings {
   int64_t pack_tokens = 0;  // with packing, max_length
 };
 
+// The `index`th number of a random order of [0, count). It needs no table, so any step's examples
+// are found at once. Stored runs depend on these exact numbers.
+int64_t shuffled_index(uint64_t key, int64_t index, int64_t count);
+
 // What batch sizes count: one example, or a pack of whole examples. It holds dataset indices.
 using Item = std::vector<int64_t>;
 

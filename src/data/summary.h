@@ -11,7 +11,7 @@ namespace shardtune::data {
 
 struct Statistics {
   int64_t examples = 0;
-  int64_t tokens = 0;  // of both streams
+  int64_t tokens = 0;  // of both streams; a clip counts as none
   int64_t labels = 0;
   int64_t unlabelled_examples = 0;
   int64_t median_length = 0;

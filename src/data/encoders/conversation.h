@@ -1,0 +1,27 @@
+#pragma once
+// Chat rows, in OpenAI's or ShareGPT's spelling, as the messages that a template takes.
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "data/readers/row.h"
+#include "data/text/chat.h"
+
+namespace shardtune::data {
+
+struct Message {
+  std::string role;
+  std::string content;  // if it is text
+  std::string json;     // the whole message
+};
+
+Message make_message(std::string_view role, std::string_view content);
+
+// A list of turns, or a string that holds one.
+std::vector<Message> messages_of(const Cell& cell);
+
+// Adds the row's `system` and `tools` columns.
+Conversation conversation_of(const std::vector<Message>& messages, const Row& row);
+
+}  // namespace shardtune::data

@@ -1,0 +1,129 @@
+#include "data/order.h"
+
+#include <algorithm>
+#include <bit>
+#include <map>
+#include <numeric>
+
+#include "core/error.h"
+#include "core/math.h"
+#include "core/random.h"
+
+namespace shardtune::data {
+namespace {
+
+constexpr uint64_t kPackingStream = ~uint64_t{0};  // no epoch has this number
+
+int64_t length_of(const Dataset& dataset, int64_t index) {
+  const Sizes sizes = dataset.sizes(index);
+  return std::max(sizes.tokens, sizes.source_tokens);
+}
+
+// Unshuffled, examples keep their order and a pack closes when the next does not fit.
+std::vector<int64_t> pack_in_order(const Dataset& dataset, const std::vector<int64_t>& examples,
+                                   int64_t capacity) {
+  std::vector<int64_t> starts;
+  int64_t room = 0;
+  for (int64_t i = 0; i < std::ssize(examples); ++i) {
+    const int64_t length = length_of(dataset, examples[i]);
+    if (length > room) {
+      starts.push_back(i);
+      room = capacity;
+    }
+    room -= length;
+  }
+  return starts;
+}
+
+// Best fit in a random order. Sorting by length first would save a little more room, but would
+// give each step rows of one length.
+std::vector<int64_t> pack_by_best_fit(const Dataset& dataset, std::vector<int64_t>& examples,
+                                      int64_t capacity, uint64_t key) {
+  const int64_t count = std::ssize(examples);
+  std::vector<std::pair<int64_t, int64_t>> placed;  // pack and example
+  placed.reserve(count);
+  std::multimap<int64_t, int64_t> packs_by_room;
+  int64_t packs = 0;
+  for (int64_t i = 0; i < count; ++i) {
+    const int64_t example = examples[shuffled_index(key, i, count)];
+    const int64_t length = length_of(dataset, example);
+    auto best = packs_by_room.lower_bound(length);
+    if (best == packs_by_room.end()) best = packs_by_room.emplace(capacity, packs++);
+    const auto [room, pack] = *best;
+    packs_by_room.erase(best);
+    if (room > length) packs_by_room.emplace(room - length, pack);
+    placed.emplace_back(pack, example);
+  }
+  std::sort(placed.begin(), placed.end());
+  std::vector<int64_t> starts;
+  for (int64_t i = 0; i < count; ++i) {
+    if (i == 0 || placed[i].first != placed[i - 1].first) starts.push_back(i);
+    examples[i] = placed[i].second;
+  }
+  return starts;
+}
+
+}  // namespace
+
+// A Feistel network permutes a range of an even number of bits; repeating it until the result is
+// under `count` permutes [0, count).
+int64_t shuffled_index(uint64_t key, int64_t index, int64_t count) {
+  constexpr int kRounds = 8;
+  constexpr int kLeastHalfBits = 3;
+  const auto limit = static_cast<uint64_t>(count);
+  const int half = std::max(kLeastHalfBits, (static_cast<int>(std::bit_width(limit)) + 1) / 2);
+  const uint64_t mask = (uint64_t{1} << half) - 1;
+  auto value = static_cast<uint64_t>(index);
+  do {
+    for (int round = 0; round < kRounds; ++round) {
+      const uint64_t low = value & mask;
+      value = low << half | ((value >> half) ^ (random_bits(key, low * kRounds + round) & mask));
+    }
+  } while (value >= limit);
+  return static_cast<int64_t>(value);
+}
+
+Order::Order(const Dataset& dataset, const OrderSettings& settings) : settings_(settings) {
+  ST_ASSERT(settings.global_batch_size > 0);
+  for (int64_t i = 0; i < dataset.size(); ++i) {
+    if (dataset.sizes(i).labels > 0) examples_.push_back(i);
+  }
+  if (settings.pack_tokens == 0) {
+    item_starts_.resize(examples_.size());
+    std::iota(item_starts_.begin(), item_starts_.end(), 0);
+  } else if (settings.shuffle) {
+    item_starts_ = pack_by_best_fit(dataset, examples_, settings.pack_tokens,
+                                    random_bits(settings.seed, kPackingStream));
+  } else {
+    item_starts_ = pack_in_order(dataset, examples_, settings.pack_tokens);
+  }
+  item_starts_.push_back(std::ssize(examples_));
+}
+
+int64_t Order::steps_per_epoch() const {
+  return ceil_div(items_per_epoch(), settings_.global_batch_size);
+}
+
+int64_t Order::most_examples_in_an_item() const {
+  int64_t most = 0;
+  for (int64_t item = 0; item < items_per_epoch(); ++item) {
+    most = std::max(most, item_starts_[item + 1] - item_starts_[item]);
+  }
+  return most;
+}
+
+std::vector<Item> Order::items_of_step(int64_t step) const {
+  const int64_t count = items_per_epoch();
+  ST_ASSERT(step >= 0 && count > 0);
+  const uint64_t key = random_bits(settings_.seed, step / steps_per_epoch());
+  const int64_t first = step % steps_per_epoch() * settings_.global_batch_size;
+  std::vector<Item> items;
+  for (int64_t i = first; i < std::min(first + settings_.global_batch_size, count); ++i) {
+    const int64_t item = settings_.shuffle ? shuffled_index(key, i, count) : i;
+    items.emplace_back(examples_.begin() + item_starts_[item],
+                       examples_.begin() + item_starts_[item + 1]);
+  }
+  return items;
+}
+
+}  // namespace shardtune::data

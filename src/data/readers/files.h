@@ -1,0 +1,26 @@
+#pragma once
+// From what the user named to files, and from a file to the reader for its format.
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "core/files.h"
+#include "data/readers/row.h"
+#include "data/readers/text_input.h"
+
+namespace shardtune::data {
+
+// A file; the data files under a folder; or a glob's matches. Sorted, and never empty.
+std::vector<Path> find_files(const std::string& pattern, const Warn& warn);
+
+struct ReadOptions {
+  std::vector<std::string> columns;  // those that may be used
+  bool text_by_lines = false;        // else a plain-text file is one document
+  Warn warn;
+};
+
+// Knows the format by the file's contents where they show it, and else by its name.
+std::unique_ptr<RowReader> open_rows(const Path& path, const ReadOptions& options);
+
+}  // namespace shardtune::data

@@ -1,0 +1,89 @@
+#pragma once
+// A row of any file format: named cells, and where it came from.
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/math.h"
+
+namespace shardtune::data {
+
+inline constexpr int64_t kMaxRowBytes = 32 * kMiB;
+inline constexpr int kMaxNesting = 64;
+
+struct Cell {
+  // Tables have no types: an Untyped cell is text that may also be read as a number or a list.
+  enum class Kind : uint8_t { Null, Text, Untyped, Number, Bool, List, Object };
+
+  std::string name;
+  Kind kind = Kind::Null;
+  std::string text;  // a string's characters; for other kinds, JSON as it was written
+
+  bool is_string() const { return kind == Kind::Text || kind == Kind::Untyped; }
+  // "a list", "null" and so on.
+  std::string_view kind_name() const;
+};
+
+// What the rows of one file share.
+struct Origin {
+  std::string file;
+  std::string_view unit = "line";
+  bool decimal_comma = false;
+  bool is_fasta = false;
+};
+
+// A stretch of a plain-text file.
+struct Passage {
+  bool present = false;
+  bool last = false;
+  size_t context_bytes = 0;  // this much of the text repeats the end of the passage before
+};
+
+struct Row {
+  std::shared_ptr<const Origin> origin;
+  int64_t line = 0;
+  std::vector<Cell> cells;
+  std::string json;   // an object still to be parsed, which finish() does on any thread
+  std::string fault;  // why the reader could not make a row of it
+  Passage passage;
+
+  // Fills `cells`. Refuses a broken row; the caller adds its place.
+  void finish();
+
+  // The cell of that name, or else of that name in another case or spacing. Refuses two.
+  const Cell* find(std::string_view name) const;
+  // The first of `names` whose cell is not null.
+  const Cell* filled(const std::vector<std::string>& names) const;
+
+  std::string place() const;
+  std::string column_names() const;
+  int64_t bytes() const;
+};
+
+// Gives the rows of one file in order. Refuses a file that cannot be read on past a fault.
+class RowReader {
+ public:
+  RowReader() = default;
+  RowReader(const RowReader&) = delete;
+  RowReader& operator=(const RowReader&) = delete;
+  virtual ~RowReader() = default;
+
+  // Fills a new Row. False at the end.
+  virtual bool next(Row& row) = 0;
+};
+
+// Without white space, no-break spaces and byte-order marks at either end.
+std::string_view trim(std::string_view text);
+std::string lower_case(std::string_view text);
+// " File Name" becomes "file_name".
+std::string column_key(std::string_view name);
+// The start of a value, in quotes, for a message.
+std::string excerpt(std::string_view text);
+
+constexpr bool is_space(char c) { return c == ' ' || (c >= '\t' && c <= '\r'); }
+constexpr bool continues_character(char c) { return (static_cast<uint8_t>(c) & 0xc0) == 0x80; }
+
+}  // namespace shardtune::data

@@ -1,0 +1,45 @@
+#pragma once
+// The rows of a whole Source, file after file, with FASTA labels joined on.
+
+#include <memory>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "data/load.h"
+#include "data/readers/files.h"
+
+namespace shardtune::data {
+
+struct SourceFiles {
+  std::string pattern;
+  std::vector<Path> files;
+  std::vector<Path> labels_files;
+  std::vector<std::string> warnings;
+};
+
+SourceFiles find_source_files(const Source& source);
+
+class LabelPattern;
+
+class SourceRows {
+ public:
+  SourceRows(const Settings& settings, const SourceFiles& source, Purpose purpose, Warn warn = {});
+
+  // Fills a new Row. False at the end.
+  bool next(Row& row);
+
+ private:
+  void read_labels();
+  void add_label(Row& row) const;
+
+  const Settings& settings_;
+  const SourceFiles& source_;
+  ReadOptions options_;
+  size_t next_file_ = 0;
+  std::unique_ptr<RowReader> reader_;
+  std::shared_ptr<const LabelPattern> pattern_;
+  std::unordered_map<std::string, std::string> labels_by_id_;
+};
+
+}  // namespace shardtune::data

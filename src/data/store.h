@@ -1,0 +1,90 @@
+#pragma once
+// The file behind a Dataset: records, an index of them, the findings, and a trailer. It is
+// a cache, private to one build of the program.
+
+#include <cstdint>
+#include <cstdio>
+#include <memory>
+#include <string>
+
+#include "core/files.h"
+#include "data/dataset.h"
+
+namespace shardtune::data {
+
+int32_t count_labels(const Example& example, Task task);
+
+// An example in its stored form. Worker threads make these, so that the writer only copies.
+struct Record {
+  struct Entry {
+    uint64_t offset = 0;
+    uint64_t input_hash = 0;
+    uint64_t hash = 0;
+    int64_t row = 0;
+    Sizes sizes;
+    int32_t unused = 0;
+  };
+
+  Record() = default;
+  Record(const Example& example, const Settings& settings, uint64_t audio_hash = 0);
+
+  Entry entry;
+  std::string bytes;
+};
+
+class Store {
+ public:
+  // Null if the file is missing, cut short or changed in any byte.
+  static std::shared_ptr<const Store> open(const Path& path);
+
+  int64_t size() const { return trailer_.examples; }
+  Task task() const { return static_cast<Task>(trailer_.task); }
+  int64_t mel_bins() const { return trailer_.mel_bins; }
+  int64_t audio_frames() const { return trailer_.audio_frames; }
+  const Findings& findings() const { return findings_; }
+  Record::Entry entry(int64_t index) const;
+  Example example(int64_t index) const;
+
+ private:
+  friend class StoreWriter;
+
+  struct Trailer {
+    int64_t examples = 0;
+    int64_t index_offset = 0;
+    int64_t task = 0;
+    int64_t mel_bins = 0;
+    int64_t audio_frames = 0;
+  };
+
+  explicit Store(MappedFile file);
+
+  MappedFile file_;
+  Trailer trailer_;
+  Findings findings_;
+};
+
+// Streams records to a temporary file in `folder`, and leaves nothing there unless it finishes.
+class StoreWriter {
+ public:
+  StoreWriter(const Path& folder, const Settings& settings);
+  StoreWriter(const StoreWriter&) = delete;
+  StoreWriter& operator=(const StoreWriter&) = delete;
+  ~StoreWriter();
+
+  void add(Record record);
+  // The file takes the name `keep_as`; with none it lasts as long as the store.
+  std::shared_ptr<const Store> finish(const Findings& findings, const Path& keep_as = {});
+
+ private:
+  using File = std::unique_ptr<std::FILE, int (*)(std::FILE*)>;
+
+  void write(std::FILE* file, const void* data, size_t bytes) const;
+  void check(bool succeeded) const;
+
+  Path path_;
+  File records_;
+  File index_;
+  Store::Trailer trailer_;
+};
+
+}  // namespace shardtune::data
