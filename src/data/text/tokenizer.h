@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "core/files.h"
@@ -37,6 +38,8 @@ class Tokenizer {
   static Tokenizer open(const Path& folder);
   // The contents of a tokenizer.json and, optionally, of a tokenizer_config.json.
   static Tokenizer from_json(std::string_view tokenizer_json, std::string_view config_json = "{}");
+  // Any of a folder's files, as names and contents.
+  static Tokenizer from_files(const std::vector<std::pair<std::string, std::string>>& files);
 
   // Whether `folder` holds a vocabulary in any of those forms.
   static bool exists_in(const Path& folder);
@@ -61,6 +64,8 @@ class Tokenizer {
   std::optional<int32_t> find(std::string_view token) const;
   // The reverse. Empty for an id with no token.
   std::string_view token(int32_t id) const;
+  // Whether the token is found in text as it is, before the rest is split into words.
+  bool is_added(int32_t id) const;
   bool is_special(int32_t id) const;
   // One more than the largest id. A model's embedding may have more rows.
   int32_t size() const;

@@ -1,0 +1,33 @@
+#include "data/text/budget.h"
+
+#include <utility>
+
+#include "core/error.h"
+
+namespace shardtune::text {
+namespace {
+
+Budget*& current() {
+  thread_local Budget* budget = nullptr;
+  return budget;
+}
+
+}  // namespace
+
+Budget::Budget(size_t work) : left_(work), outer_(std::exchange(current(), this)) {}
+
+Budget::~Budget() { current() = outer_; }
+
+void Budget::spend(size_t work) {
+  Budget* budget = current();
+  if (budget == nullptr) return;
+  if (work > budget->left_) refuse("the template does too much work; look for a runaway loop");
+  budget->left_ -= work;
+}
+
+void Budget::spend(size_t count, size_t work_each) {
+  size_t work = 0;
+  spend(__builtin_mul_overflow(count, work_each, &work) ? SIZE_MAX : work);
+}
+
+}  // namespace shardtune::text
