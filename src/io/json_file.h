@@ -22,6 +22,11 @@ Json parse_json(std::string_view text, std::string_view source);
 Json read_json(const Path& path);
 // Indented, and whole or absent.
 void write_json(const Path& path, const Json& value);
+// `text` in quotes, escaped.
+std::string json_string(std::string_view text);
+
+// The keys of the object at `path` in the order that valid `text` has them, which Json forgets.
+std::vector<std::string> keys_in_order(std::string_view text, const std::vector<std::string>& path);
 
 // Typed access to a JSON object. Copies are cheap, and callers need not include the JSON library.
 // T is bool, int64_t, double, std::string, JsonObject, or a std::vector of any but bool.

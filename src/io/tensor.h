@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "core/dtype.h"
+#include "core/shape.h"
 
 namespace shardtune {
 
@@ -26,14 +27,11 @@ struct NamedTensor {
 
   int64_t elements() const;
   std::vector<float> floats() const;
+  bool is_finite() const;
   bool operator==(const NamedTensor&) const = default;
 };
 
 // Null if there is none.
 const NamedTensor* find_tensor(std::span<const NamedTensor> tensors, std::string_view name);
-
-int64_t element_count(std::span<const int64_t> shape);
-// "[576, 1536]"
-std::string format_shape(std::span<const int64_t> shape);
 
 }  // namespace shardtune

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "core/files.h"
+#include "core/shape.h"
 #include "quant/packed.h"
 
 namespace shardtune {
@@ -21,7 +22,7 @@ struct StoredTensor {
   DType dtype = DType::F32;
   std::vector<int64_t> shape;
 
-  int64_t elements() const;
+  int64_t elements() const { return element_count(shape); }
 };
 
 class WeightStore {
@@ -32,6 +33,8 @@ class WeightStore {
   ~WeightStore();
 
   const Path& folder() const;
+  // Sorted by name.
+  const std::vector<StoredTensor>& tensors() const;
   // Takes transformers' in-memory name, and allows for a missing base prefix and older spellings.
   // Null if there is no such tensor.
   const StoredTensor* find(std::string_view name) const;
@@ -39,7 +42,8 @@ class WeightStore {
   void read(const StoredTensor& tensor, int64_t first_byte, int64_t bytes, void* out) const;
   std::vector<float> read_floats(const StoredTensor& tensor) const;
 
-  // For a linear that is stored quantized: the layout that it is imported into.
+  // For a linear that is stored quantized: the layout that it is imported into. Refuses
+  // tensors that contradict the folder's settings or these sizes.
   std::optional<PackedLayout> packed_layout(std::string_view module, int64_t out_features,
                                             int64_t in_features) const;
   // Writes packed_bytes(layout) bytes of host memory.
