@@ -31,7 +31,7 @@ constexpr std::array<std::pair<const char*, std::string AdapterInfo::*>, 8> kTex
     {"speech_task", &AdapterInfo::speech_task},
 }};
 
-void check_lora_pair(const Adapter& adapter, const NamedTensor& tensor, const Path& file) {
+void check_lora_pair(const PeftAdapter& adapter, const NamedTensor& tensor, const Path& file) {
   for (const auto& [own, other] : {std::pair{".lora_A.weight", ".lora_B.weight"},
                                    std::pair{".lora_B.weight", ".lora_A.weight"}}) {
     if (!tensor.name.ends_with(own)) continue;
@@ -89,14 +89,14 @@ std::string to_json_text(const AdapterInfo& info) {
   return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
 }
 
-Adapter read_adapter_settings(const Path& folder) {
+PeftAdapter read_adapter_settings(const Path& folder) {
   const Path config = folder / kConfigFile;
   if (!fs::exists(config)) {
     refuse(
         "{}: there is no {} here, so it is no adapter{}", folder.string(), kConfigFile,
         fs::exists(folder / "adapter" / kConfigFile) ? "; name the adapter/ folder inside it" : "");
   }
-  Adapter adapter{.config = parse_lora_config(read_file(config), config.string())};
+  PeftAdapter adapter{.config = parse_lora_config(read_file(config), config.string())};
   if (const Path info = folder / kInfoFile; fs::exists(info)) {
     adapter.info = parse_adapter_info(read_file(info), info.string());
   }
@@ -106,8 +106,8 @@ Adapter read_adapter_settings(const Path& folder) {
   return adapter;
 }
 
-Adapter read_adapter(const Path& folder) {
-  Adapter adapter = read_adapter_settings(folder);
+PeftAdapter read_adapter(const Path& folder) {
+  PeftAdapter adapter = read_adapter_settings(folder);
   const bool older = !fs::exists(folder / kWeightsFile) && fs::exists(folder / kOlderWeightsFile);
   const Path file = folder / (older ? kOlderWeightsFile : kWeightsFile);
   for (const NamedTensor& stored : read_tensors(file)) {
@@ -130,7 +130,7 @@ Adapter read_adapter(const Path& folder) {
   return adapter;
 }
 
-void write_adapter(const Path& folder, const Adapter& adapter) {
+void write_adapter(const Path& folder, const PeftAdapter& adapter) {
   std::vector<NamedTensor> tensors = adapter.tensors;
   for (NamedTensor& tensor : tensors) {
     if (!tensor.is_finite()) fail("{} is not finite, so the adapter was not saved", tensor.name);

@@ -38,7 +38,7 @@ struct AdapterInfo {
 inline constexpr std::string_view kChatTemplateFile = "chat_template.jinja";
 inline constexpr std::string_view kModelCardFile = "README.md";
 
-struct Adapter {
+struct PeftAdapter {
   LoraConfig config;
   std::optional<AdapterInfo> info;  // absent if another tool wrote the folder
   // In fp32, named without PEFT's "base_model.model." and shaped as PEFT stores them:
@@ -47,16 +47,16 @@ struct Adapter {
   // Text files by name. Reading finds the chat template and the model card.
   std::map<std::string, std::string> files;
 
-  bool operator==(const Adapter&) const = default;
+  bool operator==(const PeftAdapter&) const = default;
 };
 
 // Refuses a folder that is no LoRA adapter, and tensors that are not finite or contradict the
 // config. The second form leaves `tensors` empty, and needs no weights file.
-Adapter read_adapter(const Path& folder);
-Adapter read_adapter_settings(const Path& folder);
+PeftAdapter read_adapter(const Path& folder);
+PeftAdapter read_adapter_settings(const Path& folder);
 
 // Makes the folder if need be, and replaces an adapter that is there. Each file is whole or absent.
-void write_adapter(const Path& folder, const Adapter& adapter);
+void write_adapter(const Path& folder, const PeftAdapter& adapter);
 
 inline constexpr std::string_view kPeftPrefix = "base_model.model.";
 

@@ -71,8 +71,8 @@ std::map<std::string, T> read_all(const Hdf5Reader& in, const std::string& prefi
   return values;
 }
 
-Adapter read_stored_adapter(const Hdf5Reader& in, const Path& file) {
-  Adapter adapter{
+PeftAdapter read_stored_adapter(const Hdf5Reader& in, const Path& file) {
+  PeftAdapter adapter{
       .config = parse_lora_config(read_one<std::string>(in, "adapter/config"), file.string()),
       .tensors = in.tensors(kTensors),
       .files = read_all<std::string>(in, "adapter/files/")};
@@ -85,7 +85,7 @@ Adapter read_stored_adapter(const Hdf5Reader& in, const Path& file) {
 }  // namespace
 
 void write_checkpoint(const Path& file, const Checkpoint& checkpoint) {
-  const Adapter& adapter = checkpoint.adapter;
+  const PeftAdapter& adapter = checkpoint.adapter;
   int64_t expected_bytes = 0;
   for (const auto* tensors : {&adapter.tensors, &checkpoint.optimizer}) {
     for (const NamedTensor& tensor : *tensors) {

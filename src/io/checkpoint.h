@@ -26,7 +26,7 @@ struct DataPosition {
 struct Checkpoint {
   int64_t step = 0;  // steps done
   DataPosition position;
-  Adapter adapter;  // write_adapter() turns it into the folder
+  PeftAdapter adapter;  // write_adapter() turns it into the folder
   // Of any dtype. A "/" in a name makes a group: "exp_avg/<tensor's name>".
   std::vector<NamedTensor> optimizer;
   // The trainer's own state by name, kept exactly: loss scale, best metric, sums since the last

@@ -29,6 +29,10 @@ struct Machine {
   std::optional<int64_t> memory_limit;
 };
 
+// The one that world_size and ranks_per_node describe.
+Machine imagined_machine(const Options& options, const Target& target,
+                         std::optional<int64_t> memory_limit);
+
 struct PlannedModel {
   BuiltModel built;
   Plan plan;

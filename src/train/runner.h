@@ -25,7 +25,7 @@ class Runner {
 
  private:
   Machine describe_machine() const;
-  void load_adapter(const Adapter& adapter);
+  void load_adapter(const PeftAdapter& adapter);
 
   Job& job_;
   const Setup& setup_;

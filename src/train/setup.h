@@ -28,7 +28,7 @@ struct Setup {
   std::shared_ptr<const WeightStore> store;  // null without weights
   Model model;
   Task task = Task::CausalLm;
-  std::shared_ptr<const Adapter> adapter;  // from adapter_name_or_path, or null
+  std::shared_ptr<const PeftAdapter> adapter;  // from adapter_name_or_path, or null
   // Set by the collective open_model alone.
   Device device;
   Target target;

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 
+#include "core/error.h"
+
 namespace shardtune {
 namespace {
 
@@ -58,7 +60,7 @@ std::vector<OptionSpec> model_keys() {
       KEY(quantization,
           "How the frozen linears are packed on load. A folder that is already quantized is used "
           "as it is.")
-          .one_of("nf4 fp4 int8 none")
+          .one_of("none nf4 fp4 int8")
           .shaping(),
       KEY(double_quant, "Quantize the 4-bit scales too.").shaping(),
       KEY(device, "Where to run. `auto` takes a GPU if there is one.").one_of("auto cpu cuda"),
@@ -209,7 +211,7 @@ std::vector<OptionSpec> memory_keys() {
   return {
       KEY(gradient_checkpointing,
           "Recompute activations in the backward pass. `auto` recomputes the least that fits.")
-          .one_of("auto true false"),
+          .one_of("auto false true"),
       KEY(sharding,
           "Split the frozen weights over no ranks, a node's or all. `auto` takes the fastest that "
           "fits.")
@@ -300,6 +302,13 @@ const OptionSpec* find_option(std::string_view key) {
     if (found != group.specs.end()) return &*found;
   }
   return nullptr;
+}
+
+int index_of_choice(std::string_view key, const std::string& choice) {
+  const std::vector<std::string> choices = split_words(find_option(key)->choices);
+  const auto found = std::ranges::find(choices, choice);
+  ST_ASSERT(found != choices.end());
+  return static_cast<int>(found - choices.begin());
 }
 
 std::vector<std::string> split_words(std::string_view text, char separator) {

@@ -52,6 +52,13 @@ std::span<const OptionGroup> option_groups();
 // Null for a key that is not in the table.
 const OptionSpec* find_option(std::string_view key);
 
+// The table lists a key's choices in the order of the enumeration that they stand for.
+int index_of_choice(std::string_view key, const std::string& choice);
+template <typename Enum>
+Enum choice_of(std::string_view key, const std::string& choice) {
+  return static_cast<Enum>(index_of_choice(key, choice));
+}
+
 // A key's name in another tool.
 struct Synonym {
   std::string_view spelling;

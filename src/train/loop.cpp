@@ -1,0 +1,262 @@
+#include "train/loop.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+
+#include "core/error.h"
+#include "core/log.h"
+#include "train/evaluation.h"
+#include "train/schedule.h"
+
+namespace shardtune {
+namespace {
+
+constexpr int64_t kMostSkippedInARow = 10;
+
+double ratio(double a, int64_t b) { return a / static_cast<double>(b); }
+
+std::string cure_for_overflow(const Options& options) {
+  return options.dtype == "fp16" ? "This model may overflow fp16: try dtype: bf16 or fp32"
+                                 : "Try a lower learning_rate, and check the model's weights";
+}
+
+}  // namespace
+
+Course::Course(const data::Dataset& dataset, const Options& options)
+    : options(options),
+      order(dataset, {.global_batch_size = options.global_batch_size.value_or(1),
+                      .shuffle = options.shuffle,
+                      .seed = static_cast<uint64_t>(options.seed),
+                      .pack_tokens = options.packing ? options.max_length : 0}) {}
+
+int64_t Course::index_of(const DataPosition& position) const {
+  const int64_t steps = order.steps_per_epoch();
+  return position.epoch * steps +
+         std::min(steps, position.examples / options.global_batch_size.value_or(1));
+}
+
+DataPosition Course::position_of(int64_t index) const {
+  const int64_t steps = order.steps_per_epoch();
+  return {.epoch = index / steps,
+          .examples = index % steps * options.global_batch_size.value_or(1)};
+}
+
+int64_t Course::total_steps(const RunState& state) const {
+  const auto in_epochs = static_cast<int64_t>(
+      std::ceil(options.num_train_epochs * static_cast<double>(order.steps_per_epoch())));
+  return std::max(state.step,
+                  options.max_steps.value_or(state.step + in_epochs - index_of(state.position)));
+}
+
+Loop::Loop(Runner& runner, const data::TrainingData& data, const Course& course, RunFolder* folder,
+           RowObserver observer)
+    : runner_(runner),
+      job_(runner.job()),
+      options_(runner.setup().options),
+      data_(data),
+      course_(course),
+      folder_(folder),
+      observer_(std::move(observer)),
+      stepper_(runner),
+      state_(restore()),
+      total_steps_(course.total_steps(state_)),
+      first_index_(course.index_of(state_.position) - state_.step),
+      display_(total_steps_, folder != nullptr),
+      peak_bytes_(runner.backend().peak_bytes()) {}
+
+// A write that is under way reads the snapshot, and is worth finishing even after a failure.
+Loop::~Loop() {
+  try {
+    if (folder_ != nullptr) folder_->check_writes(true);
+  } catch (const std::exception& error) {
+    log::write(log::Level::Error, error.what());
+  }
+}
+
+RunState Loop::restore() {
+  RunState state;
+  const bool resumes =
+      runner_.world().max(folder_ != nullptr && folder_->start() != nullptr ? 1 : 0) == 1;
+  is_saved_ =
+      runner_.world().max(resumes && folder_ != nullptr && !folder_->branches() ? 1 : 0) == 1;
+  if (folder_ != nullptr || resumes) snapshot_.emplace(runner_, stepper_.optimizer());
+  const std::string bytes = job_.on_root([&] {
+    if (resumes) {
+      snapshot_->take();
+      snapshot_->read_from(*folder_->start(), folder_->start_file());
+    }
+    state = folder_->open(runner_, data_);
+    return std::string(reinterpret_cast<const char*>(&state), sizeof(state));
+  });
+  std::memcpy(&state, bytes.data(), sizeof(state));
+  if (resumes) snapshot_->put_back();
+  if (folder_ == nullptr) snapshot_.reset();
+  return state;
+}
+
+bool Loop::run() {
+  bool goes_on = conclude_step();
+  while (goes_on && state_.step < total_steps_) {
+    goes_on = !job_.should_stop();
+    if (!goes_on) break;
+    take_step();
+    goes_on = conclude_step();
+  }
+  record(stepper_.finish());
+  display_.hide_bar();
+  if (goes_on && state_.skipped_steps == state_.step) {
+    fail("no step had a finite loss and gradient, so nothing was trained. {}",
+         cure_for_overflow(options_));
+  }
+  save();
+  job_.enter("saving");
+  job_.on_root([&] {
+    folder_->check_writes(true);
+    return std::string();
+  });
+  return goes_on;
+}
+
+void Loop::take_step() {
+  job_.enter("training");
+  const int64_t index = first_index_ + state_.step;
+  const double rate = learning_rate_at(options_, state_.step, total_steps_);
+  state_.step += 1;
+  state_.position = course_.position_of(index + 1);
+  is_saved_ = false;
+  record(stepper_.run(data_.train, course_.order.items_of_step(index), state_.step, rate));
+  if (folder_ != nullptr) folder_->check_writes(false);
+}
+
+void Loop::record(const std::optional<StepResult>& result) {
+  if (!result) return;
+  if (result->state.skipped != 0) {
+    note_skipped(*result);
+  } else {
+    skipped_in_a_row_ = 0;
+    window_.grad_norm = result->state.grad_norm;
+  }
+  std::optional<double> loss;
+  if (std::isfinite(result->state.loss_sum)) {
+    loss = result->loss();
+    state_.loss_sum += result->state.loss_sum;
+    state_.labels += result->labels;
+  }
+  window_.tokens += result->tokens;
+  window_.seconds += result->seconds;
+  display_.step_done(result->step, result->loss(), result->tokens, result->seconds);
+  if (result->step % options_.logging_steps == 0 || result->step == total_steps_)
+    log_window(*result);
+  job_.report({.step = result->step,
+               .total_steps = total_steps_,
+               .loss = loss,
+               .seconds_left = display_.seconds_left(),
+               .tokens_per_s = static_cast<double>(result->own_tokens) / result->seconds,
+               .peak_memory_bytes = peak_bytes_});
+}
+
+void Loop::note_skipped(const StepResult& result) {
+  state_.skipped_steps += 1;
+  display_.hide_bar();
+  const bool loss_is_finite = std::isfinite(result.state.loss_sum);
+  if (options_.dtype == "fp16" && loss_is_finite && result.state.loss_scale > 1) {
+    log::info("step {} overflowed and was skipped; the loss scale is now {}", result.step,
+              result.state.loss_scale);
+    return;
+  }
+  log::warn("step {} was skipped: its {} is not finite", result.step,
+            loss_is_finite ? "gradient" : "loss");
+  if (++skipped_in_a_row_ == kMostSkippedInARow) {
+    fail(
+        "{} steps in a row had no finite loss and gradient; none reached the weights or a "
+        "checkpoint. {}",
+        kMostSkippedInARow, cure_for_overflow(options_));
+  }
+}
+
+void Loop::log_window(const StepResult& result) {
+  peak_bytes_ = runner_.backend().peak_bytes();
+  Metrics row = {{"step", result.step},
+                 {"epoch", ratio(static_cast<double>(first_index_ + result.step),
+                                 course_.order.steps_per_epoch())},
+                 {"loss", ratio(state_.loss_sum, state_.labels)},
+                 {"grad_norm", window_.grad_norm.value_or(NAN)},
+                 {"learning_rate", result.learning_rate},
+                 {"tokens_per_s", static_cast<double>(window_.tokens) / window_.seconds},
+                 {"peak_memory_bytes", runner_.world().max(peak_bytes_)}};
+  if (options_.dtype == "fp16") row.emplace_back("loss_scale", result.state.loss_scale);
+  emit(row);
+  window_ = {};
+  state_.loss_sum = 0;
+  state_.labels = 0;
+}
+
+void Loop::emit(const Metrics& row) {
+  if (folder_ == nullptr) return;
+  folder_->log(row);
+  display_.show(row);
+  if (observer_) observer_(row);
+}
+
+bool Loop::is_due(const std::string& strategy, int64_t interval) const {
+  if (state_.step == 0) return false;
+  return strategy == "epoch" ? state_.position.examples == 0
+                             : strategy == "steps" && state_.step % interval == 0;
+}
+
+bool Loop::evaluation_is_due() const {
+  if (state_.evaluated_step == state_.step) return false;
+  if (state_.step == 0) return options_.eval_on_start;
+  return (state_.step == total_steps_ && options_.eval_strategy != "no") ||
+         is_due(options_.eval_strategy, options_.eval_steps.value_or(1));
+}
+
+// Evaluation comes first, so that a checkpoint knows whether its step is the best.
+bool Loop::conclude_step() {
+  if (evaluation_is_due() && !evaluate_now()) return false;
+  const bool is_best = state_.best_step == state_.step;
+  // run() saves the last step, once it knows that there is something to save.
+  if (state_.step < total_steps_ &&
+      (is_best || is_due(options_.save_strategy, options_.save_steps)))
+    save();
+  return true;
+}
+
+bool Loop::evaluate_now() {
+  record(stepper_.finish());
+  std::optional<Metrics> row =
+      evaluate(runner_, data_.validation, [&] { return job_.should_stop(); });
+  if (!row) return false;
+  row->insert(row->begin(), {{"step", state_.step},
+                             {"epoch", ratio(static_cast<double>(first_index_ + state_.step),
+                                             course_.order.steps_per_epoch())}});
+  emit(*row);
+  state_.evaluated_step = state_.step;
+  is_saved_ = false;
+
+  const double metric = find_metric(*row, options_.metric_for_best_model).value_or(NAN);
+  const bool improves = state_.best_step == kNoStep ||
+                        (options_.greater_is_better == true ? metric > state_.best_metric
+                                                            : metric < state_.best_metric);
+  if (options_.load_best_model_at_end && state_.step > 0 && std::isfinite(metric) && improves) {
+    state_.best_step = state_.step;
+    state_.best_metric = metric;
+  }
+  return true;
+}
+
+void Loop::save() {
+  if (std::exchange(is_saved_, true)) return;
+  record(stepper_.finish());
+  job_.enter("saving");
+  job_.on_root([&] {
+    const auto began = std::chrono::steady_clock::now();
+    folder_->save(*snapshot_, state_);
+    log::debug("saving step {} held training up for {:.3f} s", state_.step,
+               std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count());
+    return std::string();
+  });
+}
+
+}  // namespace shardtune

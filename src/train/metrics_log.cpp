@@ -1,0 +1,58 @@
+#include "train/metrics_log.h"
+
+#include <cerrno>
+#include <cmath>
+#include <cstring>
+
+#include "core/error.h"
+#include "core/text.h"
+#include "io/json_file.h"
+#include "train/options/table.h"
+
+namespace shardtune {
+namespace {
+
+bool was_saved(const std::string& line, int64_t step, int64_t evaluated_step) {
+  try {
+    const JsonObject row = JsonObject::parse(line, "");
+    return row.get<int64_t>("step") <= (row.contains("eval_loss") ? evaluated_step : step);
+  } catch (const InputError&) {
+    return false;  // A killed job can leave half a line.
+  }
+}
+
+}  // namespace
+
+std::optional<double> find_metric(const Metrics& metrics, std::string_view name) {
+  for (const auto& [key, value] : metrics) {
+    if (key == name) return value;
+  }
+  return std::nullopt;
+}
+
+std::string to_json_line(const Metrics& metrics) {
+  std::vector<std::string> members;
+  for (const auto& [name, value] : metrics) {
+    members.push_back(std::isfinite(value) ? fmt::format("\"{}\": {}", name, value)
+                                           : fmt::format("\"{}\": null", name));
+  }
+  return "{" + join(members) + "}";
+}
+
+MetricsLog::MetricsLog(Path file, int64_t step, int64_t evaluated_step) : file_(std::move(file)) {
+  std::string kept;
+  if (std::filesystem::exists(file_)) {
+    for (const std::string& line : split_words(read_file(file_), '\n')) {
+      if (was_saved(line, step, evaluated_step)) kept += line + "\n";
+    }
+  }
+  write_file(file_, kept);
+  stream_.open(file_, std::ios::app);
+}
+
+void MetricsLog::append(const Metrics& row) {
+  stream_ << to_json_line(row) + "\n" << std::flush;
+  if (!stream_) fail("cannot write {}: {}", file_.string(), std::strerror(errno));
+}
+
+}  // namespace shardtune

@@ -1,0 +1,237 @@
+#include "train/run_folder.h"
+
+#include <algorithm>
+#include <array>
+#include <chrono>
+
+#include "core/error.h"
+#include "core/hash.h"
+#include "core/log.h"
+#include "core/text.h"
+#include "io/weight_store.h"
+#include "train/adapter_options.h"
+#include "train/options/parse.h"
+
+namespace shardtune {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char* kAdapterFolder = "adapter";
+constexpr const char* kMetricsFile = "metrics.jsonl";
+constexpr const char* kStartAfresh =
+    "use another output_dir, or delete the earlier results with --resume_from_checkpoint none "
+    "--overwrite_output_dir";
+
+std::string text_in(const Checkpoint& checkpoint, const char* name) {
+  const auto found = checkpoint.texts.find(name);
+  return found == checkpoint.texts.end() ? "" : found->second;
+}
+
+std::string hex(uint64_t hash) { return fmt::format("{:016x}", hash); }
+
+uint64_t fingerprint_of(const PeftAdapter* adapter) {
+  uint64_t hash = 0;
+  for (size_t i = 0; adapter != nullptr && i < adapter->tensors.size(); ++i) {
+    hash = hash_bytes(adapter->tensors[i].bytes.data(), adapter->tensors[i].bytes.size(), hash);
+  }
+  return hash;
+}
+
+bool is_same_file(const Path& a, const Path& b) {
+  std::error_code missing;
+  return fs::equivalent(a, b, missing);
+}
+
+// Running it again must continue the run, whatever began it.
+std::string config_text(Options options) {
+  options.resume_from_checkpoint = "auto";
+  options.overwrite_output_dir = false;
+  return options_to_yaml(options);
+}
+
+}  // namespace
+
+RunFolder::RunFolder(const Options& options)
+    : path_(options.output_dir), checkpoints_(path_ / "checkpoints") {
+  blank_.texts["requested_revision"] = options.model_revision;
+  const std::string& resume = options.resume_from_checkpoint;
+  if (resume == "auto") {
+    find_newest();
+    overwrites_ = !start_ && fs::exists(path_ / kAdapterFolder);
+  } else if (resume == "none") {
+    overwrites_ = is_used();
+  } else {
+    branch_from(resume, options);
+  }
+  if (overwrites_ && !options.overwrite_output_dir) {
+    refuse("{} holds an earlier run's results, which this one would replace: {}", path_.string(),
+           kStartAfresh);
+  }
+}
+
+bool RunFolder::is_used() const {
+  return !list_checkpoints(checkpoints_).empty() || fs::exists(path_ / kAdapterFolder) ||
+         (fs::exists(path_ / kMetricsFile) && !fs::is_empty(path_ / kMetricsFile));
+}
+
+void RunFolder::find_newest() {
+  const std::optional<CheckpointFile> newest = newest_good_checkpoint(checkpoints_);
+  if (!newest) return;
+  start_file_ = newest->path;
+  start_ = read_checkpoint(start_file_);
+  blank_.texts["branched_by"] = text_in(*start_, "branched_by");
+}
+
+void RunFolder::branch_from(const Path& file, const Options& options) {
+  // A requeued job repeats its command, and must go on from its own newest checkpoint.
+  const std::string command = hex(hash_text(options_to_yaml(options)));
+  try {
+    find_newest();
+  } catch (const InputError&) {
+    start_.reset();  // The named file may be the way out of a folder of damaged ones.
+  }
+  if (start_ && text_in(*start_, "branched_by") == command) return;
+
+  start_file_ = file;
+  start_ = read_checkpoint(file);
+  blank_.texts["branched_by"] = command;
+  branches_ = true;
+  overwrites_ = !is_same_file(fs::absolute(file).parent_path(), checkpoints_) && is_used();
+}
+
+void RunFolder::carry_over(Options& options) const {
+  if (!start_) return;
+  const Options before = options_from_yaml(start_->options, start_file_);
+  const bool same_request = !options.given.contains("model_revision") ||
+                            options.model_revision == text_in(*start_, "requested_revision");
+  const bool same_model =
+      options.model_name_or_path.empty() || options.model_name_or_path == before.model_name_or_path;
+  if (same_request && same_model) options.model_revision = before.model_revision;
+  if (options.template_date.empty()) options.template_date = before.template_date;
+  if (!options.global_batch_size) options.global_batch_size = before.global_batch_size;
+}
+
+void RunFolder::check_same_run(const Setup& setup, const data::TrainingData& data) {
+  const Options& options = setup.options;
+  blank_.options = config_text(options);
+  blank_.base_fingerprint = setup.store ? setup.store->fingerprint() : 0;
+  blank_.data_fingerprint = data.train.fingerprint();
+  blank_.texts["config_fingerprint"] = hex(hash_text(read_file(setup.folder / "config.json")));
+  blank_.texts["adapter_fingerprint"] = hex(fingerprint_of(setup.adapter.get()));
+  blank_.texts["best_by"] =
+      !options.load_best_model_at_end
+          ? ""
+          : fmt::format("{} {} on {}", options.greater_is_better == true ? "highest" : "lowest",
+                        options.metric_for_best_model, hex(data.validation.fingerprint()));
+  if (!start_) return;
+
+  std::vector<std::string> changes =
+      differences_in_result(options_from_yaml(start_->options, start_file_), options);
+  const auto differs = [&](const char* name) {
+    return text_in(*start_, name) != blank_.texts[name];
+  };
+  if (start_->base_fingerprint != blank_.base_fingerprint || differs("config_fingerprint")) {
+    changes.emplace_back("model_name_or_path: the model's files are not the same");
+  }
+  if (differs("adapter_fingerprint"))
+    changes.emplace_back("adapter_name_or_path: the adapter to start from is not the same");
+  if (start_->data_fingerprint != blank_.data_fingerprint)
+    changes.emplace_back("train_file: the examples are not the same");
+  keeps_best_ = !differs("best_by");
+  if (!keeps_best_)
+    changes.emplace_back(
+        "load_best_model_at_end: it, its metric or the validation examples are not the same");
+  if (changes.empty()) return;
+
+  if (!branches_) {
+    refuse(
+        "{0} was written with other settings:\n  {1}\nTo go on all the same, pass "
+        "--resume_from_checkpoint {0}\nTo start afresh, {2}",
+        start_file_.string(), join(changes, "\n  "), kStartAfresh);
+  }
+  log::warn("resuming with other settings than {} had:\n  {}", start_file_.string(),
+            join(changes, "\n  "));
+}
+
+void RunFolder::clear(const Options& options) {
+  for (const CheckpointFile& file : list_checkpoints(checkpoints_)) fs::remove(file.path);
+  for (const char* name : {kMetricsFile, "report.html"}) fs::remove(path_ / name);
+  if (!is_same_file(path_ / kAdapterFolder, options.adapter_name_or_path))
+    fs::remove_all(path_ / kAdapterFolder);
+}
+
+// They belong to the run that this one branches from, and a later restart would pick them.
+void RunFolder::set_later_checkpoints_aside(int64_t step) {
+  const Path aside = path_ / "superseded";
+  for (const CheckpointFile& file : list_checkpoints(checkpoints_)) {
+    if (file.step <= step) continue;
+    fs::create_directories(aside);
+    fs::rename(file.path, aside / file.path.filename());
+    log::info("moved {} to {}", file.path.string(), aside.string());
+  }
+}
+
+// Whether this folder has that step's checkpoint, or could copy it from the start's.
+bool RunFolder::secure_best(int64_t step) {
+  const Path source = checkpoint_path(start_file_.parent_path(), step);
+  const Path own = checkpoint_path(checkpoints_, step);
+  try {
+    const Checkpoint best = read_checkpoint(source);
+    if (!is_same_file(source, own)) write_checkpoint(own, best);
+    return true;
+  } catch (const InputError& error) {
+    log::warn("the best step so far, {}, is lost, so the best is chosen anew: {}", step,
+              error.what());
+    return false;
+  }
+}
+
+RunState RunFolder::open(const Runner& runner, const data::TrainingData& data) {
+  const Options& options = runner.setup().options;
+  retained_ = options.save_total_limit.value_or(0);
+  const data::Findings& findings = data.train.findings();
+  blank_.adapter = {.config = *runner.built().adapter, .info = adapter_info_of(options, findings)};
+  blank_.adapter.info->base_fingerprint = blank_.base_fingerprint;
+  if (!findings.chat_template.empty())
+    blank_.adapter.files.emplace(kChatTemplateFile, findings.chat_template);
+
+  RunState state = start_ ? run_state_of(*start_) : RunState();
+  if (overwrites_) clear(options);
+  if (branches_) set_later_checkpoints_aside(state.step);
+  if (state.best_step != kNoStep && !(keeps_best_ && secure_best(state.best_step)))
+    state.best_step = kNoStep;
+  write_file(path_ / "config.yaml", blank_.options);
+  metrics_.emplace(path_ / kMetricsFile, state.step, state.evaluated_step);
+  start_.reset();
+  return state;
+}
+
+void RunFolder::log(const Metrics& row) { metrics_.value().append(row); }
+
+void RunFolder::save(Snapshot& snapshot, const RunState& state) {
+  check_writes(true);
+  snapshot.take();
+  write_ = std::async(std::launch::async, [this, &snapshot, state] {
+    Checkpoint checkpoint = blank_;
+    snapshot.write_to(checkpoint, state);
+    write_checkpoint(checkpoint_path(checkpoints_, state.step), checkpoint);
+    prune_checkpoints(checkpoints_, retained_, state.step,
+                      state.best_step == kNoStep ? std::nullopt : std::optional(state.best_step));
+  });
+}
+
+void RunFolder::check_writes(bool wait) {
+  if (write_.valid() &&
+      (wait || write_.wait_for(std::chrono::seconds(0)) == std::future_status::ready))
+    write_.get();
+}
+
+Path RunFolder::publish(int64_t step) {
+  check_writes(true);
+  write_adapter(path_ / kAdapterFolder,
+                read_checkpoint(checkpoint_path(checkpoints_, step)).adapter);
+  return path_ / kAdapterFolder;
+}
+
+}  // namespace shardtune

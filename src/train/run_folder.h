@@ -1,0 +1,60 @@
+#pragma once
+// A run's folder: where the run starts from, and the files that it writes. For rank 0 alone.
+
+#include <future>
+#include <optional>
+
+#include "data/load.h"
+#include "train/metrics_log.h"
+#include "train/run_state.h"
+
+namespace shardtune {
+
+class RunFolder {
+ public:
+  // Finds the checkpoint to resume from, if any. Nothing on disk changes until open().
+  explicit RunFolder(const Options& options);
+
+  // Fills in what was fixed at the first start: revision, template date and global batch size.
+  void carry_over(Options& options) const;
+  // Refuses to resume unasked if anything that affects the result has changed.
+  void check_same_run(const Setup& setup, const data::TrainingData& data);
+  // Null for a new run.
+  const Checkpoint* start() const { return start_ ? &*start_ : nullptr; }
+  const Path& start_file() const { return start_file_; }
+  // Whether the user named the start, which allows changes.
+  bool branches() const { return branches_; }
+
+  // Clears what the run replaces, writes config.yaml, and returns the state to go on from.
+  RunState open(const Runner& runner, const data::TrainingData& data);
+
+  void log(const Metrics& row);
+  // Takes the snapshot, which another thread then writes. Waits only for an earlier such write.
+  void save(Snapshot& snapshot, const RunState& state);
+  // Rethrows the failure of a write that has ended; with `wait`, of any write.
+  void check_writes(bool wait);
+  // Writes adapter/, from the checkpoint of `step`, and returns its path.
+  Path publish(int64_t step);
+
+ private:
+  void find_newest();
+  void branch_from(const Path& file, const Options& options);
+  bool is_used() const;
+  void clear(const Options& options);
+  void set_later_checkpoints_aside(int64_t step);
+  bool secure_best(int64_t step);
+
+  Path path_;
+  Path checkpoints_;
+  Path start_file_;
+  std::optional<Checkpoint> start_;
+  bool branches_ = false;
+  bool overwrites_ = false;
+  bool keeps_best_ = true;
+  int64_t retained_ = 0;
+  Checkpoint blank_;  // what all of this run's checkpoints share
+  std::optional<MetricsLog> metrics_;
+  std::future<void> write_;
+};
+
+}  // namespace shardtune

@@ -1,0 +1,13 @@
+#pragma once
+// The learning rate of each step, as transformers' schedules give it.
+
+#include <cstdint>
+
+#include "train/options.h"
+
+namespace shardtune {
+
+// `step` counts from 0, so a warm-up begins at a rate of 0.
+double learning_rate_at(const Options& options, int64_t step, int64_t total_steps);
+
+}  // namespace shardtune

@@ -1,0 +1,57 @@
+#pragma once
+// One training step after another. The host never waits for the step that it has just queued: it
+// builds that step's batches while the one before still runs, and reads each result a step late.
+
+#include <array>
+#include <optional>
+#include <vector>
+
+#include "data/order.h"
+#include "train/optimizer.h"
+#include "train/runner.h"
+
+namespace shardtune {
+
+struct StepResult {
+  int64_t step = 0;  // from 1
+  double learning_rate = 0;
+  int64_t labels = 0;  // of all ranks, as are the tokens
+  int64_t tokens = 0;
+  int64_t own_tokens = 0;
+  double seconds = 0;  // since the step before ended, or since this one began after a pause
+  StepState state;
+
+  double loss() const { return state.loss_sum / static_cast<double>(labels); }
+};
+
+// All calls are collective.
+class Stepper {
+ public:
+  explicit Stepper(Runner& runner);
+
+  // Queues step `step`, from 1. Returns the result of the one before, unless finish() took it.
+  std::optional<StepResult> run(const data::Dataset& dataset, const std::vector<data::Item>& items,
+                                int64_t step, double learning_rate);
+  // Waits for the last step, and returns its result if that has not been taken.
+  std::optional<StepResult> finish();
+
+  Optimizer& optimizer() { return optimizer_; }
+
+ private:
+  // Timing the step before the queued one needs the mark of the step before that.
+  static constexpr int kSlots = 3;
+  struct Mailbox {
+    StepState sent;
+    StepState received;
+  };
+  Mailbox& mailbox(int slot) { return reinterpret_cast<Mailbox*>(mailboxes_.get())[slot]; }
+
+  Runner& runner_;
+  Optimizer optimizer_;
+  Memory mailboxes_;  // pinned
+  std::array<std::unique_ptr<Event>, kSlots> ends_;
+  int slot_ = 0;  // of the last step queued
+  std::optional<StepResult> pending_;
+};
+
+}  // namespace shardtune

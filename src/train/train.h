@@ -1,0 +1,25 @@
+#pragma once
+// A whole training run, from options to the adapter.
+
+#include <functional>
+
+#include "core/files.h"
+#include "runtime/job.h"
+#include "train/metrics_log.h"
+#include "train/options.h"
+
+namespace shardtune {
+
+struct Outcome {
+  bool finished = false;  // or else stopped early, with a checkpoint
+  int64_t steps = 0;
+  Path adapter;  // if finished
+};
+
+// Collective. Rank 0 calls `on_row` with each row of metrics.jsonl.
+Outcome train(Options options, Job& job, const std::function<void(const Metrics&)>& on_row = {});
+
+// The examples in a step, where nothing says otherwise.
+int64_t global_batch_size_of(const Options& options, int world_size);
+
+}  // namespace shardtune
