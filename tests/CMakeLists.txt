@@ -1,6 +1,6 @@
 find_package(GTest REQUIRED)
 
-add_library(test_support STATIC support/files.cpp)
+add_library(test_support STATIC support/files.cpp support/process.cpp)
 target_include_directories(test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(test_support PUBLIC shardtune_core GTest::gmock GTest::gtest)
 # Unoptimized tests build in half the time, and the work that they time is in the library.

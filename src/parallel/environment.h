@@ -14,7 +14,8 @@ std::optional<int64_t> environment_number(const char* name);
 
 std::string host_name();
 
-// The MPI library's name and version.
+// Each is a library's name and version.
 std::string mpi_version();
+std::string nccl_version();
 
 }  // namespace shardtune

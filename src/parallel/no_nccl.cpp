@@ -1,6 +1,7 @@
 // Stands where nccl/ would in a build without CUDA, which has no GPU back end to be called with.
 
 #include "core/error.h"
+#include "parallel/environment.h"
 #include "parallel/gpu.h"
 
 namespace shardtune {
@@ -10,6 +11,8 @@ std::unique_ptr<Communicator> make_nccl_communicator(const World& /*world*/,
                                                      int /*own_index*/, Backend& /*backend*/) {
   fail("this build has no NCCL");
 }
+
+std::string nccl_version() { return "no NCCL"; }
 
 void delay_gpu_lane(Backend& /*backend*/, std::chrono::nanoseconds /*delay*/) {
   fail("this build has no CUDA back end");

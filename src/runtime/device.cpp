@@ -67,8 +67,7 @@ RankSurvey decode(const std::string& text) {
   return survey;
 }
 
-}  // namespace
-
+// Collective.
 std::vector<RankSurvey> survey_ranks(const World& world, DeviceRequest request) {
   std::vector<RankSurvey> ranks;
   for (const std::string& text : world.all_gather(encode(survey_here(request)))) {
@@ -78,6 +77,8 @@ std::vector<RankSurvey> survey_ranks(const World& world, DeviceRequest request) 
   }
   return ranks;
 }
+
+}  // namespace
 
 Device bind_device(Job& job, DeviceRequest request) {
   const World& world = job.world();

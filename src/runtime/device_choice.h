@@ -4,7 +4,6 @@
 #include <string>
 #include <vector>
 
-#include "parallel/world.h"
 #include "runtime/device.h"
 
 namespace shardtune {
@@ -26,8 +25,5 @@ struct DeviceChoice {
 
 // Refuses as bind_device does.
 DeviceChoice choose_devices(const std::vector<RankSurvey>& ranks, DeviceRequest request);
-
-// Collective. Every rank's survey, in order. `Cpu` leaves the GPU driver alone.
-std::vector<RankSurvey> survey_ranks(const World& world, DeviceRequest request);
 
 }  // namespace shardtune

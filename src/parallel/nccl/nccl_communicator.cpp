@@ -12,6 +12,7 @@
 
 #include "core/error.h"
 #include "core/math.h"
+#include "parallel/environment.h"
 #include "parallel/gpu.h"
 #include "parallel/wait_meter.h"
 
@@ -146,6 +147,12 @@ std::unique_ptr<Communicator> make_nccl_communicator(const World& world,
                                                      const std::vector<int>& members, int own_index,
                                                      Backend& backend) {
   return std::make_unique<NcclCommunicator>(world, members, own_index, backend);
+}
+
+std::string nccl_version() {
+  int code = 0;
+  check(ncclGetVersion(&code), "give its version");
+  return fmt::format("NCCL {}.{}.{}", code / 10000, code / 100 % 100, code % 100);
 }
 
 void delay_gpu_lane(Backend& backend, std::chrono::nanoseconds delay) {

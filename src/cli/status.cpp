@@ -1,0 +1,27 @@
+// `shardtune status`: what a run's job is doing, or how it ended.
+
+#include "runtime/status.h"
+
+#include <fmt/core.h>
+
+#include "cli/commands.h"
+#include "runtime/output_claim.h"
+
+namespace shardtune::cli {
+
+int run_status(const Options& options) {
+  const std::vector<std::string> folders =
+      options.folders.empty() ? std::vector{options.output_dir} : options.folders;
+  for (const std::string& folder : folders) {
+    const JobStatus status = read_status(folder);
+    if (options.json) {
+      fmt::print("{}", status_json(status));
+    } else {
+      fmt::print("{}{}: {}", &folder == folders.data() ? "" : "\n", folder,
+                 describe(status, seconds_since_epoch()));
+    }
+  }
+  return kExitDone;
+}
+
+}  // namespace shardtune::cli

@@ -1,0 +1,158 @@
+// The rules for devices, hangs and time limits, on machines and clocks that are made up.
+
+#include "runtime/control/stop_causes.h"
+#include "runtime/control/supervisor.h"
+#include "runtime/device_choice.h"
+#include "runtime/status.h"
+#include "support/files.h"
+
+namespace shardtune {
+namespace {
+
+using control::Kind;
+using test::refusal_of;
+using testing::ElementsAre;
+using testing::HasSubstr;
+
+RankSurvey rank_seeing(const std::vector<int>& gpus, const std::string& host = "node1") {
+  RankSurvey rank{.host = host, .why_no_gpu = "no driver", .cores = {0, 1, 2, 3, 4, 5}};
+  for (const int gpu : gpus) {
+    rank.gpus.push_back(
+        {.name = "H100", .uuid = fmt::format("{}-GPU-{}", host, gpu), .compute_capability = 90});
+  }
+  return rank;
+}
+
+std::vector<int> chosen(const std::vector<RankSurvey>& ranks, int Device::*field) {
+  std::vector<int> values;
+  for (const Device& device : choose_devices(ranks, DeviceRequest::Auto).devices) {
+    values.push_back(device.*field);
+  }
+  return values;
+}
+
+std::string device_refusal(const std::vector<RankSurvey>& ranks,
+                           DeviceRequest request = DeviceRequest::Auto) {
+  return refusal_of([&] { choose_devices(ranks, request); });
+}
+
+TEST(Devices, ARankTakesItsOwnGpuWhetherItSeesOneSomeOrAll) {
+  const RankSurvey all = rank_seeing({0, 1, 2, 3});
+  EXPECT_THAT(chosen({all, all, all, all}, &Device::gpu_index), ElementsAre(0, 1, 2, 3));
+  EXPECT_THAT(chosen({rank_seeing({0}), rank_seeing({1}), rank_seeing({2}), rank_seeing({3})},
+                     &Device::gpu_index),
+              ElementsAre(0, 0, 0, 0));
+  const RankSurvey low = rank_seeing({0, 1});
+  const RankSurvey high = rank_seeing({2, 3});
+  EXPECT_THAT(chosen({low, high, low, high}, &Device::gpu_index), ElementsAre(0, 0, 1, 1));
+  const RankSurvey far = rank_seeing({0, 1}, "node2");
+  EXPECT_THAT(chosen({low, far, low, far}, &Device::gpu_index), ElementsAre(0, 0, 1, 1));
+}
+
+TEST(Devices, TwoRanksShareAGpuOnlyIfEachHasItsOwnNcclHostId) {
+  std::vector<RankSurvey> ranks = {rank_seeing({0}), rank_seeing({0})};
+  EXPECT_THAT(device_refusal(ranks), HasSubstr("ranks 0 and 1 on node1 would share a GPU"));
+  ranks[0].nccl_host_id = ranks[1].nccl_host_id = "same";
+  EXPECT_THAT(device_refusal(ranks), HasSubstr("would share a GPU"));
+  ranks[1].nccl_host_id = "other";
+  EXPECT_THAT(chosen(ranks, &Device::ranks_sharing), ElementsAre(2, 2));
+}
+
+TEST(Devices, TheCpuIsNeverASilentFallback) {
+  RankSurvey bare = rank_seeing({}, "node2");
+  EXPECT_EQ(choose_devices({bare}, DeviceRequest::Auto).reason, "no GPU: no driver");
+  EXPECT_THAT(device_refusal({bare}, DeviceRequest::Cuda), HasSubstr("no working GPU (no driver)"));
+  EXPECT_THAT(device_refusal({rank_seeing({0}), bare}), HasSubstr("but rank 1 on node2 has no"));
+  bare.slurm_granted_gpus = true;
+  EXPECT_THAT(device_refusal({bare}), HasSubstr("Slurm granted this job GPUs"));
+  EXPECT_EQ(choose_devices({bare}, DeviceRequest::Cpu).reason, "device: cpu");
+}
+
+TEST(Devices, RanksShareTheCoresThatTheyHaveInCommon) {
+  const RankSurvey unbound = rank_seeing({});
+  EXPECT_THAT(chosen({unbound, unbound, unbound}, &Device::threads), ElementsAre(2, 2, 2));
+  RankSurvey bound = unbound;
+  bound.cores = {6, 7};
+  EXPECT_THAT(chosen({unbound, bound, rank_seeing({}, "node2")}, &Device::threads),
+              ElementsAre(6, 2, 6));
+}
+
+TEST(Devices, TheOldestGpuDecidesTheAutomaticDtype) {
+  std::vector<RankSurvey> ranks = {rank_seeing({0}), rank_seeing({1})};
+  const auto first_device = [&] { return choose_devices(ranks, DeviceRequest::Auto).devices[0]; };
+  EXPECT_EQ(target_of(first_device(), std::nullopt).dtype, DType::BF16);
+  ranks[1].gpus[0].compute_capability = 75;
+  EXPECT_EQ(target_of(first_device(), std::nullopt).dtype, DType::F16);
+  EXPECT_THAT(refusal_of([&] { target_of(first_device(), DType::BF16); }), HasSubstr("has 7.5"));
+  EXPECT_THAT(refusal_of([] { target_of(Device{}, DType::BF16); }),
+              HasSubstr("CPU computes in fp32"));
+}
+
+class Supervising : public testing::Test {
+ protected:
+  void beat(int rank, double now, int64_t moves, bool waiting) {
+    supervisor_.hear(rank, {.pulse = {.moves = moves, .waiting = waiting}, .text = "saving"}, now);
+  }
+  std::string verdict(double now) const {
+    return supervisor_.judge(now, 10).value_or(control::Verdict{.message = "goes on"}).message;
+  }
+  control::Supervisor supervisor_{{"node1", "node2"}};
+};
+
+TEST_F(Supervising, LetsRanksWaitForAsLongAsOneMoves) {
+  for (int second = 1; second < 1000; ++second) {
+    beat(0, second, second, false);
+    beat(1, second, 1, true);
+    ASSERT_EQ(verdict(second), "goes on");
+  }
+}
+
+TEST_F(Supervising, BlamesTheRankThatTheOthersWaitFor) {
+  beat(0, 1, 1, true);
+  beat(1, 2, 1, false);
+  beat(0, 12, 1, true);
+  beat(1, 12, 1, false);
+  EXPECT_EQ(verdict(11.9), "goes on");
+  EXPECT_THAT(verdict(12), HasSubstr("rank 1 on node2 (saving) has made no progress for 10 s"));
+  beat(1, 12, 1, true);
+  EXPECT_THAT(verdict(12), HasSubstr("every rank has been inside a collective"));
+}
+
+TEST_F(Supervising, BlamesADeadRankRatherThanTheErrorThatItsDeathCauses) {
+  supervisor_.hear(0, {.kind = Kind::Trouble, .number = 1, .text = "connection reset"}, 1);
+  EXPECT_EQ(verdict(1.1), "goes on");
+  supervisor_.lose(1);
+  EXPECT_THAT(verdict(1.2), HasSubstr("rank 1 on node2 (starting) is gone"));
+}
+
+TEST(TimeLimit, LeavesRoomForTwoOfTheLongestStepsAndASave) {
+  control::TimeLimit limit(1000, 0);
+  EXPECT_FALSE(limit.is_near(500));  // loading is no step
+  EXPECT_FALSE(limit.is_near(600));
+  EXPECT_FALSE(limit.is_near(700));
+  EXPECT_FALSE(limit.is_near(739));
+  EXPECT_TRUE(limit.is_near(740));
+  EXPECT_FALSE(control::TimeLimit(1000, 2000).is_near(2001));
+  EXPECT_FALSE(control::TimeLimit(std::nullopt, 0).is_near(1e12));
+}
+
+TEST(Status, SurvivesItsFileAndReadsAsATable) {
+  const JobStatus status{.state = "stopped",
+                         .slurm_job = "77",
+                         .started_at = 100,
+                         .updated_at = 4000,
+                         .step = 30,
+                         .total_steps = 40,
+                         .loss = 0.25,
+                         .seconds_left = 61,
+                         .ranks = {{"node17", "saving", 1234.4, int64_t{3} << 29, 0.07}}};
+  EXPECT_EQ(describe(parse_status(status_json(status)).value(), 4005),
+            "stopped 5 s ago, after 1 h 5 min (Slurm job 77); run it again to continue\n"
+            "step 30 of 40, loss 0.2500, 1 min 1 s left\n\n"
+            "rank  host    tokens/s  peak memory  wait  phase\n"
+            "   0  node17      1234      1.5 GiB    7%  saving\n");
+  EXPECT_FALSE(parse_status("{\"state\": 3}"));
+}
+
+}  // namespace
+}  // namespace shardtune
