@@ -26,11 +26,10 @@ const std::string kTable =
 const std::vector<std::string> kShown = {"<s>Café, “please”⟦say \"hi\"\nand go</s>⟧",
                                          "<s>b⟦12</s>⟧"};
 
-std::string replaced(std::string text, std::string_view from, std::string_view to) {
-  for (size_t at = 0; (at = text.find(from, at)) != std::string::npos; at += to.size()) {
-    text.replace(at, from.size(), to);
-  }
-  return text;
+std::string replaced(std::string_view text, char from, std::string_view to) {
+  std::string result;
+  for (const char c : text) result += c == from ? to : std::string_view(&c, 1);
+  return result;
 }
 
 std::string converted(std::string text, const char* encoding) {
@@ -57,9 +56,9 @@ std::vector<std::string> ways_to_save(const test::TemporaryFolder& folder,
   const std::string marked = "\ufeff" + text;
   return {text,
           marked,
-          replaced(text, "\n", "\r\n"),
-          replaced(marked, "\n", "\r\n"),
-          replaced(text, "\n", "\r"),
+          replaced(text, '\n', "\r\n"),
+          replaced(marked, '\n', "\r\n"),
+          replaced(text, '\n', "\r"),
           text.substr(0, text.size() - 1),
           "\n" + text + "\n  \n\n",
           converted(marked, "UTF-16LE"),
@@ -90,7 +89,7 @@ TEST_F(Files, EncodingsLineEndsAndGzipDoNotChangeTheTokens) {
 }
 
 TEST_F(Files, JsonIsKnownByItsContentsAndNotItsName) {
-  const std::string indented = replaced(replaced(kLines, "{", "{\n "), "}", "\n}");
+  const std::string indented = replaced(replaced(kLines, '{', "{\n "), '}', "\n}");
   for (const char* name : {"a.json", "a.jsonl", "A.JSON", "a.txt", "a"}) {
     for (const std::string& text : {kLines, kArray, indented}) EXPECT_EQ(shown(name, text), kShown);
   }
@@ -137,7 +136,7 @@ TEST(Tables, AnyCellsSurviveBeingWrittenAndReadInAnyBlocks) {
     for (size_t i = 0; i < cells.size(); ++i) {
       for (uint64_t n = below(6); n > 0; --n)
         cells[i].insert(below(2), pieces[below(pieces.size())]);
-      table += '"' + replaced(cells[i], "\"", "\"\"") + (i % 2 == 0 ? "\"," : "\"\r\n");
+      table += '"' + replaced(cells[i], '"', "\"\"") + (i % 2 == 0 ? "\"," : "\"\r\n");
     }
     size_t at = 0;
     const auto blocks = [&] {
@@ -161,7 +160,7 @@ TEST_F(Files, RowsThatCrossReadBlocksAreWhole) {
   const std::string array =
       "[" + repeat(R"({"text":"é","other":)" + json_string(filler) + "},", 19) + R"({"text":"é"}])";
   for (const std::string& text :
-       {table, replaced(table, "\n", "\r\n"), converted(table, "UTF-16LE")}) {
+       {table, replaced(table, '\n', "\r\n"), converted(table, "UTF-16LE")}) {
     EXPECT_EQ(shown("a.csv", text), std::vector<std::string>(20, "<s>⟦é</s>⟧"));
   }
   EXPECT_EQ(shown("a.json", array), std::vector<std::string>(20, "<s>⟦é</s>⟧"));

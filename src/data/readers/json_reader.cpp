@@ -36,7 +36,9 @@ class JsonReader final : public RowReader {
     const std::string_view text = input_.peek(kMiB);
     const size_t line_end = text.find('\n');
     if (!text.starts_with('{') || line_end == std::string_view::npos) return false;
-    return json_value_end(text) > line_end && trim(text.substr(line_end, kKiB)).starts_with('"');
+    const std::string_view rest = text.substr(line_end, kKiB);
+    return json_value_end(text) > line_end &&
+           (trim(rest).starts_with('"') || rest.starts_with("\n ") || rest.starts_with("\n\t"));
   }
 
   bool next_line(Row& row) {
