@@ -272,12 +272,12 @@ def gradients_of(model: Any) -> Tensors:
 
 
 @torch.no_grad()
-def greedy_answer(model: Any, task: str, batch: Tensors) -> list[int]:
+def greedy_answer(model: Any, task: str, batch: Tensors, start: list[int] | None = None) -> list[int]:
     """Continues the row, or answers it, with no cache and no stopping."""
     inputs = {key: value for key, value in batch.items() if key != "labels"}
     key = "input_ids" if task == "causal_lm" else "decoder_input_ids"
     if task != "causal_lm":
-        inputs[key] = torch.tensor([[model.config.decoder_start_token_id]])
+        inputs[key] = torch.tensor([start or [model.config.decoder_start_token_id]])
     for _ in range(NEW_TOKENS):
         token = model(**inputs, use_cache=False).logits[:, -1:].argmax(-1)
         inputs[key] = torch.cat([inputs[key], token], dim=1)

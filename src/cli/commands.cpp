@@ -36,6 +36,12 @@ std::span<const Command> commands() {
        .run = run_eval,
        .keys = "model adapter_name_or_path data per_device_eval_batch_size sharding memory_limit "
                "hang_timeout max_new_tokens"},
+      {.name = "predict",
+       .summary = "Prints an answer or a class for each row of input_file, as JSON lines.",
+       .example = "shardtune predict --adapter_name_or_path output/adapter --input_file rows.jsonl",
+       .run = run_predict,
+       .keys = "input_file max_new_tokens model adapter_name_or_path data "
+               "per_device_eval_batch_size sharding memory_limit hang_timeout"},
       {.name = "bench",
        .summary = "Times training steps, on random tokens unless train_file is set.",
        .example = "shardtune bench --model_name_or_path configs/shapes/mistral-7b --random_init",

@@ -9,8 +9,10 @@
 namespace shardtune::models {
 namespace {
 
-// PEFT lists both for every classifier, whichever the model has.
-bool is_classifier_name(std::string_view name) { return name == "classifier" || name == "score"; }
+// PEFT lists these for every classifier, whichever the model has.
+bool is_classifier_name(std::string_view name) {
+  return name == "classifier" || name == "score" || name == "pre_classifier";
+}
 
 std::string last_part(const std::string& path) { return path.substr(path.rfind('.') + 1); }
 
@@ -44,6 +46,8 @@ LoraConfig complete(LoraConfig adapter, const ModelFacts& facts, Task task) {
   const std::vector<std::string>& names = adapter.target_modules.names;
   if (adapter.target_modules.empty() || names == std::vector<std::string>{"peft-default"}) {
     adapter.target_modules = {.names = facts.peft_default_targets};
+  } else if (names == std::vector<std::string>{"all-linear"}) {
+    adapter.target_modules = {.pattern = "all-linear"};
   }
   adapter.task_type = peft_task_type(task);
   adapter.fan_in_fan_out = facts.fan_in_fan_out;
@@ -61,8 +65,10 @@ Treatment treatment_of(const Module& module, const LoraConfig& adapter) {
     refuse("lora_target_modules takes in {}, but convolutions stay frozen; remove it", module.path);
   }
   if (module.kind != ModuleKind::Linear) {
-    refuse("lora_target_modules takes in {}, but LoRA goes on linear layers alone; to train it, "
-           "move {} to modules_to_save", module.path, last_part(module.path));
+    refuse(
+        "lora_target_modules takes in {}, but LoRA goes on linear layers alone; to train it, "
+        "move {} to modules_to_save",
+        module.path, last_part(module.path));
   }
   return {.lora_rank = adapter.rank_of(module.path),
           .lora_scale = static_cast<float>(adapter.scale_of(module.path)),
@@ -76,10 +82,10 @@ void check_names(const LoraConfig& adapter, const std::vector<TreatedModule>& mo
   };
   for (const std::string& name : adapter.target_modules.names) {
     const ModuleSelector one{.names = {name}};
-    if (adapter.wants_all_linear() || any([&](const auto& path) { return one.matches(path); }))
-      continue;
-    refuse_unmatched("lora_target_modules", name,
-                     names_of(modules, [](const auto& each) { return is_inner_linear(each.module); }));
+    if (any([&](const auto& path) { return one.matches(path); })) continue;
+    refuse_unmatched("lora_target_modules", name, names_of(modules, [](const auto& each) {
+                       return is_inner_linear(each.module);
+                     }));
   }
   for (const std::string& name : adapter.modules_to_save) {
     const LoraConfig one{.modules_to_save = {name}};

@@ -1,0 +1,213 @@
+#!/usr/bin/env python3
+"""Checks that PEFT loads the adapters that shardtune trains, and predicts what shardtune does.
+
+For each family and task it trains a tiny model in NF4 with the built program, then compares
+`eval` and `predict` with PEFT under two seeds, so that a head left out of the adapter would show.
+The cases in PRETRAINED do the same with real models from the hub, and run only when named.
+
+usage: check_adapters.py [CASE...]    SHARDTUNE names the program; the default is build/shardtune
+"""
+
+import functools
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import warnings
+import wave
+from pathlib import Path
+from typing import Any
+
+import huggingface_hub
+import model_parity as reference
+import peft
+import torch
+import transformers
+from model_parity import FIXTURES, NEW_TOKENS, SEQUENCE, TOKEN, Case, Row, Tensors
+from tiny_models import CORPUS, generator_for
+
+PROGRAM = os.environ.get("SHARDTUNE", str(FIXTURES.parents[2] / "build/shardtune"))
+TOLERANCE = 1e-4
+CLASSES = ["neg", "neu", "pos"]
+TRANSCRIPTS = ["The dog sleeps.", "Paris", "This film is good."]
+SAMPLE_RATE = 16000
+
+DECODERS = ("llama", "mistral", "qwen2", "qwen3", "gpt2", "gpt_neo", "opt_post_norm")
+CASES = (
+    {name: Case(name) for name in (*DECODERS, "open_llama", "opt")}
+    | {f"{name}_sequence": Case(name, SEQUENCE) for name in (*DECODERS, "esm")}
+    | {f"{name}_token": Case(name, TOKEN) for name in (*DECODERS[:-1], "esm")}
+    | {name: Case(name, "seq2seq") for name in ("t5", "flan_t5")}
+    | {
+        "esm_regression": Case("esm", SEQUENCE, num_labels=1),
+        "whisper": Case("whisper_30s", "speech"),
+        "llama_whole": Case("llama", lora={"modules_to_save": "embed_tokens,lm_head,norm"}),
+        "qwen2_tied_whole": Case("qwen2", lora={"modules_to_save": "embed_tokens,lm_head"}),
+        "qwen2_tied_lora": Case("qwen2", lora={"lora_target_modules": "v_proj,lm_head"}),
+    }
+)
+PRETRAINED = {
+    name: Case(name, task)
+    for name, task in {
+        "openai-community/gpt2": "causal_lm",
+        "EleutherAI/gpt-neo-125m": "causal_lm",
+        "HuggingFaceTB/SmolLM2-135M-Instruct": "causal_lm",
+        "facebook/esm2_t6_8M_UR50D": SEQUENCE,
+        "google/flan-t5-small": "seq2seq",
+        "openai/whisper-tiny": "speech",
+    }.items()
+}
+
+
+def folder_of(case: Case) -> Path:
+    if case.model not in PRETRAINED:
+        return FIXTURES / case.model
+    wanted = ["*.json", "*.txt", "model.safetensors"]
+    return Path(huggingface_hub.snapshot_download(case.model, allow_patterns=wanted))
+
+
+def shardtune(command: str, **options: object) -> list[Any]:
+    """The JSON lines that a command prints."""
+    flags = [f"--{key}={value}" for key, value in (options | {"device": "cpu"}).items()]
+    done = subprocess.run([PROGRAM, command, *flags], capture_output=True, text=True, check=False)
+    if done.returncode != 0:
+        raise RuntimeError(done.stderr)
+    return [json.loads(line) for line in done.stdout.splitlines() if line.startswith("{")]
+
+
+@functools.cache
+def tokenizer_of(folder: Path) -> Any:
+    if not (folder / "tokenizer_config.json").exists():
+        return None
+    return transformers.AutoTokenizer.from_pretrained(folder)
+
+
+def text_rows(case: Case, tokenizer: Any) -> tuple[list[Row], list[Tensors]]:
+    rows: list[Row] = []
+    tokenized: list[Row] = []
+    for index, text in enumerate(CORPUS.strip().splitlines()):
+        if case.task == SEQUENCE:
+            protein = "".join(letter for letter in text.upper() if letter in "ACDEFGHIKLMNPQRSTVWY")
+            rows.append({"sequence": protein, "label": CLASSES[index % 3]})
+            tokenized.append({"input_ids": tokenizer.encode(protein), "label": index % 3})
+        elif case.task == "seq2seq":
+            rows.append({"source": text, "target": text[:20]})
+            ids, labels = tokenizer.encode(text), tokenizer.encode(text[:20])
+            tokenized.append({"input_ids": ids, "labels": labels})
+        else:
+            ids = tokenizer.encode(text)
+            rows.append({"input_ids": ids, "labels": ids})
+            tokenized.append(rows[-1])
+    return rows, reference.inputs_of(tokenized, None)
+
+
+def speech_rows(model: Path, scratch: Path) -> tuple[list[Row], list[Tensors]]:
+    tokenizer, extractor = tokenizer_of(model), transformers.WhisperFeatureExtractor()
+    rows, batches = [], []
+    for index, text in enumerate(TRANSCRIPTS):
+        noise = torch.randn(SAMPLE_RATE * (index + 1), generator=generator_for(text))
+        samples = (3000 * noise).to(torch.int16).numpy()
+        with wave.open(str(scratch / f"{index}.wav"), "wb") as clip:
+            clip.setparams((1, 2, SAMPLE_RATE, 0, "NONE", ""))
+            clip.writeframes(samples.tobytes())
+        rows.append({"file_name": f"{index}.wav", "transcription": text, "language": "de"})
+        spelled = f"<|de|><|transcribe|><|notimestamps|>{text}<|endoftext|>"
+        features = extractor(samples / 32768, sampling_rate=SAMPLE_RATE, return_tensors="pt")
+        labels = tokenizer.encode(spelled, add_special_tokens=False, return_tensors="pt")
+        batches.append({"input_features": features.input_features, "labels": labels})
+    return rows, batches
+
+
+def rows_of(name: str, case: Case, scratch: Path) -> tuple[list[Row], list[Tensors]]:
+    """The same rows for shardtune and for PEFT."""
+    model = folder_of(case)
+    if case.task == "speech":
+        return speech_rows(model, scratch)
+    if name in PRETRAINED:
+        return text_rows(case, tokenizer_of(model))
+    config = json.loads((model / "config.json").read_text())
+    rows = reference.make_rows(case, config, generator_for(name))
+    return rows, reference.inputs_of(rows, None)
+
+
+def expected_answer(model: Any, case: Case, batch: Tensors) -> object:
+    start = None
+    if case.task == "speech":
+        start = [model.config.decoder_start_token_id, *batch["labels"][0, :3].tolist()]
+    ids = reference.greedy_answer(model, case.task, batch, start)
+    if model.config.eos_token_id in ids:
+        ids = ids[: ids.index(model.config.eos_token_id)]
+    tokenizer = tokenizer_of(folder_of(case))
+    return tokenizer.decode(ids, skip_special_tokens=True) if tokenizer else ids
+
+
+@torch.no_grad()
+def distance(model: Any, case: Case, batch: Tensors, line: Row) -> float:
+    if case.task not in (SEQUENCE, TOKEN):
+        return float(line["prediction"] != expected_answer(model, case, batch))
+    logits = model(input_ids=batch["input_ids"]).logits[0]
+    if case.num_labels == 1:
+        return float((logits - line["prediction"]).abs())
+    rows = line["probabilities"] if case.task == TOKEN else [line["probabilities"]]
+    ours = torch.tensor([[row[name] for name in CLASSES] for row in rows])
+    return float((ours - logits.softmax(-1)).abs().max())
+
+
+def check(name: str, case: Case, scratch: Path) -> bool:
+    rows, batches = rows_of(name, case, scratch)
+    data, inputs = scratch / "rows.jsonl", scratch / "inputs.jsonl"
+    data.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    inputs.write_text(
+        "".join(json.dumps({k: row[k] for k in row if "label" not in k}) + "\n" for row in rows)
+    )
+    options = dict(case.lora)
+    if case.task in (SEQUENCE, TOKEN) and case.num_labels > 1:
+        options["class_names"] = ",".join(CLASSES)
+    shardtune(
+        "train",
+        model_name_or_path=folder_of(case),
+        task=case.task,
+        train_file=data,
+        output_dir=scratch / "run",
+        max_steps=4,
+        learning_rate=2e-4 if name in PRETRAINED else 3e-3,
+        **options,
+    )
+    adapter = scratch / "run/adapter"
+    (metrics,) = shardtune("eval", adapter_name_or_path=adapter, validation_file=data)
+    lines = shardtune(
+        "predict", adapter_name_or_path=adapter, input_file=inputs, max_new_tokens=NEW_TOKENS
+    )
+
+    loss_gap = prediction_gap = 0.0
+    for seed in (1, 2):
+        torch.manual_seed(seed)
+        base = reference.load_base(
+            folder_of(case), case.task, case.num_labels, torch.float32, double_quant=True
+        )
+        with warnings.catch_warnings():
+            warnings.filterwarnings("error", message=".*(missing adapter keys|Unexpected keyword).*")
+            model = peft.PeftModel.from_pretrained(base, adapter, is_trainable=True).eval()
+        loss, _ = reference.forward_and_backward(model, case.task, batches)
+        loss_gap = max(loss_gap, abs(loss - metrics["eval_loss"]))
+        for batch, line in zip(batches, lines, strict=True):
+            prediction_gap = max(prediction_gap, distance(model, case, batch, line))
+    print(f"{name:24} loss differs by {loss_gap:.1e}, predictions by {prediction_gap:.1e}")
+    return max(loss_gap, prediction_gap) < TOLERANCE
+
+
+def main() -> None:
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    failed = []
+    for name in sys.argv[1:] or CASES:
+        with tempfile.TemporaryDirectory() as scratch:
+            if not check(name, (CASES | PRETRAINED)[name], Path(scratch)):
+                failed.append(name)
+    if failed:
+        sys.exit(f"PEFT disagrees on {', '.join(failed)}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+shardtune_tests(models LINK shardtune_train)

@@ -1,0 +1,210 @@
+// Reading config.json, and applying an adapter's settings.
+
+#include <algorithm>
+
+#include "io/safetensors.h"
+#include "io/tensor_file.h"
+#include "models/reference_case.h"
+#include "ops/scope.h"
+#include "support/files.h"
+
+namespace shardtune::test {
+namespace {
+
+using ::testing::AllOf;
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+using ::testing::IsEmpty;
+using ::testing::UnorderedElementsAre;
+
+// A fixture's config.json with more entries; the last of two alike wins.
+Model edited(const std::string& name, const std::string& entries,
+             const WeightStore* store = nullptr) {
+  std::string text = read_file(model_fixture(name) / "config.json");
+  text.insert(text.rfind('}'), "," + entries);
+  const TemporaryFolder folder;
+  folder.write("config.json", text);
+  return Model(folder.path(), store);
+}
+
+BuiltModel adapt(const std::string& name, const LoraConfig& adapter, BuildSettings settings = {}) {
+  settings.adapter = &adapter;
+  return Model(model_fixture(name)).build(settings);
+}
+
+LoraConfig targeting(std::vector<std::string> names, std::vector<std::string> whole = {}) {
+  return {.target_modules = {.names = std::move(names)}, .modules_to_save = std::move(whole)};
+}
+
+Treatment treatment_of(const BuiltModel& built, const std::string& path) {
+  for (const TreatedModule& each : built.modules) {
+    if (each.module.path == path) return each.treatment;
+  }
+  fail("no module {}", path);
+}
+
+bool reads(const BuiltModel& built, const std::string& tensor) {
+  return std::ranges::count(weights_of(*built.graph), tensor, &Weight::source) > 0;
+}
+
+TEST(Config, AnythingThatWeWouldComputeWronglyIsRefusedByName) {
+  struct Bad {
+    const char* model;
+    const char* entries;
+    const char* named;
+  };
+  for (const Bad& bad : std::initializer_list<Bad>{
+           {"llama", R"("model_type": "mixtral")", "mixtral"},
+           {"llama", R"("rope_parameters": {"rope_type": "longrope"})", "longrope"},
+           {"llama", R"("rope_scaling": {"type": "dynamic", "factor": 2})", "dynamic"},
+           {"llama", R"("rope_scaling": {"rope_type": "llama3", "factor": 8})", "low_freq_factor"},
+           {"llama", R"("rope_parameters": {"full_attention": {}})", "full_attention"},
+           {"llama", R"("partial_rotary_factor": 0.5)", "partial_rotary_factor"},
+           {"llama", R"("hidden_act": "relu2")", "relu2"},
+           {"llama", R"("is_causal": false)", "is_causal"},
+           {"llama", R"("num_key_value_heads": 3)", "num_key_value_heads"},
+           {"llama", R"("head_dim": 15)", "even head size"},
+           {"llama", R"("hidden_size": "64")", "hidden_size"},
+           {"llama", R"("vocab_size": 0)", "vocab_size"},
+           {"llama", R"("num_hidden_layers": 100000)", "num_hidden_layers"},
+           {"llama", R"("rms_norm_eps": -1)", "rms_norm_eps"},
+           {"qwen2", R"("layer_types": ["full_attention"])", "layer_types"},
+           {"qwen3", R"("layer_types": ["full_attention", "linear_attention"])", "layer_types"},
+           {"gpt2", R"("add_cross_attention": true)", "add_cross_attention"},
+           {"gpt2", R"("pruned_heads": {"0": [1]})", "pruned_heads"},
+           {"gpt2", R"("n_head": 3)", "n_head"},
+           {"gpt_neo", R"("attention_layers": ["global", "sparse"])", "sparse"},
+           {"gpt_neo", R"("attention_layers": null, "attention_types": [1])", "attention_types"},
+           {"opt", R"("layer_norm_elementwise_affine": false)", "layer_norm_elementwise_affine"},
+           {"esm", R"("position_embedding_type": "relative_key")", "relative_key"},
+           {"esm", R"("is_folding_model": true)", "is_folding_model"},
+           {"t5", R"("relative_attention_num_buckets": 2)", "relative_attention_num_buckets"},
+           {"whisper", R"("decoder_start_token_id": 67)", "decoder_start_token_id"}}) {
+    EXPECT_THAT(refusal_of([&] { edited(bad.model, bad.entries); }),
+                AllOf(HasSubstr("config.json"), HasSubstr(bad.named)))
+        << bad.entries;
+  }
+}
+
+TEST(Config, FactsFollowTheFamily) {
+  EXPECT_EQ(Model(model_fixture("llama")).facts().default_task, Task::CausalLm);
+  EXPECT_EQ(Model(model_fixture("esm")).facts().default_task, std::nullopt);
+  EXPECT_EQ(Model(model_fixture("esm_absolute")).facts().max_positions, 64);
+  EXPECT_EQ(Model(model_fixture("t5")).facts().max_positions, 0);
+  EXPECT_EQ(Model(model_fixture("whisper_30s")).facts().source_rows, 1500);
+  EXPECT_EQ(edited("llama", R"("pad_token_id": -1)").facts().pad_id, std::nullopt);
+  EXPECT_EQ(
+      edited("qwen2", R"("rope_scaling": {"type": "yarn", "factor": 4})").facts().max_positions,
+      4096);
+}
+
+TEST(Config, AStoredClassifierGivesItsTaskAndClassNames) {
+  const Model model = edited(
+      "esm", R"("architectures": ["EsmForTokenClassification"], "id2label": {"1": "H", "0": "C"})");
+  EXPECT_EQ(model.facts().default_task, Task::TokenClassification);
+  EXPECT_THAT(model.facts().class_names, ElementsAre("C", "H"));
+}
+
+TEST(Config, EndTokensComeFromTheGenerationConfigToo) {
+  const TemporaryFolder folder;
+  folder.write("config.json", read_file(model_fixture("llama") / "config.json"));
+  folder.write("generation_config.json", R"({"eos_token_id": [7, 2]})");
+  EXPECT_THAT(Model(folder.path()).facts().eos_ids, ElementsAre(2, 7));
+}
+
+TEST(Tying, AStoredHeadIsUsedIfItDiffersFromTheEmbeddingOrStandsAlone) {
+  const auto built_with = [](bool keep_embedding, bool change_head) {
+    std::vector<NamedTensor> tensors = read_tensors(model_fixture("qwen2") / "model.safetensors");
+    auto& embedding = *std::ranges::find(tensors, "model.embed_tokens.weight", &NamedTensor::name);
+    NamedTensor head = embedding;
+    head.name = "lm_head.weight";
+    if (change_head) head.bytes.back() ^= std::byte{1};
+    if (!keep_embedding) embedding.name = "unused";
+    tensors.push_back(head);
+    const TemporaryFolder folder;
+    folder.write("config.json", read_file(model_fixture("qwen2") / "config.json"));
+    write_safetensors(folder / "model.safetensors", tensors);
+    const WeightStore store(folder.path());
+    const BuiltModel built = Model(folder.path(), &store).build({});
+    return std::pair(reads(built, "model.embed_tokens.weight"), reads(built, "lm_head.weight"));
+  };
+  EXPECT_EQ(built_with(true, false), std::pair(true, false));
+  EXPECT_EQ(built_with(true, true), std::pair(true, true));
+  EXPECT_EQ(built_with(false, false), std::pair(false, true));
+}
+
+TEST(Tying, FlanT5KeepsItsHeadInEitherSpellingEvenWithoutWeights) {
+  const BuildSettings seq2seq{.task = Task::Seq2Seq};
+  EXPECT_FALSE(reads(Model(model_fixture("t5")).build(seq2seq), "lm_head.weight"));
+  EXPECT_TRUE(reads(Model(model_fixture("flan_t5")).build(seq2seq), "lm_head.weight"));
+  const std::string newer = R"("tie_word_embeddings": true, "scale_decoder_outputs": false)";
+  const WeightStore store(model_fixture("flan_t5"));
+  EXPECT_TRUE(reads(edited("flan_t5", newer).build(seq2seq), "lm_head.weight"));
+  EXPECT_TRUE(reads(edited("flan_t5", newer, &store).build(seq2seq), "lm_head.weight"));
+}
+
+TEST(Adapting, AllLinearIsSpelledOutAndLeavesHeadsAlone) {
+  const BuiltModel built =
+      adapt("esm", targeting({"all-linear"}),
+            {.task = Task::SequenceClassification, .quantization = Quantization::Nf4});
+  EXPECT_THAT(built.adapter->target_modules.names,
+              UnorderedElementsAre("query", "key", "value", "dense"));
+  EXPECT_THAT(built.adapter->modules_to_save, ElementsAre("classifier"));
+  EXPECT_EQ(built.adapter->task_type, "SEQ_CLS");
+  const Treatment head = treatment_of(built, "classifier.dense");
+  EXPECT_TRUE(head.trained_whole);
+  EXPECT_EQ(head.lora_rank, 0);
+  EXPECT_EQ(head.layout.format, Format::Dense);
+  EXPECT_EQ(treatment_of(adapt("llama", targeting({"all-linear"})), "lm_head").lora_rank, 0);
+}
+
+TEST(Adapting, DefaultTargetsArePefts) {
+  const BuiltModel gpt2 = adapt("gpt2", {});
+  EXPECT_THAT(gpt2.adapter->target_modules.names, ElementsAre("c_attn"));
+  EXPECT_TRUE(gpt2.adapter->fan_in_fan_out);
+  const BuiltModel whisper = adapt("whisper", targeting({"peft-default"}), {.task = Task::Speech});
+  EXPECT_THAT(whisper.adapter->target_modules.names, ElementsAre("q_proj", "v_proj"));
+  EXPECT_THAT(whisper.adapter->task_type, IsEmpty());
+}
+
+TEST(Adapting, ANameThatMatchesNothingIsRefusedUnlessTheAdapterWasSaved) {
+  const LoraConfig misspelt = targeting({"q_proj", "v_porj"});
+  EXPECT_THAT(refusal_of([&] { adapt("llama", misspelt); }),
+              AllOf(HasSubstr("v_porj"), HasSubstr("did you mean v_proj?")));
+  EXPECT_EQ(refusal_of([&] { adapt("llama", misspelt, {.adapter_was_saved = true}); }),
+            "(accepted)");
+  EXPECT_THAT(refusal_of([] { adapt("llama", targeting({"q_proj"}, {"wte"})); }),
+              AllOf(HasSubstr("modules_to_save"), HasSubstr("embed_tokens")));
+  EXPECT_THAT(refusal_of([] { adapt("llama", {.target_modules = {.pattern = "q_proj"}}); }),
+              HasSubstr("no module with an adapter"));
+}
+
+TEST(Adapting, WhatCannotBeTrainedThatWayIsRefusedWithTheFix) {
+  EXPECT_THAT(refusal_of([] { adapt("llama", targeting({"embed_tokens"})); }),
+              HasSubstr("move embed_tokens to modules_to_save"));
+  EXPECT_THAT(
+      refusal_of([] { adapt("whisper", targeting({"fc1"}, {"conv1"}), {.task = Task::Speech}); }),
+      HasSubstr("conv1, which always stays frozen"));
+  EXPECT_THAT(refusal_of([] {
+                adapt("t5", targeting({"wo"}, {"SelfAttention"}), {.task = Task::Seq2Seq});
+              }),
+              HasSubstr("relative_attention_bias"));
+  EXPECT_THAT(refusal_of([] { adapt("opt", {}, {.task = Task::TokenClassification}); }),
+              HasSubstr("causal_lm or sequence_classification"));
+  EXPECT_THAT(refusal_of([] { adapt("t5", {}, {.task = Task::Seq2Seq, .dtype = DType::F16}); }),
+              HasSubstr("use bf16"));
+}
+
+TEST(Adapting, AQuantizedFolderIsPlannedAsItIsStored) {
+  const Model model(source_path("configs/shapes/tinyllama-gptq"));
+  const BuiltModel built = model.build({.quantization = Quantization::Nf4});
+  const PackedLayout layout = treatment_of(built, "model.layers.3.mlp.up_proj").layout;
+  EXPECT_EQ(layout.format, Format::Affine);
+  EXPECT_EQ(layout.group, 128);
+  EXPECT_EQ(treatment_of(built, "lm_head").layout.format, Format::Dense);
+  const LoraConfig whole = targeting({"q_proj"}, {"up_proj"});
+  EXPECT_THAT(refusal_of([&] { model.build({.adapter = &whole}); }), HasSubstr("stored quantized"));
+}
+
+}  // namespace
+}  // namespace shardtune::test
