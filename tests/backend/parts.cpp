@@ -36,6 +36,25 @@ void fill_affine(const PackedLayout& layout, const std::string& name, double dev
   section<PackedHeader>(bytes, 0)->max_magnitude = static_cast<float>(4 * deviation);
 }
 
+// Imported weights have block sizes that quantize() does not make.
+void fill_four_bit(const PackedLayout& layout, const std::string& name, double deviation,
+                   std::vector<std::byte>& bytes) {
+  const PackedSections sections = sections_of(layout);
+  const uint64_t key = hash_text(name);
+  const auto size = static_cast<float>(deviation);
+  PackedHeader& header = *section<PackedHeader>(bytes, 0);
+  header = {.max_magnitude = 3 * size, .scale_offset = layout.double_quant ? 2 * size : 0};
+  std::ranges::copy(four_bit_rule(layout.format).codebook, header.codebook);
+  std::ranges::copy(signed_dynamic_map(), header.scale_map);
+  const int64_t floats = layout.double_quant ? sections.nested_scales : sections.scales;
+  for (int64_t i = sections.codes; i < floats; ++i)
+    bytes[i] = static_cast<std::byte>(random_bits(key, i));
+  for (int64_t i = floats; i < sections.bytes; i += 4) {
+    *section<float>(bytes, i) =
+        size * (random_uniform(key, i) + (layout.double_quant ? 0.0F : 1.0F));
+  }
+}
+
 std::vector<uint32_t> row_keys(int64_t rows) {
   const std::vector<int32_t> keys = integers_below(int64_t{1} << 32, rows, "row keys");
   return {keys.begin(), keys.end()};
@@ -57,6 +76,8 @@ PackedMatrix packed_weight(Rig& rig, const std::string& name, PackedLayout layou
   const Matrix values{floats.data(), DType::F32, rows, cols, cols};
   if (layout.format == Format::Affine) {
     fill_affine(layout, name, deviation, bytes);
+  } else if (layout.format != Format::Dense && layout.group != kNf4.group) {
+    fill_four_bit(layout, name, deviation, bytes);
   } else {
     normal(name, rows, cols, deviation).write(values);
     quantize(floats.data(), DType::F32, layout, bytes.data());
