@@ -48,6 +48,12 @@ std::span<const Command> commands() {
        .run = run_bench,
        .keys = "profile world_size ranks_per_node simulated_link_gbps model adapter train_file "
                "max_length max_target_length packing batch optim memory"},
+      {.name = "report",
+       .summary = "Writes a run's curves and options as one HTML page. Several runs are overlaid.",
+       .example = "shardtune report runs/rank-8 runs/rank-64 --to ranks.html",
+       .run = run_report,
+       .keys = "to",
+       .arguments = Arguments::Folders},
   };
   return kCommands;
 }

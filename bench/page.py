@@ -1,0 +1,236 @@
+#!/usr/bin/env python3
+"""Rewrites the tables and plots of docs/performance.md from bench/results.json. Needs no GPU.
+
+Files named as arguments, such as those brought back from a GPU host, are first added to it.
+"""
+
+import argparse
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from program import ROOT, Row
+from results import DEFAULT_PATH, Results
+from workloads import LIMITS, OURS, PEERS, WORKLOADS
+
+PAGE = ROOT / "docs/performance.md"
+GIB = 2**30
+NOTHING = "Not measured yet."
+APART = "† The two figures were measured by separate commands, on the same model of device."
+
+Records = dict[str, Row]
+
+
+def speed(record: Row) -> float:
+    """Steps on real examples differ in size, so there the mean counts and not the median."""
+    real = WORKLOADS[record["name"].split("/")[0]].on_instructions
+    return float(record["mean_tokens_per_s" if real else "tokens_per_s"])
+
+
+def summary(record: Row) -> str:
+    if "tokens_per_s" not in record:
+        return ", ".join(f"{k} {1000 * s:.1f} ms" for k, s in record["profile"].items())
+    peak = record["peak_memory_bytes"]
+    memory = f" ({peak / GIB:.1f})" if peak and not record["name"].startswith("cpu/") else ""
+    return f"{speed(record):,.0f}{memory}"
+
+
+def table(header: list[str], rows: list[list[str]]) -> str:
+    if not rows:
+        return NOTHING
+    text = "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])
+    return text + (f"\n\n{APART}" if "†" in text else "")
+
+
+def ratio(ours: Row, peers: Iterable[Row]) -> str:
+    best = max(peers, key=speed, default=None)
+    if best is None:
+        return ""
+    return f"**{speed(ours) / speed(best):.2f}×**" + ("" if best["stamp"] == ours["stamp"] else "†")
+
+
+def peers_of(records: Records, workload: str, variants: Iterable[str]) -> list[Row]:
+    names = (f"{workload}/{stack}/{variant}" for stack in PEERS for variant in variants)
+    return [records[name] for name in names if name in records]
+
+
+def setting_of(records: Iterable[Row]) -> str:
+    """A line for each command that measured any of these."""
+    commands: dict[tuple[str, str], dict[str, set[str]]] = {}
+    for record in records:
+        packages = commands.setdefault((record["stamp"], record["device"]), {})
+        for name, version in record["versions"].items():
+            packages.setdefault(name, set()).add(version)
+    lines = (
+        f"- {device}, {stamp[:10]}: "
+        + ", ".join(f"{name} {' and '.join(sorted(found))}" for name, found in packages.items())
+        for (stamp, device), packages in sorted(commands.items())
+    )
+    return "\n".join(dict.fromkeys(lines))
+
+
+def speed_table(records: Records) -> str:
+    rows = []
+    for workload in ["mistral-7b", "tinyllama", "instructions", "esm2-650m"]:
+        for variant in ["off", "on"]:
+            found = [records.get(f"{workload}/{stack}/{variant}") for stack in [OURS, *PEERS]]
+            if not any(found):
+                continue
+            cells = [summary(record) if record else "" for record in found]
+            gain = ratio(found[0], peers_of(records, workload, [variant])) if found[0] else ""
+            rows.append([f"`{workload}`", variant, *cells, gain])
+    return table(["workload", "recompute", OURS, *PEERS.values(), "÷ fastest peer"], rows)
+
+
+def memory_table(records: Records) -> str:
+    peers = peers_of(records, "mistral-7b", ["off", "on"])
+    ours = [record for name, record in records.items() if name.startswith(f"mistral-7b/{OURS}/")]
+    rows = []
+    for record in sorted(ours, key=lambda one: one["peak_memory_bytes"]):
+        variant = record["name"].split("/")[2]
+        label = {
+            "off": "`gradient_checkpointing: false`",
+            "on": "`gradient_checkpointing: true`",
+            "fp8": "`fp8: true`",
+        }.get(variant, f"`memory_limit: {record['memory_limit']}`")
+        rivals = [records.get("mistral-7b/unsloth/on")] if variant == "unsloth-peak" else []
+        rows.append(
+            [
+                label,
+                summary(record),
+                f"{record['planned_memory_bytes'] / GIB:.1f}",
+                f"{record['first_step_s']:.1f}",
+                ratio(record, peers),
+                ratio(record, filter(None, rivals)),
+            ]
+        )
+    header = ["setting", "tokens/s (peak GiB)", "planned GiB", "launch to step 1, s"]
+    return table([*header, "÷ fastest peer", "÷ Unsloth in that memory"], rows)
+
+
+def long_table(records: Records) -> str:
+    rows = [
+        [f"{WORKLOADS[name.split('/')[0]].length:,}", summary(one), f"{one['step_s']:.1f}"]
+        for name, one in sorted(records.items())
+        if name.startswith("long-")
+    ]
+    return table(["tokens in one sequence", "tokens/s (peak GiB)", "step, s"], rows)
+
+
+def kernel_table(records: Records) -> str:
+    columns = {}
+    for workload in ["mistral-7b", "tinyllama", "esm2-650m"]:
+        titles = {f"{OURS}/off": f"`{workload}`", f"{LIMITS}/bf16": "limit", f"{OURS}/fp8": "FP8"}
+        for run, title in titles.items():
+            if seconds := records.get(f"{workload}/{run}", {}).get("profile"):
+                columns[workload, title] = seconds
+    times = list(columns.values())
+    classes = sorted({name for one in times for name in one})
+    classes.sort(key=lambda name: -max(one.get(name, 0) for one in times))
+    rows = [
+        [name, *(f"{1000 * one[name]:.1f}" if name in one else "" for one in times)]
+        for name in classes
+    ]
+    if rows:
+        rows.append(["**all**", *(f"**{1000 * sum(one.values()):.1f}**" for one in times)])
+    return table(["ms a step", *(title for _, title in columns)], rows)
+
+
+def cpu_table(records: Records) -> str:
+    titles = {
+        "peft/off": "PEFT, fp32",
+        f"{OURS}/off": f"{OURS}, fp32",
+        f"{OURS}/nf4": f"{OURS}, NF4",
+    }
+    peers = peers_of(records, "cpu", ["off"])
+    rows = [
+        [title, summary(record), "" if record in peers else ratio(record, peers)]
+        for run, title in titles.items()
+        if (record := records.get(f"cpu/{run}"))
+    ]
+    return table(["trainer", "tokens/s", "÷ PEFT"], rows)
+
+
+def accuracy_table(records: Iterable[Row]) -> str:
+    def loss(side: Row, key: str) -> str:
+        return f"{side[key]:.4f}" if side.get(key) is not None else ""
+
+    rows = []
+    for record in records:
+        ours, reference = record["ours"], record["reference"]
+        gap = f"{ours['after'] / reference['after'] - 1:+.2%}" if ours["after"] else ""
+        rows.append(
+            [f"`{record['name'].split('/')[1]}`", loss(ours, "before"), loss(reference, "before")]
+            + [loss(ours, "after"), loss(reference, "after"), gap]
+            + [loss(ours, "crossed"), loss(reference, "crossed")]
+        )
+    header = ["variant", "before: ours", "reference", "after: ours", "reference", "gap"]
+    return table([*header, "our adapter in PEFT", "PEFT's in ours"], rows)
+
+
+def accuracy_setting(records: Iterable[Row]) -> str:
+    lines = (
+        f"- {one['model']}: {one['examples'][0]} training and {one['examples'][1]} validation "
+        f"examples, {one['steps']} steps, learning rate {one['learning_rate']:g}"
+        for one in records
+    )
+    return "\n".join(dict.fromkeys(lines))
+
+
+def on_one_device(results: Results, groups: Iterable[str]) -> Records:
+    """The newest records of these workloads, from the device that was used last."""
+    chosen = [one for one in results.records if one["name"].split("/")[0] in groups]
+    chosen.sort(key=lambda one: one["stamp"])
+    return {one["name"]: one for one in chosen if one["device"] == chosen[-1]["device"]}
+
+
+def sections(results: Results, images: Path) -> dict[str, list[str]]:
+    import plots  # matplotlib is slow to load, and needed nowhere else
+
+    gpu = on_one_device(results, set(WORKLOADS) - {"cpu"})
+    cpu = on_one_device(results, ["cpu"])
+    accuracy = list(on_one_device(results, ["accuracy"]).values())
+    return {
+        "speed": [speed_table(gpu), setting_of(gpu.values())],
+        "memory": [memory_table(gpu), plots.speed_against_memory(gpu, images)],
+        "long": [long_table(gpu)],
+        "kernels": [kernel_table(gpu)],
+        "cpu": [cpu_table(cpu), setting_of(cpu.values())],
+        "accuracy": [
+            accuracy_table(accuracy),
+            f"{accuracy_setting(accuracy)}\n{setting_of(accuracy)}".strip(),
+            plots.loss_curves(accuracy, images),
+        ],
+    }
+
+
+def publish(results: Results, page: Path) -> None:
+    """Replaces what stands between each <!-- name --> and its <!-- /name -->."""
+    text = page.read_text()
+    for name, parts in sections(results, page.parent / "images").items():
+        found = re.search(f"(?s)(?<=<!-- {name} -->\n).*?(?=<!-- /{name} -->)", text)
+        if not found:
+            raise ValueError(f"{page} has no place marked {name}")
+        body = "\n\n".join(filter(None, parts))
+        text = f"{text[: found.start()]}\n{body}\n\n{text[found.end() :]}"
+    page.write_text(text)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("more", nargs="*", type=Path, metavar="RESULTS.json")
+    parser.add_argument("--results", type=Path, default=DEFAULT_PATH)
+    parser.add_argument("--page", type=Path, default=PAGE)
+    args = parser.parse_args()
+    results = Results(args.results)
+    for path in args.more:
+        if not path.is_file():
+            parser.error(f"{path} does not exist")
+        for record in Results(path).records:
+            if record not in results.records:
+                results.add(record)
+    publish(results, args.page)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,176 @@
+"""One peer, in a process of its own, since Liger and Unsloth patch transformers for good.
+
+compare.py starts it with the stack's name, then sends a job a line. Each gets a JSON line back, and
+so does the end of the imports.
+"""
+
+import gc
+import importlib
+import json
+import os
+import statistics
+import sys
+import time
+import traceback
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch_side
+from limits import limit_seconds
+from program import Row, read_rows
+from workloads import LEARNING_RATE, LIMITS, LORA_ALPHA, LORA_RANK, WARM_UP_STEPS, Workload
+
+COMMON = ["transformers", "peft", "bitsandbytes"]
+PACKAGES = {
+    LIMITS: [],
+    "peft": COMMON,
+    "compile": COMMON,
+    "liger": [*COMMON, "liger_kernel"],
+    "unsloth": ["unsloth", *COMMON],
+}
+
+
+def load_with_unsloth(work: Workload, folder: str, recompute: bool) -> Any:
+    from unsloth import FastLanguageModel
+
+    checkpointing = {"use_gradient_checkpointing": "unsloth" if recompute else False}
+    base, _ = FastLanguageModel.from_pretrained(
+        folder, max_seq_length=work.length, load_in_4bit=True, fix_tokenizer=False, **checkpointing
+    )
+    return FastLanguageModel.get_peft_model(
+        base, r=LORA_RANK, lora_alpha=LORA_ALPHA, target_modules=list(work.targets), **checkpointing
+    )
+
+
+def load_with_peft(work: Workload, folder: str, stack: str) -> Any:
+    import peft
+
+    quantization = "nf4" if work.quantized else "none"
+    base = torch_side.load_base(folder, quantization, work.device, work.is_encoder)
+    if stack == "liger":
+        from liger_kernel.transformers import _apply_liger_kernel_to_instance
+
+        _apply_liger_kernel_to_instance(base)
+    config = peft.LoraConfig(
+        task_type="TOKEN_CLS" if work.is_encoder else "CAUSAL_LM",
+        r=LORA_RANK,
+        lora_alpha=LORA_ALPHA,
+        target_modules=list(work.targets),
+    )
+    # PEFT is fastest if it leaves the adapters in the base's type.
+    model = peft.get_peft_model(base, config, autocast_adapter_dtype=False)
+    if stack == "compile":
+        torch.compiler.reset()  # or the last model's shapes would make this one's dynamic
+        for block in base.esm.encoder.layer if work.is_encoder else base.model.layers:
+            block.compile()
+    return model
+
+
+def batch_of(work: Workload, examples: list[Row], step: int) -> tuple[dict[str, Any], int]:
+    """The inputs of a step, and how many of their tokens are real."""
+    if work.on_instructions:
+        rows = examples[step * work.batch : (step + 1) * work.batch]
+        return torch_side.padded(rows, work.device), sum(len(row["input_ids"]) for row in rows)
+    # The special tokens lie at the ends of the vocabulary.
+    ids = torch.randint(4, work.config["vocab_size"] - 1, (work.batch, work.length)).to(work.device)
+    labels = ids % len(work.config["id2label"]) if work.is_encoder else ids
+    return {"input_ids": ids, "labels": labels}, ids.numel()
+
+
+def release_memory() -> None:
+    gc.collect()
+    if torch.cuda.is_initialized():
+        torch.cuda.empty_cache()
+        torch.cuda.reset_peak_memory_stats()
+
+
+def time_steps(model: Any, work: Workload, examples: list[Row]) -> Row:
+    model.train()
+    optimizer = torch.optim.AdamW(torch_side.trainable(model), LEARNING_RATE, fused=True)
+    release_memory()
+    timed = []
+    for step in range(WARM_UP_STEPS + work.steps):
+        batch, tokens = batch_of(work, examples, step)
+        torch_side.wait_for(work.device)
+        start = time.perf_counter()
+        loss = torch_side.train_step(model, optimizer, batch, work.device)
+        torch_side.wait_for(work.device)
+        if step >= WARM_UP_STEPS:
+            timed.append((tokens, time.perf_counter() - start))
+    if not loss.isfinite():
+        raise ArithmeticError("the loss is not finite")
+    return {
+        "tokens_per_s": statistics.median(tokens / seconds for tokens, seconds in timed),
+        "mean_tokens_per_s": sum(t for t, _ in timed) / sum(seconds for _, seconds in timed),
+        "peak_memory_bytes": torch.cuda.max_memory_reserved() if work.device == "cuda" else None,
+        "loss": loss.item(),
+    }
+
+
+class Peer:
+    """Keeps a model loaded from one job to the next, for as long as it serves."""
+
+    def __init__(self, stack: str) -> None:
+        self.stack = stack
+        self.model: Any = None
+        self.loaded: object = None
+
+    def unload(self) -> None:
+        self.model = self.loaded = None
+        release_memory()
+
+    def prepare(self, work: Workload, folder: str, recompute: bool) -> None:
+        # Unsloth chooses its recompute as it loads.
+        wanted = (folder, recompute and self.stack == "unsloth")
+        if wanted != self.loaded:
+            self.unload()
+            if self.stack == "unsloth":
+                self.model = load_with_unsloth(work, folder, recompute)
+            else:
+                self.model = load_with_peft(work, folder, self.stack)
+            self.loaded = wanted
+        if self.stack == "unsloth":
+            return
+        if recompute:
+            self.model.gradient_checkpointing_enable({"use_reentrant": False})
+        elif self.model.is_gradient_checkpointing:
+            self.model.gradient_checkpointing_disable()
+            self.model.disable_input_require_grads()
+
+    def measure(self, job: Row) -> Row:
+        work = Workload(**job["workload"])
+        record = {
+            "device": torch_side.describe(work.device),
+            "versions": torch_side.versions(*PACKAGES[self.stack]),
+        }
+        if self.stack == LIMITS:
+            return record | {"profile": limit_seconds(work)}
+        self.prepare(work, job["folder"], job["variant"] == "on")
+        examples = read_rows(Path(job["examples"])) if work.on_instructions else []
+        return record | time_steps(self.model, work, examples)
+
+
+def main() -> None:
+    # The libraries print freely, so replies get a descriptor of their own.
+    replies = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)
+    peer = Peer(sys.argv[1])
+    for package in PACKAGES[peer.stack]:
+        importlib.import_module(package)
+    print("{}", file=replies, flush=True)
+    for line in sys.stdin:
+        job = json.loads(line)
+        try:
+            reply = peer.measure(job)
+        except Exception as error:
+            traceback.print_exc()
+            reply = {"error": f"{type(error).__name__}: {error}"}
+        # The device is shared with whoever runs next.
+        if "error" in reply or not job["keep_loaded"]:
+            peer.unload()
+        print(json.dumps(reply), file=replies, flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,79 @@
+"""What the speed and accuracy comparisons share on PyTorch's side."""
+
+from contextlib import AbstractContextManager
+from importlib import metadata
+from typing import Any
+
+import torch
+from program import Row
+
+NO_LABEL = -100
+
+
+def describe(device: str) -> str:
+    """Named as shardtune names it."""
+    if device == "cuda":
+        return str(torch.cuda.get_device_name())
+    threads = torch.get_num_threads()
+    return f"CPU, {threads} thread{'' if threads == 1 else 's'}"
+
+
+def versions(*packages: str) -> dict[str, str]:
+    return {"torch": str(torch.__version__)} | {name: metadata.version(name) for name in packages}
+
+
+def compute_dtype(device: str) -> Any:
+    return torch.bfloat16 if device == "cuda" else torch.float32
+
+
+def mixed_precision(device: str) -> AbstractContextManager[Any]:
+    return torch.autocast(device, torch.bfloat16, enabled=device == "cuda")
+
+
+def wait_for(device: str) -> None:
+    if device == "cuda":
+        torch.cuda.synchronize()
+
+
+def load_base(folder: str, quantization: str, device: str, is_encoder: bool = False) -> Any:
+    # Unsloth patches transformers, and must be imported before it.
+    import transformers
+
+    settings: Row = {"dtype": compute_dtype(device), "device_map": {"": device}}
+    if quantization != "none":
+        settings["quantization_config"] = transformers.BitsAndBytesConfig(
+            load_in_8bit=quantization == "int8",
+            load_in_4bit=quantization != "int8",
+            bnb_4bit_quant_type="fp4" if quantization == "fp4" else "nf4",
+            bnb_4bit_use_double_quant=True,
+            bnb_4bit_compute_dtype=compute_dtype(device),
+            llm_int8_skip_modules=["classifier"] if is_encoder else None,
+        )
+    kind = "TokenClassification" if is_encoder else "CausalLM"
+    model = getattr(transformers, f"AutoModelFor{kind}").from_pretrained(folder, **settings)
+    model.config.use_cache = False
+    return model
+
+
+def padded(rows: list[Row], device: str) -> dict[str, Any]:
+    """Pads on the right, where causal attention needs no mask and keeps its fastest kernel."""
+    longest = max(len(row["input_ids"]) for row in rows)
+    return {
+        key: torch.tensor([row[key] + [pad] * (longest - len(row[key])) for row in rows]).to(device)
+        for key, pad in [("input_ids", 0), ("labels", NO_LABEL)]
+    }
+
+
+def trainable(model: Any) -> list[Any]:
+    return [parameter for parameter in model.parameters() if parameter.requires_grad]
+
+
+def train_step(model: Any, optimizer: Any, batch: dict[str, Any], device: str) -> Any:
+    """Forward, backward, clipping and the update. Returns the loss, still on the device."""
+    with mixed_precision(device):
+        loss = model(**batch).loss
+    loss.backward()
+    torch.nn.utils.clip_grad_norm_(optimizer.param_groups[0]["params"], 1.0)
+    optimizer.step()
+    optimizer.zero_grad()
+    return loss.detach()

@@ -1,0 +1,182 @@
+"""What is measured: model shapes, batches, and the runs of each trainer on them."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+LORA_RANK = 16
+LORA_ALPHA = 32
+LEARNING_RATE = 2e-4
+WARM_UP_STEPS = 3  # as in `shardtune bench`
+
+OURS = "shardtune"
+LIMITS = "limits"  # not a trainer: the products and attention alone
+PEERS = {
+    "peft": "PEFT",
+    "liger": "PEFT + Liger",
+    "compile": "PEFT + torch.compile",
+    "unsloth": "Unsloth",
+}
+
+ATTENTION = ("q_proj", "k_proj", "v_proj", "o_proj")
+ALL_LINEARS = (*ATTENTION, "gate_proj", "up_proj", "down_proj")
+
+
+@dataclass(frozen=True)
+class Workload:
+    shape: str  # names the model folder
+    config: dict[str, Any]
+    batch: int
+    length: int
+    targets: tuple[str, ...] = ALL_LINEARS
+    steps: int = 8
+    device: str = "cuda"
+    quantized: bool = True
+    on_instructions: bool = False  # real examples, of at most `length` tokens
+    has_weights: bool = True  # if not, only shardtune can run it
+
+    @property
+    def is_encoder(self) -> bool:
+        return self.config["model_type"] == "esm"
+
+    def shrunk(self) -> "Workload":
+        """The same kind of work in a moment, for trying the scripts."""
+        sizes = {
+            "hidden_size": 64,
+            "intermediate_size": 128,
+            "num_hidden_layers": 2,
+            "num_attention_heads": 4,
+            "num_key_value_heads": 2,
+        }
+        config = {key: sizes.get(key, value) for key, value in self.config.items()}
+        length = self.length if self.on_instructions else 32
+        return replace(self, shape=f"tiny-{self.shape}", config=config, length=length, steps=2)
+
+
+def decoder(family: str, **sizes: Any) -> dict[str, Any]:
+    return {
+        "model_type": family,
+        "architectures": [f"{family.title()}ForCausalLM"],
+        "vocab_size": 32000,
+        "hidden_act": "silu",
+        "rms_norm_eps": 1e-5,
+        "rope_theta": 10000.0,
+        "tie_word_embeddings": False,
+        "bos_token_id": 1,
+        "eos_token_id": 2,
+    } | sizes
+
+
+MISTRAL = decoder(
+    "mistral",
+    hidden_size=4096,
+    intermediate_size=14336,
+    num_hidden_layers=32,
+    num_attention_heads=32,
+    num_key_value_heads=8,
+    max_position_embeddings=32768,
+    sliding_window=4096,
+)
+TINYLLAMA = decoder(
+    "llama",
+    hidden_size=2048,
+    intermediate_size=5632,
+    num_hidden_layers=22,
+    num_attention_heads=32,
+    num_key_value_heads=4,
+    max_position_embeddings=2048,
+)
+SMOLLM2 = decoder(
+    "llama",
+    vocab_size=49152,
+    hidden_size=576,
+    intermediate_size=1536,
+    num_hidden_layers=30,
+    num_attention_heads=9,
+    num_key_value_heads=3,
+    max_position_embeddings=8192,
+    tie_word_embeddings=True,
+)
+ESM2 = {
+    "model_type": "esm",
+    "architectures": ["EsmForTokenClassification"],
+    "vocab_size": 33,
+    "hidden_size": 1280,
+    "intermediate_size": 5120,
+    "num_hidden_layers": 33,
+    "num_attention_heads": 20,
+    "max_position_embeddings": 1026,
+    "position_embedding_type": "rotary",
+    "layer_norm_eps": 1e-5,
+    "emb_layer_norm_before": False,
+    "token_dropout": True,
+    "hidden_dropout_prob": 0.0,
+    "attention_probs_dropout_prob": 0.0,
+    "pad_token_id": 1,
+    "mask_token_id": 32,
+    "id2label": {"0": "C", "1": "E", "2": "H"},
+}
+LONG_MISTRAL = MISTRAL | {"max_position_embeddings": 2**19}
+
+WORKLOADS = {
+    "mistral-7b": Workload("mistral-7b", MISTRAL, 4, 2048),
+    "tinyllama": Workload("tinyllama", TINYLLAMA, 4, 512, ATTENTION),
+    "esm2-650m": Workload("esm2-650m", ESM2, 8, 1024, ("query", "key", "value", "dense")),
+    "instructions": Workload(
+        "tinyllama", TINYLLAMA, 16, 512, ATTENTION, steps=40, on_instructions=True
+    ),
+    "long-131k": Workload("long", LONG_MISTRAL, 1, 131_072, steps=1, has_weights=False),
+    "long-400k": Workload("long", LONG_MISTRAL, 1, 400_000, steps=1, has_weights=False),
+    "cpu": Workload("smollm2-135m", SMOLLM2, 4, 128, device="cpu", quantized=False),
+}
+
+
+@dataclass(frozen=True)
+class Run:
+    workload: str
+    stack: str
+    variant: str  # for a peer, whether recompute is "off" or "on"
+    options: dict[str, Any] = field(default_factory=dict)  # shardtune's
+
+    @property
+    def name(self) -> str:
+        return f"{self.workload}/{self.stack}/{self.variant}"
+
+
+def peer_runs(workload: str, **variants: str) -> list[Run]:
+    return [Run(workload, stack, one) for stack, some in variants.items() for one in some.split()]
+
+
+def our_runs(workload: str) -> list[Run]:
+    return [
+        Run(workload, OURS, "off", {"gradient_checkpointing": False, "profile": True}),
+        Run(workload, OURS, "on", {"gradient_checkpointing": True}),
+    ]
+
+
+# The run of this name takes its memory limit from the other's measured peak.
+AT_PEER_PEAK = "mistral-7b/shardtune/unsloth-peak"
+LEANEST_PEER = "mistral-7b/unsloth/on"
+
+RUNS = [
+    *our_runs("mistral-7b"),
+    *peer_runs("mistral-7b", peft="off on", liger="off on", unsloth="off on", compile="off"),
+    Run("mistral-7b", OURS, "30GiB", {"memory_limit": "30GiB"}),
+    Run("mistral-7b", OURS, "unsloth-peak"),
+    Run("mistral-7b", OURS, "fp8", {"fp8": True, "profile": True}),
+    Run("mistral-7b", OURS, "20GiB", {"memory_limit": "20GiB"}),
+    Run("mistral-7b", OURS, "12GiB", {"memory_limit": "12GiB"}),
+    Run("mistral-7b", LIMITS, "bf16"),
+    *our_runs("tinyllama"),
+    *peer_runs("tinyllama", peft="off on", unsloth="off on", compile="off"),
+    Run("tinyllama", LIMITS, "bf16"),
+    Run("instructions", OURS, "off", {"gradient_checkpointing": False}),
+    *peer_runs("instructions", peft="off"),
+    *our_runs("esm2-650m"),
+    *peer_runs("esm2-650m", peft="off on", compile="off"),
+    Run("esm2-650m", LIMITS, "bf16"),
+    Run("long-131k", OURS, "auto"),
+    Run("long-400k", OURS, "auto"),
+    Run("cpu", OURS, "off", {"gradient_checkpointing": False, "profile": True}),
+    Run("cpu", OURS, "nf4", {"gradient_checkpointing": False, "quantization": "nf4"}),
+    *peer_runs("cpu", peft="off"),
+]

@@ -1,0 +1,88 @@
+#include "train/report/history.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "core/error.h"
+#include "core/text.h"
+#include "io/json_file.h"
+#include "train/options/parse.h"
+
+namespace shardtune::report {
+namespace {
+
+Metrics parse_row(std::string_view line, const std::string& place) {
+  const JsonObject object = JsonObject::parse(line, place);
+  Metrics row{{"step", object.get<double>("step")}};
+  for (const std::string& key : object.keys()) {
+    if (key != "step" && (!object.has(key) || object.holds<double>(key))) {
+      row.emplace_back(key, object.get<double>(key, NAN));
+    }
+  }
+  return row;
+}
+
+std::string with_commas(double value) {
+  std::string digits = fmt::format("{:.0f}", std::abs(value));
+  for (auto at = std::ssize(digits) - 3; at > 0; at -= 3) digits.insert(digits.begin() + at, ',');
+  return fmt::format("{}{}", value < 0 ? "-" : "", digits);
+}
+
+}  // namespace
+
+std::string History::option(std::string_view key) const {
+  const auto found =
+      std::ranges::find_if(options, [&](const auto& one) { return one.first == key; });
+  return found == options.end() ? "" : found->second;
+}
+
+std::vector<Point> History::series(std::string_view metric) const {
+  std::vector<Point> points;
+  for (const Metrics& row : rows) {
+    if (const std::optional<double> value = find_metric(row, metric)) {
+      points.push_back({find_metric(row, "step").value_or(0), *value});
+    }
+  }
+  return points;
+}
+
+History read_history(const Path& folder) {
+  const Path metrics = folder / "metrics.jsonl";
+  const Path config = folder / "config.yaml";
+  if (!std::filesystem::exists(metrics)) {
+    refuse("{} has no metrics.jsonl: give the output_dir of a run that has started",
+           folder.string());
+  }
+  History history{.name = folder.string()};
+  if (std::filesystem::exists(config)) {
+    for (const Setting& setting : read_yaml_settings(read_file(config), config.string())) {
+      history.options.emplace_back(setting.key, join(setting.values));
+    }
+  }
+
+  const std::string text = read_file(metrics);
+  int64_t line_number = 0;
+  for (size_t start = 0; start < text.size();) {
+    const size_t end = std::min(text.find('\n', start), text.size());
+    const std::string_view line(&text[start], end - start);
+    start = end + 1;
+    ++line_number;
+    if (line.empty() || (end == text.size() && !line.ends_with('}'))) continue;
+    history.rows.push_back(parse_row(line, fmt::format("{}:{}", metrics.string(), line_number)));
+  }
+  return history;
+}
+
+std::string format_metric(std::string_view metric, double value) {
+  if (!std::isfinite(value)) return "not finite";
+  if (std::abs(value) >= 1e15) return fmt::format("{:.3g}", value);
+  if (metric.ends_with("_bytes")) return format_bytes(std::llround(value));
+  if (std::abs(value) >= 1000 || metric == "step" || (metric == "tokens_per_s" && value >= 10)) {
+    return with_commas(value);
+  }
+  if (metric == "epoch" || (value != 0 && std::abs(value) < 0.01))
+    return fmt::format("{:.3g}", value);
+  return fmt::format("{:.4f}", value);
+}
+
+}  // namespace shardtune::report

@@ -1,0 +1,38 @@
+#pragma once
+// What a run's folder says about the run, finished or not.
+
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "core/files.h"
+#include "train/metrics_log.h"
+
+namespace shardtune::report {
+
+struct Point {
+  double step = 0;
+  double value = 0;  // NaN if it was not finite
+};
+
+struct History {
+  std::string name;
+  std::vector<std::pair<std::string, std::string>> options;  // as config.yaml has them
+  std::vector<Metrics> rows;
+
+  // Empty if the option is unset.
+  std::string option(std::string_view key) const;
+  std::vector<Point> series(std::string_view metric) const;
+};
+
+// Refuses a folder that holds no run, and a damaged row. A last row that is still being written is
+// left out.
+History read_history(const Path& folder);
+
+inline constexpr std::string_view kEvalPrefix = "eval_";
+
+// For people: "1.2345", "12,345", "2e-05", "26.4 GiB".
+std::string format_metric(std::string_view metric, double value);
+
+}  // namespace shardtune::report

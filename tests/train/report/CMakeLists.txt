@@ -1,0 +1,1 @@
+shardtune_tests(report LINK shardtune_train)
