@@ -198,8 +198,7 @@ def check(name: str, case: Case, scratch: Path) -> bool:
 
 
 def main() -> None:
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
+    reference.set_up_libraries()
     failed = []
     for name in sys.argv[1:] or CASES:
         with tempfile.TemporaryDirectory() as scratch:

@@ -20,10 +20,11 @@ from pathlib import Path
 from typing import Any
 
 # bitsandbytes' native CPU kernels need AVX-512 and round scales their own way. Without them it
-# falls back to PyTorch ones, which give the codes of its CUDA kernels.
+# falls back to PyTorch ones, which follow its CUDA kernels.
 sys.modules["bitsandbytes.backends.cpu.ops"] = types.ModuleType("ops")
 os.environ["TORCHDYNAMO_DISABLE"] = "1"
 
+import bitsandbytes.functional
 import peft
 import torch
 import transformers
@@ -138,6 +139,26 @@ CASES = {
     "flan_t5": Case("flan_t5", "seq2seq", lengths=(12, 3, 150, 5)),
     "whisper": Case("whisper", "speech", lengths=(12, 3, 29, 5)),
 }
+
+
+def quantize_scales_as_cuda_does() -> None:
+    """The PyTorch kernel divides a last, partial block by its scale, where the CUDA kernel
+    multiplies by the reciprocal, and a tie then falls the other way. Zeros make the block whole."""
+    functional: Any = bitsandbytes.functional
+    quantize = functional.quantize_blockwise
+
+    def padded(values: torch.Tensor, blocksize: int) -> tuple[torch.Tensor, Any]:
+        whole = torch.nn.functional.pad(values, (0, -len(values) % blocksize))
+        codes, state = quantize(whole, blocksize=blocksize)
+        return codes[: len(values)].clone(), state
+
+    functional.quantize_blockwise = padded
+
+
+def set_up_libraries() -> None:
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    quantize_scales_as_cuda_does()
 
 
 def load_base(
@@ -383,8 +404,7 @@ def write_adamw_run() -> None:
 
 
 def main() -> None:
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
+    set_up_libraries()
     if not sys.argv[1:]:
         for name in MODELS:
             write_model(name, FIXTURES / name)
