@@ -3,5 +3,5 @@ add_executable(shardtune ${sources})
 target_compile_options(shardtune PRIVATE ${SHARDTUNE_WARNINGS})
 target_link_libraries(shardtune PRIVATE shardtune_train)
 set_target_properties(shardtune PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
-set_source_files_properties(main.cpp PROPERTIES
+set_source_files_properties(main.cpp doctor.cpp PROPERTIES
   COMPILE_DEFINITIONS SHARDTUNE_VERSION="${PROJECT_VERSION}")

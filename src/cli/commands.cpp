@@ -54,6 +54,18 @@ std::span<const Command> commands() {
        .run = run_report,
        .keys = "to",
        .arguments = Arguments::Folders},
+      {.name = "status",
+       .summary = "Shows how far a run is, and each rank's speed, memory and wait.",
+       .example = "shardtune status output",
+       .run = run_status,
+       .keys = "json",
+       .arguments = Arguments::Folders},
+      {.name = "doctor",
+       .summary = "Checks a cluster: versions, each rank's device, and the speed of its links.",
+       .example = "mpirun -np 16 shardtune doctor configs/llama-70b.yaml",
+       .run = run_doctor,
+       .keys = "device dtype quantization double_quant per_device_train_batch_size max_length "
+               "hang_timeout"},
   };
   return kCommands;
 }

@@ -1,0 +1,106 @@
+// `shardtune doctor`: checks a cluster from inside a job, before a real one is spent on it.
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cstdio>
+
+#include "cli/commands.h"
+#include "core/log.h"
+#include "core/text.h"
+#include "parallel/environment.h"
+#include "runtime/device.h"
+#include "runtime/measure.h"
+#include "train/options/table.h"
+#include "train/setup.h"
+
+namespace shardtune::cli {
+namespace {
+
+// Line by line, so that a check that hangs leaves those before it on the screen.
+void show(const World& world, std::string_view topic, std::string_view text) {
+  if (!world.is_root()) return;
+  fmt::print("{:<11}{}\n", topic, text);
+  std::fflush(stdout);
+}
+
+void show_ranks(const World& world, const Device& device) {
+  std::string own = fmt::format("on {}: ", world.host_of(world.rank()));
+  if (device.kind == DeviceKind::Cuda) {
+    own += fmt::format("GPU {}, {}, {}, {}; ", device.gpu_index, device.gpu.name,
+                       format_bytes(device.gpu.memory_bytes), device.gpu.uuid);
+  }
+  own += fmt::format("{} CPU thread{}", device.threads, device.threads == 1 ? "" : "s");
+  int rank = 0;
+  for (const std::string& line : world.all_gather(own)) {
+    show(world, fmt::format("rank {}", rank++), line);
+  }
+}
+
+void show_versions(const World& world, const Device& device) {
+  show(world, "shardtune", SHARDTUNE_VERSION);
+  show(world, "MPI", mpi_version());
+  if (device.kind != DeviceKind::Cuda) return;
+  const std::vector<std::string> versions =
+      world.all_gather(cuda_versions() + ", " + nccl_version());
+  show(world, "CUDA", versions.front());
+  for (int rank = 1; rank < world.size(); ++rank) {
+    if (versions[rank] == versions[rank - 1]) continue;
+    log::warn("rank {} on {} has other versions: {}", rank, world.host_of(rank), versions[rank]);
+  }
+}
+
+// Returns the speed of gathers.
+double show_links(const World& world, Members members, Backend& backend) {
+  const LinkSpeed speed = measure_links(world, members, backend);
+  show(world, members == Members::Job ? "all ranks" : "one node",
+       fmt::format("all-gather {:.2f} GB/s, all-reduce {:.2f} GB/s", speed.gather_bytes_per_s / 1e9,
+                   speed.sum_bytes_per_s / 1e9));
+  return speed.gather_bytes_per_s;
+}
+
+double bytes_per_weight(const Options& options, DType dtype) {
+  if (options.quantization == "none") return static_cast<double>(size_of(dtype));
+  if (options.quantization == "int8") return 1;
+  return 0.5 + (options.double_quant ? 1.0 : 4.0) / 64;
+}
+
+void judge_links(const Options& options, const World& world, Backend& backend, double flop_per_s) {
+  const double across_job = show_links(world, Members::Job, backend);
+  const bool has_nodes = world.max(world.local_size()) > 1 && world.local_size() < world.size();
+  const double within_node = has_nodes ? show_links(world, Members::Node, backend) : 0;
+
+  const int64_t tokens = options.per_device_train_batch_size * options.max_length;
+  const double needed = bandwidth_to_hide_gathers(bytes_per_weight(options, backend.target().dtype),
+                                                  flop_per_s, tokens);
+  show(world, "sharding",
+       fmt::format("at {} tokens a micro-batch, gathers hide behind compute from {:.2f} GB/s",
+                   tokens, needed / 1e9));
+  if (across_job >= needed) return;
+  log::warn(
+      "with sharding: full, gathers will not hide behind compute; {}give each rank {:.0f} "
+      "tokens or more a micro-batch (per_device_train_batch_size times max_length)",
+      within_node >= needed ? "use sharding: node, or " : "",
+      static_cast<double>(tokens) * needed / across_job);
+}
+
+}  // namespace
+
+int run_doctor(const Options& options, Job& job) {
+  const World& world = job.world();
+  const Device device = bind_device(job, choice_of<DeviceRequest>("device", options.device));
+  show_versions(world, device);
+  show_ranks(world, device);
+
+  job.enter("timing products");
+  const auto backend = open_backend(device, target_of(device, dtype_of(options)));
+  const double flop_per_s = measure_flop_per_s(world, *backend);
+  show(world, "products",
+       fmt::format("{:.3g} TFLOP/s in {}, on the slowest rank", flop_per_s / 1e12,
+                   name_of(backend->target().dtype)));
+  job.enter("timing collectives");
+  if (world.size() > 1) judge_links(options, world, *backend, flop_per_s);
+  return kExitDone;
+}
+
+}  // namespace shardtune::cli
