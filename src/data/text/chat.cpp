@@ -107,6 +107,7 @@ struct ChatFormat::Parts {
 
   bool loops_show_turns = true;
   std::string header;
+  std::string missing_prompt;  // the header, if the template ignores add_generation_prompt
   std::optional<int32_t> end_id;
   std::string end_token;
   std::string after_end;  // what a turn holds after its end, such as a newline
@@ -242,8 +243,13 @@ void ChatFormat::Parts::study_sample() {
 void ChatFormat::Parts::learn_header(std::string_view sample, const Span& turn) {
   header = sample.substr(turn.begin, sample.find(kAnswer, turn.begin) - turn.begin);
   const std::string prompt = render(sample_chat(1), true).text;
-  const bool has_generation_prompt = prompt != render(sample_chat(1), false).text;
-  if (!has_generation_prompt || !prompt.starts_with(sample.substr(0, turn.begin))) return;
+  if (prompt == render(sample_chat(1), false).text) {
+    // It has no generation prompt, as when a user's turn ends in [/INST].
+    if (is_blank(header)) header.clear();
+    missing_prompt = header;
+    return;
+  }
+  if (!prompt.starts_with(sample.substr(0, turn.begin))) return;
   const std::string_view given = std::string_view(prompt).substr(turn.begin);
   size_t shared = std::mismatch(header.begin(), header.end(), given.begin(), given.end()).first -
                   header.begin();
@@ -314,7 +320,7 @@ ChatTokens ChatFormat::encode(const Conversation& conversation) const {
 }
 
 std::string ChatFormat::render_prompt(const Conversation& conversation) const {
-  return parts_->render(read_chat(conversation), true).text;
+  return parts_->render(read_chat(conversation), true).text + parts_->missing_prompt;
 }
 
 std::vector<int32_t> ChatFormat::encode_prompt(const Conversation& conversation) const {

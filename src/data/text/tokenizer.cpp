@@ -73,7 +73,8 @@ struct Tokenizer::Parts {
   text::Vocabulary added;  // each also in the model's vocabulary, or after it
   text::AddedTokenFinder raw_tokens;
   text::AddedTokenFinder normalized_tokens;
-  std::vector<bool> special;  // for every id
+  text::Vocabulary normalized_spellings;  // which is how those tokens decode
+  std::vector<bool> special;              // for every id
   std::map<std::string, std::string, std::less<>> roles;
   std::vector<int32_t> prefix;
   std::vector<int32_t> suffix;
@@ -114,8 +115,10 @@ void Tokenizer::Parts::add_tokens(const std::vector<text::AddedToken>& tokens) {
     const text::AddedToken& token = entry.second;
     special[token.id] = token.special;
     if (token.normalized) {
-      text::run_stages(normalizers, {token.content},
-                       [&](const Piece& spelling) { normalized_tokens.add(spelling.text, token); });
+      text::run_stages(normalizers, {token.content}, [&](const Piece& spelling) {
+        normalized_tokens.add(spelling.text, token);
+        normalized_spellings.add(spelling.text, token.id);
+      });
     } else {
       raw_tokens.add(token.content, token);
     }
@@ -249,8 +252,9 @@ const std::vector<int32_t>& Tokenizer::suffix() const { return parts_->suffix; }
 std::string Tokenizer::decode(const std::vector<int32_t>& ids, Specials specials) const {
   std::vector<std::string> tokens;
   for (const int32_t id : ids) {
-    const bool hidden = specials == Specials::Without && is_special(id);
-    if (!hidden && !token(id).empty()) tokens.emplace_back(token(id));
+    if (token(id).empty() || (specials == Specials::Without && is_special(id))) continue;
+    const std::string_view normalized = parts_->normalized_spellings.token(id);
+    tokens.emplace_back(normalized.empty() ? token(id) : normalized);
   }
   for (const text::Decoder& decoder : parts_->decoders) decoder(tokens);
   std::string text = join(tokens, "");

@@ -30,14 +30,18 @@ struct Call {
 Value generator(Items items) { return Value(std::move(items), Kind::Generator); }
 
 // Follows a path such as "function.name". With none, gives the item itself.
-Value follow(Value item, const Value& path) {
-  if (!path.is_string()) return path.is_set() ? get_item(item, path) : item;
+Value follow(Value item, const Value& path, const Value& otherwise = {}) {
+  const auto step = [&](const Value& key) {
+    const Value next = get_item(item, key);
+    return next.is_defined() || !otherwise.is_set() ? next : otherwise;
+  };
+  if (!path.is_string()) return path.is_set() ? step(path) : item;
   for (const Value& part : iterate(call_method("split", path, {{Value(".")}}))) {
     const std::string& key = part.string();
     int64_t index = 0;
     const auto read = std::from_chars(key.data(), key.data() + key.size(), index);
     const bool is_index = read.ec == std::errc() && read.ptr == key.data() + key.size();
-    item = get_item(item, is_index ? Value(index) : part);
+    item = step(is_index ? Value(index) : part);
   }
   return item;
 }
@@ -120,10 +124,7 @@ Value map(const Call& call) {
   Items items = call.subject.is_true() ? iterate(call.subject) : Items();
   if (call.arguments.positional.empty()) {
     const Items given = call.bind({"attribute", "default"});
-    for (Value& item : items) {
-      item = follow(item, given[0]);
-      if (!item.is_defined() && given[1].is_set()) item = given[1];
-    }
+    for (Value& item : items) item = follow(item, given[0], given[1]);
   } else {
     const std::string& filter = call.arguments.positional[0].string();
     if (filter == "map") refuse("mapping the filter 'map' is not supported");

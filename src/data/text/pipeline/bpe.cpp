@@ -22,7 +22,8 @@ class Bpe final : public Model {
     };
     for (uint32_t rank = 0; rank < spec.merges.size(); ++rank) {
       const auto& [left, right] = spec.merges[rank];
-      merges_.set(id_of(left), id_of(right), {rank, id_of(left + right)});
+      const std::array ids = {id_of(left), id_of(right), id_of(left + right)};
+      merges_.set(ids[0], ids[1], {rank, ids[2]});
       seams_.set(seam(left, right));
     }
     for (char32_t code = 0; code < common_chars_.size(); ++code) {

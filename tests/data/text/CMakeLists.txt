@@ -1,0 +1,1 @@
+shardtune_tests(text LINK shardtune_text)
