@@ -214,6 +214,21 @@ TEST_F(Causal, AnswersInsideAConversationalPromptAreNotTrained) {
               ElementsAre("<s>user: 1</s>assistant: 2</s>user: 3</s>assistant: ⟦4</s>⟧"));
 }
 
+TEST_F(Causal, AnAnswerOfWeightZeroIsNotTrained) {
+  EXPECT_THAT(shown("a.jsonl", R"({"messages": [{"role": "user", "content": "1"},
+    {"role": "assistant", "content": "2", "weight": 1}, {"role": "user", "content": "3"},
+    {"role": "assistant", "content": "4", "weight": 0}]})"),
+              ElementsAre("<s>user: 1</s>assistant: ⟦2</s>⟧user: 3</s>assistant: 4</s>"));
+}
+
+TEST_F(Causal, ATableMayHoldConversationsAsJson) {
+  settings.dataset_text_field = "messages";
+  EXPECT_THAT(shown("a.tsv",
+                    "messages\n"
+                    R"([{"from": "human", "value": "1"}, {"from": "gpt", "value": "2"}])"),
+              ElementsAre("<s>user: 1</s>assistant: ⟦2</s>⟧"));
+}
+
 TEST_F(Causal, BrokenTurnsAreRefusedByNumber) {
   EXPECT_THAT(refusal("a.jsonl", R"({"messages": [{"role": "asistant", "content": "1"}]})"),
               HasSubstr("line 1: turn 1 of `messages`: unknown role \"asistant\""));
@@ -263,6 +278,17 @@ TEST_F(Classifier, IntegersAreIdsAndFractionsAreRegression) {
   EXPECT_THAT(refusal_of([&] { labelled({"4"}); }), HasSubstr("not one of the 4 classes"));
 }
 
+TEST_F(Classifier, UnicodeSpellingsOfALabelAreOneLabel) {
+  EXPECT_THAT(labelled({"café", "cafe\u0301", "no", "ｎｏ"}).findings().class_names,
+              ElementsAre("café", "no"));
+  EXPECT_EQ(labelled({"\u22120.5"})[0].target, -0.5F);
+}
+
+TEST_F(Classifier, ASpreadsheetsTotalRowGetsAWarning) {
+  EXPECT_THAT(load("a.csv", "text,label\nM,0.5\nK,1\nTOTAL,1.5\n").findings().warnings,
+              Contains(HasSubstr("line 4, looks like a total")));
+}
+
 TEST_F(Classifier, DoubtfulLabelsAreRefused) {
   const auto why = [&](const std::vector<std::string>& labels) {
     return refusal_of([&] { labelled(labels); });
@@ -272,6 +298,8 @@ TEST_F(Classifier, DoubtfulLabelsAreRefused) {
   EXPECT_THAT(why({"0", "1", "?"}), HasSubstr("line 4: the label \"?\""));
   EXPECT_THAT(why({"-1", "1"}), HasSubstr("class_names"));
   EXPECT_THAT(why({"pos", "neg", "Pos"}), HasSubstr("differs only in case"));
+  EXPECT_THAT(why({"pos", "neg", "pos."}), HasSubstr("line 4: the label \"pos.\" differs"));
+  EXPECT_THAT(refusal_of([&] { labelled({"0,5", "1.200"}, ';'); }), HasSubstr("is ambiguous"));
   EXPECT_THAT(why({"pos", "pos"}), HasSubstr("every label is \"pos\""));
   EXPECT_THAT(why({"pos", "neg", ""}), HasSubstr("line 4: `label` is null or empty"));
 }

@@ -28,6 +28,23 @@ int64_t last_answer_start(const std::vector<int32_t>& labels) {
   return labels.rend() - std::find_if(last, labels.rend(), is_ignored);
 }
 
+bool is_answer(const Message& turn) { return turn.role == "assistant"; }
+
+// Each answer is one run of trained tokens. Clears the runs of those that are not to be trained.
+void leave_out_context(const std::vector<Message>& turns, std::vector<uint8_t>& trained) {
+  const auto is_context = [](const Message& turn) { return is_answer(turn) && !turn.trained; };
+  if (std::none_of(turns.begin(), turns.end(), is_context)) return;
+  auto end = trained.begin();
+  for (const Message& turn : turns) {
+    if (!is_answer(turn)) continue;
+    const auto begin = std::find(end, trained.end(), 1);
+    if (begin == trained.end())
+      refuse("the template joins or drops answers, so some cannot be left untrained");
+    end = std::find(begin, trained.end(), 0);
+    if (!turn.trained) std::fill(begin, end, 0);
+  }
+}
+
 class CausalEncoder {
  public:
   CausalEncoder(const Context& context, const Row& row, Encoded& result)
@@ -74,7 +91,7 @@ class CausalEncoder {
     if (!settings_.target_field.empty() || (has_target && is_chosen && chosen != "text")) {
       return from_prompt(input);
     }
-    if (input.kind == Cell::Kind::List && column_key(input.name) != "text") {
+    if (&input == turns || (input.kind == Cell::Kind::List && column_key(input.name) != "text")) {
       return from_messages(messages_of(input), 0);
     }
     // `predict` takes bare text as a prompt in the adapter's format.
@@ -194,7 +211,6 @@ class CausalEncoder {
   // Answers among the first `prompt_turns` are context, and are not trained.
   void from_messages(std::vector<Message> turns, size_t prompt_turns) {
     const ChatFormat& chat = context_.chat();
-    const auto is_answer = [](const Message& turn) { return turn.role == "assistant"; };
     result_.format = PromptFormat::Chat;
     result_.end_id = chat.end_of_turn_id();
     if (is_answer(turns.back())) example_.reference = turns.back().content;
@@ -206,13 +222,10 @@ class CausalEncoder {
       return;
     }
     ChatTokens tokens = chat.encode(conversation_of(turns, row_));
-    turns.resize(prompt_turns);
-    // Each earlier answer is one run of trained tokens.
-    int64_t runs_to_skip = std::count_if(turns.begin(), turns.end(), is_answer);
+    for (size_t i = 0; i < prompt_turns; ++i) turns[i].trained = false;
+    leave_out_context(turns, tokens.trained);
     for (size_t i = 0; i < tokens.ids.size(); ++i) {
-      if (i > 0 && tokens.trained[i - 1] != 0 && tokens.trained[i] == 0) --runs_to_skip;
-      const bool trained = tokens.trained[i] != 0 && runs_to_skip <= 0;
-      example_.labels.push_back(trained ? tokens.ids[i] : kIgnoredLabel);
+      example_.labels.push_back(tokens.trained[i] != 0 ? tokens.ids[i] : kIgnoredLabel);
     }
     example_.ids = std::move(tokens.ids);
     prompt_tokens_ = last_answer_start(example_.labels);

@@ -1,32 +1,49 @@
 #include "data/encoders/classes.h"
 
+#include <utf8proc.h>
+
 #include <algorithm>
 #include <cmath>
+#include <cstdlib>
 #include <limits>
+#include <memory>
 #include <utility>
 
 #include "core/error.h"
 #include "core/text.h"
 #include "data/encoders/columns.h"
 #include "data/example.h"
+#include "data/text/unicode.h"
 
 namespace shardtune::data {
 namespace {
 
 constexpr int64_t kMaxClasses = 100'000;
 
+// Unicode's NFKC, which joins accents to their letters and narrows full-width characters.
+std::string normalized(std::string_view view) {
+  std::string text(view);
+  if (std::all_of(text.begin(), text.end(), [](char c) { return (c & 0x80) == 0; })) return text;
+  const std::unique_ptr<uint8_t, decltype(&std::free)> result(
+      utf8proc_NFKC(reinterpret_cast<const uint8_t*>(text.c_str())), std::free);
+  if (result) text = reinterpret_cast<const char*>(result.get());
+  constexpr std::string_view kMinusSign = "\u2212";
+  return text.starts_with(kMinusSign) ? "-" + text.substr(kMinusSign.size()) : text;
+}
+
 // One key for the ways that programs write the same label: 1 and 1.0, True and true.
-std::string key_of(std::string_view label) {
-  label = trim(label);
-  if (label.find_first_of("eE") == std::string_view::npos) {
+std::string key_of(std::string_view written) {
+  const std::string label = normalized(trim(written));
+  if (label.find_first_of("eE") == std::string::npos) {
     if (const auto number = number_in(label)) return fmt::format("{}", *number);
   }
   std::string lower = lower_case(label);
-  return lower == "true" || lower == "false" ? lower : std::string(label);
+  return lower == "true" || lower == "false" ? lower : label;
 }
 
-std::optional<double> number_with_comma(std::string text) {
-  std::replace(text.begin(), text.end(), ',', '.');
+std::optional<double> number_of(const Cell& label, bool decimal_comma) {
+  std::string text = normalized(label.text);
+  if (decimal_comma) std::replace(text.begin(), text.end(), ',', '.');
   return number_in(text);
 }
 
@@ -75,7 +92,7 @@ int32_t Classes::id_of(const Cell& label) const {
 
 float Classes::value_of(const Cell& label, const Origin& origin) {
   check_single(label);
-  const auto number = origin.decimal_comma ? number_with_comma(label.text) : number_in(label.text);
+  const auto number = number_of(label, origin.decimal_comma);
   if (!number || std::abs(*number) > std::numeric_limits<float>::max()) {
     refuse("regression needs a number such as 1234.5, but the label is {}", excerpt(label.text));
   }
@@ -99,12 +116,13 @@ std::optional<Classes> classes_from(const Settings& settings) {
 
 void LabelSurvey::add(const Cell& label, const Row& row) {
   check_single(label);
-  const auto number = number_with_comma(label.text);
+  const auto number = number_of(label, true);  // a comma out of place is refused with its row
   if (number == kIgnoredLabel) return;
   ++labels_;
   if (label.kind == Cell::Kind::Text) ++strings_;
   if (number) {
     ++numbers_;
+    if (row.origin->decimal_comma) check_decimal_mark(label);
     has_fraction_ = has_fraction_ || *number != std::floor(*number);
     least_ = std::min(least_, *number);
     most_ = std::max(most_, *number);
@@ -113,6 +131,16 @@ void LabelSurvey::add(const Cell& label, const Row& row) {
   if (std::ssize(distinct_) <= kMaxClasses && !distinct_.contains(key)) {
     distinct_[std::move(key)] = {std::string(trim(label.text)), row.place()};
   }
+}
+
+// Where commas mark decimals, a point may group thousands, and the reverse.
+void LabelSurvey::check_decimal_mark(const Cell& label) {
+  const size_t at = label.text.find_first_of(".,");
+  if (at == std::string::npos) return;
+  if (decimal_mark_ == 0) decimal_mark_ = label.text[at];
+  if (decimal_mark_ == label.text[at]) return;
+  refuse("the label {} is ambiguous, since an earlier one has '{}'; write no thousands separators",
+         excerpt(label.text), decimal_mark_);
 }
 
 // A few words among numbers are mistakes ("N/A"), and are refused with their rows later.
@@ -135,14 +163,17 @@ Classes LabelSurvey::decide(const Settings& settings) const {
 
 Classes LabelSurvey::named_classes(const Settings& settings) const {
   std::vector<std::string> names;
-  std::map<std::string, const Seen*> by_lower_case;
+  std::map<std::string, const Seen*> by_plain_form;
   for (const auto& [key, seen] : distinct_) {
-    const auto [other, is_new] = by_lower_case.emplace(lower_case(key), &seen);
+    const auto [other, is_new] =
+        by_plain_form.emplace(text::to_lower(key.substr(0, key.find_last_not_of('.') + 1)), &seen);
     // Single letters often differ by case on purpose.
-    if (!is_new && key.size() > 1) {
-      refuse("{}: the label {} differs only in case from {} ({}); correct it, or set class_names",
-             seen.place, excerpt(seen.spelling), excerpt(other->second->spelling),
-             other->second->place);
+    if (!is_new && text::count_chars(key) > 1) {
+      refuse(
+          "{}: the label {} differs only in case or a period from {} ({}); correct it, or set "
+          "class_names",
+          seen.place, excerpt(seen.spelling), excerpt(other->second->spelling),
+          other->second->place);
     }
     names.push_back(seen.spelling);
   }

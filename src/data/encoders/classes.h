@@ -46,6 +46,7 @@ class LabelSurvey {
     std::string place;
   };
 
+  void check_decimal_mark(const Cell& label);
   Classes named_classes(const Settings& settings) const;
 
   std::map<std::string, Seen> distinct_;
@@ -53,6 +54,7 @@ class LabelSurvey {
   int64_t numbers_ = 0;  // however they are written
   int64_t strings_ = 0;  // in a format with types
   bool has_fraction_ = false;
+  char decimal_mark_ = 0;
   double least_ = 0;
   double most_ = 0;
 };

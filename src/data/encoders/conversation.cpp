@@ -62,6 +62,10 @@ Message message_of(const Cell& item) {
   if (content != nullptr && role == "function_call") return call_message(*content);
 
   Message message{.role = std::string(role), .json = R"({"role":)" + json_string(role)};
+  if (const Cell* weight = turn.filled({"weight"})) {
+    message.trained = number_in(weight->text) == 1.0;
+    if (!message.trained && number_in(weight->text) != 0.0) refuse("`weight` must be 0 or 1");
+  }
   for (const Cell& cell : turn.cells) {
     // Typed files give every turn every key; templates test for a key, not for its being null.
     const bool unused = cell.kind == Cell::Kind::Null || (&cell == calls && cell.text == "[]");

@@ -14,6 +14,7 @@ struct Message {
   std::string role;
   std::string content;  // if it is text
   std::string json;     // the whole message
+  bool trained = true;  // false for an answer that is only context, as with OpenAI's `weight`: 0
 };
 
 Message make_message(std::string_view role, std::string_view content);

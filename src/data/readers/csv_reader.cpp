@@ -169,15 +169,25 @@ class CsvReader final : public RowReader {
       row.line = input_.line();
       Record record = take_record();
       if (record.is_blank()) continue;
+      if (record.fault.empty()) note_total(record, row.line);
       row.origin = origin_;
       row.cells = std::move(record.fields);
       row.fault = record.fault.empty() ? name_cells(row.cells) : std::string(record.fault);
       return true;
     }
+    if (total_line_ != 0) {
+      input_.warn(fmt::format("the last row, line {}, looks like a total but was read as data",
+                              std::exchange(total_line_, 0)));
+    }
     return false;
   }
 
  private:
+  void note_total(const Record& record, int64_t line) {
+    const std::string key = column_key(std::string_view(record.fields.front().text).substr(0, 16));
+    total_line_ = key == "total" || key == "grand_total" || key == "sum" ? line : 0;
+  }
+
   // After a fault only one line is consumed, so that the rows it swallowed are still read.
   Record take_record() {
     Record record;
@@ -224,6 +234,7 @@ class CsvReader final : public RowReader {
   Dialect dialect_;
   std::shared_ptr<const Origin> origin_;
   std::vector<std::string> names_;
+  int64_t total_line_ = 0;
 };
 
 }  // namespace
