@@ -13,7 +13,7 @@ eventually() {
       echo "gave up waiting until $what" >&2
       return 1
     fi
-    sleep 0.1
+    sleep 0.05
   done
 }
 

@@ -60,11 +60,15 @@ job_shows() { [[ $(scontrol show job "$job") == *"$1"* ]]; }
 says() { grep -q -- "$2" "$1.out"; }
 same_adapter() { cmp {"$1","$2"}/adapter/adapter_model.safetensors; }
 steps_in() { if [[ -e $1/metrics.jsonl ]]; then wc -l <"$1/metrics.jsonl"; else echo 0; fi; }
-is_training() { [[ $("$SHARDTUNE" status "$1" --json 2>&1) == *'"running"'* ]] && (($(steps_in "$1") > $2)); }
-pid_of_rank_0() { "$SHARDTUNE" status "$1" --json | sed 's/.*"pid":\([0-9]*\).*/\1/'; }
+has_passed() { (($(steps_in "$1") > $2)); }
 
-# Waits until the job in folder $1 has taken more steps than it has now.
-await_progress() { eventually "$1 trains" is_training "$1" $(($(steps_in "$1") + 2)); }
+# Waits until the job in folder $1 has taken a few more steps, then pauses its rank 0, whose id it
+# leaves in $paused. Slurm could not otherwise be sure of acting before so small a job ends.
+pause_after_progress() {
+  eventually "$1 trains" has_passed "$1" $(($(steps_in "$1") + 2))
+  paused=$(sed 's/.*"pid":\([0-9]*\).*/\1/' "$1/status.json")
+  kill -STOP "$paused"
+}
 await_restart() { eventually "job $job is requeued" job_shows "Restarts=$1"; }
 
 start_cluster "$work"
@@ -76,16 +80,19 @@ drain
 check "mpirun trains in an allocation" job_shows JobState=COMPLETED
 
 submit broken preemptible "${two_nodes[@]}" -- "${run[@]}" --max_steps $steps --output_dir broken
-await_progress broken
+pause_after_progress broken
+# Slurm sends SIGCONT before SIGTERM.
 srun --partition=urgent --nodes=2 --exclusive true 2>urgent.log
 await_restart 1
 check "a preempted job saves" says broken "received SIGTERM"
-await_progress broken
+pause_after_progress broken
 scancel --batch --signal=USR1 "$job"
+eventually "the signal reaches rank 0" grep -q '^ShdPnd:.*200$' "/proc/$paused/status"
+kill -CONT "$paused"
 await_restart 2
 check "the batch script passes the time limit's signal on" says broken "received SIGUSR1"
-await_progress broken
-kill -KILL "$(pid_of_rank_0 broken)"
+pause_after_progress broken
+kill -KILL "$paused"
 await_restart 3
 drain
 check "a job whose rank died is tried again" says broken "which failed with status"
@@ -94,7 +101,7 @@ check "its adapter is the unbroken run's" same_adapter broken unbroken
 check "each step is logged once" test "$(steps_in broken)" = $steps
 
 submit cancelled train "${two_nodes[@]}" -- "${run[@]}" --max_steps 1000000 --output_dir cancelled
-await_progress cancelled
+pause_after_progress cancelled
 scancel "$job"
 drain
 check "a cancelled job saves" test -e "$(printf cancelled/checkpoints/step-%06d.h5 "$(steps_in cancelled)")"
