@@ -54,7 +54,7 @@ void show_versions(const World& world, const Device& device) {
 double show_links(const World& world, Members members, Backend& backend) {
   const LinkSpeed speed = measure_links(world, members, backend);
   show(world, members == Members::Job ? "all ranks" : "one node",
-       fmt::format("all-gather {:.2f} GB/s, all-reduce {:.2f} GB/s", speed.gather_bytes_per_s / 1e9,
+       fmt::format("all-gather {:.3g} GB/s, all-reduce {:.3g} GB/s", speed.gather_bytes_per_s / 1e9,
                    speed.sum_bytes_per_s / 1e9));
   return speed.gather_bytes_per_s;
 }
@@ -74,7 +74,7 @@ void judge_links(const Options& options, const World& world, Backend& backend, d
   const double needed = bandwidth_to_hide_gathers(bytes_per_weight(options, backend.target().dtype),
                                                   flop_per_s, tokens);
   show(world, "sharding",
-       fmt::format("at {} tokens a micro-batch, gathers hide behind compute from {:.2f} GB/s",
+       fmt::format("at {} tokens a micro-batch, gathers hide behind compute from {:.3g} GB/s",
                    tokens, needed / 1e9));
   if (across_job >= needed) return;
   log::warn(
