@@ -71,7 +71,8 @@ Workload with_decoding(Workload workload, const Setup& setup, const data::Datase
   return workload;
 }
 
-std::vector<Generated> generate(Runner& runner, const data::Dataset& dataset) {
+std::vector<Generated> generate(Runner& runner, const data::Dataset& dataset,
+                                const std::function<bool()>& interrupted) {
   const Setup& setup = runner.setup();
   const World& world = runner.world();
   const std::optional<DecodeLimits>& limits = runner.engine().plan().request.decoding;
@@ -82,6 +83,7 @@ std::vector<Generated> generate(Runner& runner, const data::Dataset& dataset) {
 
   ByExample<int32_t> mine;
   for (const Round& round : deal_all(dataset, world.size(), limits->sequences, runner.limits())) {
+    if (interrupted && interrupted()) return {};
     const std::vector<int64_t>& share = round.shares[world.rank()];
     std::vector<Answer> answers = answer_share(runner, dataset, share, end_ids);
     for (size_t i = 0; i < share.size(); ++i) {

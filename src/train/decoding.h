@@ -2,6 +2,7 @@
 // Generated answers for a whole dataset, for `predict` and for metrics of text.
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -21,7 +22,9 @@ struct Generated {
 };
 
 // Collective. Returns every example's answer, in order, on every rank, and warns of those that
-// reach max_new_tokens. The runner's workload must come from with_decoding.
-std::vector<Generated> generate(Runner& runner, const data::Dataset& dataset);
+// reach max_new_tokens. The runner's workload must come from with_decoding. `interrupted`, if
+// given, is asked between batches; when it says yes, no answer is returned.
+std::vector<Generated> generate(Runner& runner, const data::Dataset& dataset,
+                                const std::function<bool()>& interrupted = {});
 
 }  // namespace shardtune

@@ -80,6 +80,7 @@ void Display::show(const Metrics& row) {
   if (is_training && has_bar_) return;
   std::vector<std::string> parts;
   for (const auto& [name, value] : row) {
+    if (name == "peak_host_memory_bytes") continue;
     parts.push_back(name == "step" ? fmt::format("step {}/{}", value, total_steps_)
                                    : figure_text(name, value));
   }

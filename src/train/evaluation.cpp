@@ -5,7 +5,9 @@
 #include <cstring>
 #include <numeric>
 
+#include "data/text/tokenizer.h"
 #include "train/batches.h"
+#include "train/decoding.h"
 #include "train/metrics/metrics.h"
 
 namespace shardtune {
@@ -13,6 +15,12 @@ namespace {
 
 bool is_regression(const Setup& setup) {
   return is_classification(setup.task) && setup.options.num_labels == 1;
+}
+
+// Metrics of text need a tokenizer, which a model that is given ids alone may lack.
+bool generates(const Setup& setup) {
+  return (setup.task == Task::Seq2Seq || setup.task == Task::Speech) &&
+         Tokenizer::exists_in(setup.folder);
 }
 
 int64_t batch_size_of(const Options& options) {
@@ -97,13 +105,40 @@ std::vector<double> scores_of(const Tally& tally, const Setup& setup, const Worl
   return scores;
 }
 
+std::vector<double> text_scores(const std::vector<Generated>& answers, const data::Dataset& dataset,
+                                const Setup& setup) {
+  const Tokenizer tokenizer = Tokenizer::open(setup.folder);
+  double rouge = 0;
+  metrics::Edits words;
+  metrics::Edits characters;
+  for (int64_t i = 0; i < dataset.size(); ++i) {
+    data::Example example = dataset[i];
+    std::erase(example.labels, data::kIgnoredLabel);
+    const std::string reference = example.reference.empty()
+                                      ? tokenizer.decode(example.labels, Specials::Without)
+                                      : example.reference;
+    const std::string answer = answers[i].text.value_or("");
+    if (setup.task == Task::Seq2Seq) {
+      rouge += metrics::rouge_l(reference, answer);
+    } else {
+      words += metrics::word_edits(reference, answer);
+      characters += metrics::character_edits(reference, answer);
+    }
+  }
+  if (setup.task == Task::Seq2Seq) return {rouge / static_cast<double>(dataset.size())};
+  return {words.rate(), characters.rate()};
+}
+
 }  // namespace
 
 std::vector<std::string> metric_names(const Setup& setup) {
   if (is_regression(setup)) return {"eval_loss", "eval_mse", "eval_spearman"};
   if (is_classification(setup.task))
     return {"eval_loss", "eval_accuracy", "eval_f1", "eval_mcc", "eval_auc"};
-  return {"eval_loss", "eval_perplexity", "eval_token_accuracy"};
+  std::vector<std::string> names = {"eval_loss", "eval_perplexity", "eval_token_accuracy"};
+  if (generates(setup) && setup.task == Task::Seq2Seq) names.emplace_back("eval_rouge_l");
+  if (generates(setup) && setup.task == Task::Speech) extend(names, {"eval_wer", "eval_cer"});
+  return names;
 }
 
 bool is_score(const std::string& metric) {
@@ -120,6 +155,11 @@ Workload with_evaluation(Workload workload, const Setup& setup, const Options& o
   if (workload.training && batch_size > options.per_device_train_batch_size) {
     limits.segments = std::max(limits.segments, std::min(batch_size, limits.tokens));
     if (setup.task == Task::SequenceClassification) limits.labels = limits.segments;
+  }
+  if (generates(setup)) {
+    workload.decoding =
+        with_decoding({}, setup, dataset, std::min(batch_size, limits.segments)).decoding;
+    limits.labels = std::max(limits.labels, limits.segments);
   }
   return workload;
 }
@@ -138,7 +178,12 @@ std::optional<Metrics> evaluate(Runner& runner, const data::Dataset& dataset,
     tally.add(batch, runner.engine().evaluate(batch), is_classification(setup.task));
     runner.job().progress();
   }
-  const std::vector<double> scores = scores_of(tally, setup, world);
+  std::vector<double> scores = scores_of(tally, setup, world);
+  if (generates(setup)) {
+    const std::vector<Generated> answers = generate(runner, dataset, interrupted);
+    if (answers.empty()) return std::nullopt;
+    extend(scores, text_scores(answers, dataset, setup));
+  }
   Metrics named;
   for (const std::string& name : metric_names(setup))
     named.emplace_back(name, scores.at(named.size()));

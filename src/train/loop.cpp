@@ -1,5 +1,7 @@
 #include "train/loop.h"
 
+#include <sys/resource.h>
+
 #include <algorithm>
 #include <cmath>
 #include <cstring>
@@ -15,6 +17,12 @@ namespace {
 constexpr int64_t kMostSkippedInARow = 10;
 
 double ratio(double a, int64_t b) { return a / static_cast<double>(b); }
+
+int64_t peak_resident_bytes() {
+  rusage usage{};
+  getrusage(RUSAGE_SELF, &usage);
+  return usage.ru_maxrss * kKiB;
+}
 
 std::string cure_for_overflow(const Options& options) {
   return options.dtype == "fp16" ? "This model may overflow fp16: try dtype: bf16 or fp32"
@@ -184,7 +192,8 @@ void Loop::log_window(const StepResult& result) {
                  {"grad_norm", window_.grad_norm.value_or(NAN)},
                  {"learning_rate", result.learning_rate},
                  {"tokens_per_s", static_cast<double>(window_.tokens) / window_.seconds},
-                 {"peak_memory_bytes", runner_.world().max(peak_bytes_)}};
+                 {"peak_memory_bytes", runner_.world().max(peak_bytes_)},
+                 {"peak_host_memory_bytes", runner_.world().max(peak_resident_bytes())}};
   if (options_.dtype == "fp16") row.emplace_back("loss_scale", result.state.loss_scale);
   emit(row);
   window_ = {};

@@ -11,6 +11,8 @@
 #include "io/weight_store.h"
 #include "train/adapter_options.h"
 #include "train/options/parse.h"
+#include "train/report/model_card.h"
+#include "train/report/page.h"
 
 namespace shardtune {
 namespace {
@@ -156,7 +158,9 @@ void RunFolder::check_same_run(const Setup& setup, const data::TrainingData& dat
 
 void RunFolder::clear(const Options& options) {
   for (const CheckpointFile& file : list_checkpoints(checkpoints_)) fs::remove(file.path);
-  for (const char* name : {kMetricsFile, "report.html"}) fs::remove(path_ / name);
+  fs::remove(path_ / kMetricsFile);
+  fs::remove(path_ / report::kPageFile);
+  report::remove_event_files(path_);
   if (!is_same_file(path_ / kAdapterFolder, options.adapter_name_or_path))
     fs::remove_all(path_ / kAdapterFolder);
 }
@@ -203,11 +207,15 @@ RunState RunFolder::open(const Runner& runner, const data::TrainingData& data) {
     state.best_step = kNoStep;
   write_file(path_ / "config.yaml", blank_.options);
   metrics_.emplace(path_ / kMetricsFile, state.step, state.evaluated_step);
+  if (options.report_to == "tensorboard") events_.emplace(path_, state.step);
   start_.reset();
   return state;
 }
 
-void RunFolder::log(const Metrics& row) { metrics_.value().append(row); }
+void RunFolder::log(const Metrics& row) {
+  if (metrics_) metrics_->append(row);
+  if (events_) events_->append(row);
+}
 
 void RunFolder::save(Snapshot& snapshot, const RunState& state) {
   check_writes(true);
@@ -229,8 +237,11 @@ void RunFolder::check_writes(bool wait) {
 
 Path RunFolder::publish(int64_t step) {
   check_writes(true);
-  write_adapter(path_ / kAdapterFolder,
-                read_checkpoint(checkpoint_path(checkpoints_, step)).adapter);
+  const report::History run = report::read_history(path_);
+  PeftAdapter adapter = read_checkpoint(checkpoint_path(checkpoints_, step)).adapter;
+  adapter.files[std::string(kModelCardFile)] = report::model_card(adapter, run, step);
+  write_adapter(path_ / kAdapterFolder, adapter);
+  write_file(path_ / report::kPageFile, report::page_html({&run, 1}));
   return path_ / kAdapterFolder;
 }
 

@@ -6,6 +6,7 @@
 
 #include "data/load.h"
 #include "train/metrics_log.h"
+#include "train/report/tensorboard.h"
 #include "train/run_state.h"
 
 namespace shardtune {
@@ -33,7 +34,7 @@ class RunFolder {
   void save(Snapshot& snapshot, const RunState& state);
   // Rethrows the failure of a write that has ended; with `wait`, of any write.
   void check_writes(bool wait);
-  // Writes adapter/, from the checkpoint of `step`, and returns its path.
+  // Writes the report, and adapter/ from the checkpoint of `step`. Returns the adapter's path.
   Path publish(int64_t step);
 
  private:
@@ -54,6 +55,7 @@ class RunFolder {
   int64_t retained_ = 0;
   Checkpoint blank_;  // what all of this run's checkpoints share
   std::optional<MetricsLog> metrics_;
+  std::optional<report::EventFile> events_;
   std::future<void> write_;
 };
 

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <cstring>
+#include <ctime>
 #include <map>
 
 #include "core/error.h"
@@ -43,6 +45,12 @@ void check_fixed(const FixedSetting& fixed, const Setting& setting) {
       })) {
     refuse("{}: only {} is accepted: {}", setting.describe(), accepted.front(), fixed.reason);
   }
+}
+
+bool is_date(const std::string& text) {
+  std::tm parts{};
+  const char* end = strptime(text.c_str(), "%Y-%m-%d", &parts);
+  return text.size() == std::strlen("YYYY-MM-DD") && end != nullptr && *end == 0;
 }
 
 // Gathers settings into options, and remembers which one set each key.
@@ -209,6 +217,10 @@ Options Builder::finish() {
   resolve_quantization();
   resolve_dtype();
   resolve_rivals();
+  if (const Setting* date = source_of("template_date");
+      date != nullptr && !is_date(options_.template_date)) {
+    refuse("{}: expected a date as YYYY-MM-DD", date->describe());
+  }
   if (options_.eval_steps && !options_.given.contains("eval_strategy")) {
     options_.eval_strategy = "steps";
     options_.given.insert("eval_strategy");

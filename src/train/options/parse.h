@@ -13,6 +13,8 @@ namespace shardtune {
 
 // The settings of a flat YAML document. `name` is for messages.
 std::vector<Setting> read_yaml_settings(const std::string& text, const std::string& name);
+// The same from a file, in any of the encodings that data may have.
+std::vector<Setting> read_yaml_file(const std::string& path);
 
 bool names_yaml_file(std::string_view word);
 

@@ -5,11 +5,14 @@
 #include <algorithm>
 
 #include "core/error.h"
-#include "core/files.h"
+#include "core/log.h"
+#include "data/readers/text_input.h"
 #include "train/options/parse.h"
 
 namespace shardtune {
 namespace {
+
+constexpr size_t kLargestFileBytes = 1 << 20;
 
 std::string with_underscores(std::string key) {
   std::ranges::replace(key, '-', '_');
@@ -114,6 +117,20 @@ CommandLine split_command_line(std::span<const std::string> arguments) {
   return line;
 }
 
+std::vector<Setting> read_yaml_file(const std::string& path) {
+  data::TextInput input(path, data::file_bytes(path),
+                        [](const std::string& warning) { log::warn("{}", warning); });
+  std::string text(input.peek(kLargestFileBytes + 1));
+  if (text.size() > kLargestFileBytes) refuse("{} is too large to be a file of options", path);
+  // Text copied from a web page has no-break spaces, which YAML does not take for spaces.
+  constexpr std::string_view kPastedColon = ":\xc2\xa0";
+  for (size_t at = text.find(kPastedColon); at != std::string::npos;
+       at = text.find(kPastedColon, at)) {
+    text.replace(at, kPastedColon.size(), ": ");
+  }
+  return read_yaml_settings(text, path);
+}
+
 Options parse_options(std::span<const std::string> arguments) {
   const CommandLine line = split_command_line(arguments);
   std::vector<Setting> settings;
@@ -124,7 +141,7 @@ Options parse_options(std::span<const std::string> arguments) {
           "and a glob in quotes",
           word);
     }
-    settings = read_yaml_settings(read_file(word), word);
+    settings = read_yaml_file(word);
   }
   settings.insert(settings.end(), line.flags.begin(), line.flags.end());
   return make_options(settings);

@@ -1,0 +1,2 @@
+shardtune_tests(cli LINK shardtune_io)
+add_dependencies(cli_tests shardtune)

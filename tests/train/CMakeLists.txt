@@ -1,0 +1,1 @@
+shardtune_tests(train LINK shardtune_train)
