@@ -42,6 +42,17 @@ std::span<const Command> commands() {
        .run = run_predict,
        .keys = "input_file max_new_tokens model adapter_name_or_path data "
                "per_device_eval_batch_size sharding memory_limit hang_timeout"},
+      {.name = "export",
+       .summary = "Writes the adapter that a checkpoint holds, as PEFT loads it.",
+       .example = "shardtune export --checkpoint output/checkpoints/step-000500.h5 --to adapter",
+       .run = run_export,
+       .keys = "checkpoint to"},
+      {.name = "merge",
+       .summary = "Writes a plain 16-bit model with an adapter folded in, ready to serve.",
+       .example = "shardtune merge --adapter_name_or_path output/adapter --to merged",
+       .run = run_merge,
+       .keys = "adapter_name_or_path to model_name_or_path model_revision quantization "
+               "double_quant dtype"},
       {.name = "bench",
        .summary = "Times training steps, on random tokens unless train_file is set.",
        .example = "shardtune bench --model_name_or_path configs/shapes/mistral-7b --random_init",

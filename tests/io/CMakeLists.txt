@@ -1,0 +1,2 @@
+find_package(OpenSSL REQUIRED)
+shardtune_tests(io LINK shardtune_io OpenSSL::Crypto)
