@@ -14,14 +14,15 @@ Budget*& current() {
 
 }  // namespace
 
-Budget::Budget(size_t work) : left_(work), outer_(std::exchange(current(), this)) {}
+Budget::Budget(size_t work, const char* refusal)
+    : left_(work), refusal_(refusal), outer_(std::exchange(current(), this)) {}
 
 Budget::~Budget() { current() = outer_; }
 
 void Budget::spend(size_t work) {
   Budget* budget = current();
   if (budget == nullptr) return;
-  if (work > budget->left_) refuse("the template does too much work; look for a runaway loop");
+  if (work > budget->left_) refuse("{}", budget->refusal_);
   budget->left_ -= work;
 }
 

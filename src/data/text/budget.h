@@ -1,6 +1,6 @@
 #pragma once
-// A bound on the time and memory that a template may take. Values charge it as they are made,
-// compared and printed, so no operation can forget to.
+// A bound on the time and memory that a template or a tokenizer's rules may take. Values charge it
+// as they are made, compared and printed, so no operation can forget to.
 
 #include <cstddef>
 #include <cstdint>
@@ -13,7 +13,7 @@ constexpr size_t kStepCost = 32;
 // Applies to the current thread for as long as it lives.
 class Budget {
  public:
-  explicit Budget(size_t work);
+  Budget(size_t work, const char* refusal);
   Budget(const Budget&) = delete;
   Budget& operator=(const Budget&) = delete;
   ~Budget();
@@ -24,6 +24,7 @@ class Budget {
 
  private:
   size_t left_;
+  const char* refusal_;
   Budget* outer_;
 };
 

@@ -5,6 +5,7 @@
 #include "core/error.h"
 #include "core/hash.h"
 #include "core/text.h"
+#include "data/text/budget.h"
 #include "data/text/json.h"
 #include "data/text/pipeline/components.h"
 #include "data/text/pipeline/spec.h"
@@ -31,6 +32,11 @@ std::string class_settings(const Path& config_file) {
     }
   }
   return "{" + join(entries) + "}";
+}
+
+// Rules that each multiply a text must not exhaust memory. Real ones copy it a few times.
+text::Budget budget_for(size_t bytes) {
+  return {256 * (bytes + 64), "the tokenizer's rules make a text hundreds of times as long"};
 }
 
 void check_text(std::string_view text) {
@@ -115,6 +121,7 @@ void Tokenizer::Parts::add_tokens(const std::vector<text::AddedToken>& tokens) {
     const text::AddedToken& token = entry.second;
     special[token.id] = token.special;
     if (token.normalized) {
+      const text::Budget budget = budget_for(token.content.size());
       text::run_stages(normalizers, {token.content}, [&](const Piece& spelling) {
         normalized_tokens.add(spelling.text, token);
         normalized_spellings.add(spelling.text, token.id);
@@ -139,6 +146,7 @@ std::vector<int32_t> Tokenizer::Parts::ids_of(const text::Items& tokens) const {
 }
 
 void Tokenizer::Parts::encode(const Piece& whole, Encoding& encoding) const {
+  const text::Budget budget = budget_for(whole.size());
   const auto append = [&](int32_t id, const Piece& piece, size_t begin, size_t end) {
     encoding.ids.push_back(id);
     if (piece.origins == nullptr) return;
@@ -256,6 +264,7 @@ std::string Tokenizer::decode(const std::vector<int32_t>& ids, Specials specials
     const std::string_view normalized = parts_->normalized_spellings.token(id);
     tokens.emplace_back(normalized.empty() ? token(id) : normalized);
   }
+  const text::Budget budget = budget_for(join(tokens, "").size());
   for (const text::Decoder& decoder : parts_->decoders) decoder(tokens);
   std::string text = join(tokens, "");
   return parts_->cleans_up_spaces ? clean_up_spaces(std::move(text)) : text;

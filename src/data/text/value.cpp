@@ -129,7 +129,7 @@ std::string_view Value::name() const {
 }
 
 const Value& Value::operator[](std::string_view key) const {
-  static const Value kUndefined;
+  static const Value kUndefined{};
   if (!has_entries()) return kUndefined;
   Budget::spend(entries().size(), key.size() + 1);
   for (const auto& [name, value] : entries()) {

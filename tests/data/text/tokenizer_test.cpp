@@ -185,6 +185,16 @@ TEST(Tokenizer, WhatWeLackIsRefusedByName) {
               HasSubstr("lacks 'zzz'"));
 }
 
+TEST(Tokenizer, RulesThatKeepMultiplyingTheTextAreRefused) {
+  const Value growth =
+      text::parse_json(R"({"type": "Replace", "pattern": {"String": "a"}, "content": "aaaa"})");
+  const Value rules =
+      growth.with("type", Value("Sequence")).with("normalizers", Value(text::Items(30, growth)));
+  const Tokenizer tokenizer = Tokenizer::from_json(text::jinja::to_json(
+      read_json(text_fixture("tokenizers/llama.json")).with("normalizer", rules)));
+  EXPECT_THAT(refusal_of([&] { tokenizer.encode("a", Specials::With); }), HasSubstr("as long"));
+}
+
 TEST(Tokenizer, MissingAndDamagedFilesAreRefusedByName) {
   for (const auto& [name, source] :
        std::map<std::string, std::string>{{"tokenizer.json", "llama.json"},

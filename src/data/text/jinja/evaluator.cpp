@@ -45,7 +45,7 @@ class Evaluator {
       : variables_(variables), today_(today), limits_(limits) {}
 
   Rendering run(const Node& body) {
-    const Budget budget(limits_.work);
+    const Budget budget(limits_.work, "the template does too much work; look for a runaway loop");
     try {
       execute_in_scope(body);
     } catch (const InputError& error) {

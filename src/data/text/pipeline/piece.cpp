@@ -1,18 +1,14 @@
 #include "data/text/pipeline/piece.h"
 
 #include "core/error.h"
+#include "data/text/budget.h"
 #include "data/text/unicode.h"
 
 namespace shardtune::text {
 
 void Rewriter::before_writing(size_t bytes, size_t source_begin) {
-  // Stages that each multiply the text must not exhaust memory. Real ones grow it 11 times at most.
-  constexpr size_t kMaxGrowth = 32;
-  constexpr size_t kSlackBytes = 256;
-  if (text_.size() + bytes > kMaxGrowth * source_.size() + kSlackBytes) {
-    refuse("the tokenizer makes a text over {} times as long", kMaxGrowth);
-  }
-
+  Budget::spend(bytes);
+  if (text_.size() + bytes > INT32_MAX) refuse("a text is over 2 GiB once it is normalized");
   if (text_.empty() && bytes > 0 && source_begin > 0) source_.at_start = false;
 }
 
