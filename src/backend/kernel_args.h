@@ -53,6 +53,7 @@ struct LinearPart {
   Adapter adapter;
 };
 using LinearParts = std::span<const LinearPart>;
+inline constexpr size_t kMostParts = 4;
 
 // A "thin" matrix is f32 [rows, sum of thin_width(lora_rank)], with stride == cols. It holds the
 // adapters' rank-sized activations side by side, each padded with zeros.

@@ -5,8 +5,6 @@
 namespace shardtune::ops {
 namespace {
 
-constexpr size_t kMostParts = 4;  // What one unpacking kernel takes.
-
 bool can_join(const Node& first, const Node& other) {
   const auto* linear = other.as<Linear>();
   return linear != nullptr && other.block == first.block && other.block != kNoBlock &&

@@ -8,6 +8,7 @@
 #include "backend/cpu/cpu_kernels.h"
 #include "backend/cpu/parallel.h"
 #include "backend/cpu/vector_math.h"
+#include "backend/update_rules.h"
 #include "core/error.h"
 #include "quant/quantize.h"
 
@@ -32,54 +33,10 @@ double norm_of(const float* x, int64_t count) {
   return std::sqrt(std::accumulate(sums.begin(), sums.end(), 0.0));
 }
 
-void adjust_loss_scale(StepState& state) {
-  if (state.skipped != 0) {
-    state.loss_scale /= 2;
-    state.steps_since_overflow = 0;
-  } else if (++state.steps_since_overflow >= kLossScaleGrowthSteps) {
-    state.loss_scale *= 2;
-    state.steps_since_overflow = 0;
-  }
-}
-
-// One step's constants, with the bias corrections worked in.
-struct AdamStep {
-  explicit AdamStep(const UpdateArgs& args)
-      : grad_factor(args.state->grad_factor),
-        first_rate(static_cast<float>(1 - args.beta1)),
-        beta2(static_cast<float>(args.beta2)),
-        second_rate(static_cast<float>(1 - args.beta2)),
-        step_size(static_cast<float>(args.state->learning_rate /
-                                     (1 - std::pow(args.beta1, args.state->updates)))),
-        root_correction(
-            static_cast<float>(std::sqrt(1 - std::pow(args.beta2, args.state->updates)))),
-        epsilon(args.epsilon) {
-    (args.decay_after_update ? decay_after : decay_before) =
-        1 - (args.state->learning_rate * args.weight_decay);
-  }
-
-  float grad_factor;
-  float first_rate;
-  float beta2;
-  float second_rate;
-  float step_size;
-  float root_correction;
-  float epsilon;
-  float decay_before = 1;
-  float decay_after = 1;
-};
-
 ST_VECTORIZED void adam_block(AdamStep step, const float* grads, float* first, float* second,
                               float* params) {
 #pragma omp simd
-  for (int64_t i = 0; i < kMomentBlock; ++i) {
-    const float grad = grads[i] * step.grad_factor;
-    first[i] += (grad - first[i]) * step.first_rate;
-    second[i] = (second[i] * step.beta2) + (grad * grad * step.second_rate);
-    const float spread = (std::sqrt(second[i]) / step.root_correction) + step.epsilon;
-    params[i] =
-        ((params[i] * step.decay_before) - (step.step_size * first[i] / spread)) * step.decay_after;
-  }
+  for (int64_t i = 0; i < kMomentBlock; ++i) step.apply(grads[i], first[i], second[i], params[i]);
 }
 
 // A block of 8-bit moments, opened up as floats.
@@ -139,24 +96,12 @@ void update_block(const UpdateArgs& args, const AdamStep& step, int64_t block) {
 }  // namespace
 
 void CpuKernels::prepare_update(const PrepareUpdateArgs& args) {
-  StepState& state = *args.state;
-  state.loss_sum = *args.loss_sum;
-  *args.loss_sum = 0;
-  state.grad_norm = static_cast<float>(norm_of(args.grads, args.count) / state.loss_scale);
-  const bool finite = std::isfinite(state.grad_norm) && std::isfinite(state.loss_sum);
-  state.skipped = finite ? 0 : 1;
-
-  // The 1e-6 is that of torch's clip_grad_norm_.
-  const float clip =
-      args.max_grad_norm > 0 ? std::min(1.0F, args.max_grad_norm / (state.grad_norm + 1e-6F)) : 1;
-  state.grad_factor = finite ? clip / state.loss_scale : 0;
-  if (finite) ++state.updates;
-  if (args.dynamic_loss_scale) adjust_loss_scale(state);
+  decide_update(args, norm_of(args.grads, args.count));
 }
 
 void CpuKernels::update(const UpdateArgs& args) {
   ST_ASSERT(args.count % kMomentBlock == 0);
-  const AdamStep step(args);
+  const AdamStep step = adam_step(args);
   parallel_for(args.count / kMomentBlock, 4 * kMomentBlock, [&](int64_t block) {
     if (args.state->skipped == 0) update_block(args, step, block);
     std::fill_n(args.grads + (block * kMomentBlock), kMomentBlock, 0.0F);

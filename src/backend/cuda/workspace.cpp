@@ -79,7 +79,7 @@ AttentionScratch carve_attention(Carver& carver, const Target& target, const Att
     scratch.ragged_offsets[port] = carver.take<int64_t>(bounds.segments + 1);
     // cuDNN sizes its own workspace by the gradients' strides, so those must be contiguous.
     if (port == kLogSums || (head_dim == shape.head_dim && port < kDq)) continue;
-    const bool of_keys = port == kK || port == kV || port == kDk || port == kDv;
+    const bool of_keys = is_of_keys(port);
     const int64_t cols = (of_keys ? shape.kv_heads : shape.heads) * head_dim;
     scratch.staged[port] =
         carver.take_matrix(target.dtype, of_keys ? bounds.key_rows : bounds.query_rows, cols, cols);

@@ -30,6 +30,10 @@ bool uses_cudnn(const Target& target, const AttentionShape& shape);
 // The tensors that cuDNN reads or writes. Each has a ragged offset for every segment.
 enum Port : uint8_t { kQ, kK, kV, kOut, kLogSums, kDOut, kDq, kDk, kDv, kPorts };
 
+ST_HOST_DEVICE constexpr bool is_of_keys(int port) {
+  return port == kK || port == kV || port == kDk || port == kDv;
+}
+
 inline constexpr int64_t kHeadMultiple = 16;
 // cuDNN's bounds are rounded up to whole tiles.
 inline constexpr int64_t kAttentionTile = 128;

@@ -1,0 +1,33 @@
+#pragma once
+// Sends attention to cuDNN or to the tiled kernel, and keeps cuDNN's plans.
+
+#include <future>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "backend/cuda/cudnn_plan.h"
+
+namespace shardtune::cuda {
+
+class AttentionRunner {
+ public:
+  AttentionRunner(int device, const Target& target) : device_(device), target_(target) {}
+
+  // `grads` is null in the forward pass.
+  std::string prepare(const AttentionArgs& args, const AttentionGrads* grads);
+  void run(Stream stream, const AttentionArgs& args, const AttentionGrads* grads);
+
+ private:
+  using PendingPlan = std::shared_future<std::shared_ptr<const CudnnPlan>>;
+  struct Call;
+
+  Call arrange(const AttentionArgs& args, const AttentionGrads* grads) const;
+  PendingPlan plan_for(const CudnnProblem& problem);
+
+  int device_;
+  Target target_;
+  std::vector<std::pair<CudnnProblem, PendingPlan>> plans_;
+};
+
+}  // namespace shardtune::cuda

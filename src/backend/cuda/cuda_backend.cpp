@@ -1,0 +1,233 @@
+// The Backend interface on one GPU: memory, a stream for each lane, and graphs.
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+
+#include "backend/backend.h"
+#include "backend/cuda/attention.h"
+#include "backend/cuda/matmul.h"
+#include "core/error.h"
+#include "core/text.h"
+
+namespace shardtune {
+namespace cuda {
+namespace {
+
+constexpr int kOldestComputeCapability = 80;
+// If the driver's count exceeds our own by more than this, another process is on the GPU.
+constexpr int64_t kMostLibraryBytes = 2 * kGiB;
+
+class CudaEvent final : public Event {
+ public:
+  explicit CudaEvent(const Stream& current) : current_(current) {
+    cudaEvent_t event = nullptr;
+    check(cudaEventCreate(&event), "making an event");
+    event_.reset(event);
+  }
+  void record() override { check(cudaEventRecord(event_.get(), current_), "recording an event"); }
+  void hold_lane() override {
+    check(cudaStreamWaitEvent(current_, event_.get()), "waiting for an event");
+  }
+  void synchronize() override { check(cudaEventSynchronize(event_.get()), "running a step"); }
+  double seconds_since(const Event& earlier) const override {
+    float milliseconds = 0;
+    check(cudaEventElapsedTime(&milliseconds, dynamic_cast<const CudaEvent&>(earlier).event_.get(),
+                               event_.get()),
+          "reading a time");
+    return milliseconds / 1000;
+  }
+
+ private:
+  const Stream& current_;
+  Handle<cudaEvent_t, cudaEventDestroy> event_;
+};
+
+class CudaBackend final : public Backend {
+ public:
+  CudaBackend(int device, const GpuInfo& gpu, DType dtype)
+      : name_(gpu.name),
+        target_{DeviceKind::Cuda, dtype, gpu.compute_capability},
+        free_at_start_(free_bytes()),
+        cublas_workspace_(allocate(kCublasWorkspaceBytes, Space::Device)),
+        multiplier_({cublas_workspace_.get(), kCublasWorkspaceBytes}),
+        attention_(device, target_) {
+    int least = 0;
+    int greatest = 0;
+    check(cudaDeviceGetStreamPriorityRange(&least, &greatest), "asking about streams");
+    for (size_t lane = 0; lane < streams_.size(); ++lane) {
+      // Collectives go first, or they would queue behind a product's waiting blocks.
+      const int priority = static_cast<Lane>(lane) == Lane::Compute ? least : greatest;
+      check(cudaStreamCreateWithPriority(&stream_, cudaStreamNonBlocking, priority),
+            "making a stream");
+      streams_.at(lane).reset(stream_);
+    }
+    use_lane(Lane::Compute);
+  }
+
+  const Target& target() const override { return target_; }
+  std::string description() const override { return name_; }
+
+  Memory allocate(int64_t bytes, Space space) override {
+    if (bytes == 0) return {};
+    void* data = nullptr;
+    if (space == Space::Host) {
+      if (cudaMallocHost(&data, bytes) != cudaSuccess)
+        fail("out of memory: could not pin {} on the host", format_bytes(bytes));
+      return {static_cast<std::byte*>(data), cudaFreeHost};
+    }
+    if (const cudaError_t status = cudaMalloc(&data, bytes); status != cudaSuccess) {
+      fail("could not allocate {} on the GPU, with {} free: {}", format_bytes(bytes),
+           format_bytes(free_bytes()), cudaGetErrorString(status));
+    }
+    peak_bytes_ = std::max(peak_bytes_.load(), allocated_bytes_ += bytes);
+    return {static_cast<std::byte*>(data), [this, bytes](std::byte* owned) {
+              cudaFree(owned);
+              allocated_bytes_ -= bytes;
+            }};
+  }
+
+  int64_t free_bytes() const override {
+    size_t free = 0;
+    size_t total = 0;
+    check(cudaMemGetInfo(&free, &total), "asking about memory");
+    return static_cast<int64_t>(free);
+  }
+
+  int64_t peak_bytes() override {
+    const int64_t in_use = free_at_start_ - free_bytes();
+    if (in_use - allocated_bytes_ <= kMostLibraryBytes)
+      peak_bytes_ = std::max(peak_bytes_.load(), in_use);
+    return peak_bytes_;
+  }
+
+  void copy(void* to, const void* from, int64_t bytes) override {
+    if (bytes > 0) check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream_), "copying");
+  }
+  void fill(void* to, uint8_t byte, int64_t bytes) override {
+    if (bytes > 0) check(cudaMemsetAsync(to, byte, bytes, stream_), "filling memory");
+  }
+
+  void use_lane(Lane lane) override { stream_ = streams_.at(static_cast<size_t>(lane)).get(); }
+  void* native_stream() override { return stream_; }
+  std::unique_ptr<Event> make_event() override { return std::make_unique<CudaEvent>(stream_); }
+  void synchronize() override {
+    for (const auto& stream : streams_)
+      check(cudaStreamSynchronize(stream.get()), "running a step");
+  }
+
+  std::function<void()> capture(std::function<void()> work) override {
+    Stream origin = stream_;
+    cudaGraph_t captured = nullptr;
+    // Relaxed, since libraries load kernels meanwhile, and other threads save checkpoints.
+    check(cudaStreamBeginCapture(origin, cudaStreamCaptureModeRelaxed), "starting a graph");
+    try {
+      work();
+    } catch (...) {
+      if (cudaStreamEndCapture(origin, &captured) == cudaSuccess) cudaGraphDestroy(captured);
+      throw;
+    }
+    check(cudaStreamEndCapture(origin, &captured), "capturing a graph");
+    const Handle<cudaGraph_t, cudaGraphDestroy> graph(captured);
+    cudaGraphExec_t made = nullptr;
+    check(cudaGraphInstantiate(&made, captured, cudaGraphInstantiateFlagUseNodePriority),
+          "building a graph");
+    return [origin, executable = std::shared_ptr<CUgraphExec_st>(made, cudaGraphExecDestroy)] {
+      check(cudaGraphLaunch(executable.get(), origin), "launching a graph");
+    };
+  }
+
+  std::string prepare_attention(const AttentionArgs& args, const AttentionGrads* grads) override {
+    return attention_.prepare(args, grads);
+  }
+
+  void add(Matrix x, float scale, Matrix addend, Matrix out) override {
+    cuda::add(stream_, x, scale, addend, out);
+  }
+  void pick_rows(Matrix x, const int32_t* indices, Matrix out) override {
+    cuda::pick_rows(stream_, x, indices, out);
+  }
+  void place_rows(Matrix x, const int32_t* indices, bool clear, Matrix out) override {
+    cuda::place_rows(stream_, x, indices, clear, out);
+  }
+  void embed(const EmbedArgs& args) override { cuda::embed(stream_, args); }
+  void embed_backward(const int32_t* ids, const float* row_scales, int32_t frozen_id, Matrix dy,
+                      float* table_grad) override {
+    cuda::embed_backward(stream_, ids, row_scales, frozen_id, dy, table_grad);
+  }
+  void norm(const Norm& norm, Matrix x, Matrix out) override { cuda::norm(stream_, norm, x, out); }
+  void norm_backward(const Norm& norm, Matrix x, Matrix dy, Matrix addend, Matrix dx) override {
+    cuda::norm_backward(stream_, norm, x, dy, addend, dx);
+  }
+  void norm_weight_backward(const Norm& norm, Matrix x, Matrix dy, float* gain_grad,
+                            float* bias_grad) override {
+    cuda::norm_weight_backward(stream_, norm, x, dy, gain_grad, bias_grad);
+  }
+  void lora_down(Matrix x, LinearParts parts, Matrix thin) override {
+    cuda::lora_down(stream_, x, parts, thin);
+  }
+  void linear(const LinearArgs& args) override { cuda::linear(multiplier_, stream_, args, false); }
+  void lora_up_backward(Matrix dy, LinearParts parts, Matrix thin, Matrix d_thin) override {
+    cuda::lora_up_backward(stream_, dy, parts, thin, d_thin);
+  }
+  void lora_down_backward(Matrix x, LinearParts parts, Matrix d_thin) override {
+    cuda::lora_down_backward(stream_, x, parts, d_thin);
+  }
+  void linear_backward(const LinearArgs& args) override {
+    cuda::linear(multiplier_, stream_, args, true);
+  }
+  void linear_weight_backward(Matrix x, Matrix dy, float* weight_grad, float* bias_grad) override {
+    const Matrix gradient{weight_grad, DType::F32, dy.cols, x.cols, x.cols};
+    multiplier_.multiply(
+        stream_, {.a = dy, .transpose_a = true, .b = x, .out = gradient, .addend = gradient});
+    if (bias_grad != nullptr) add_column_sums(stream_, dy, bias_grad);
+  }
+  void activation(const ActivationArgs& args) override { cuda::activation(stream_, args); }
+  void activation_backward(const ActivationBackwardArgs& args) override {
+    cuda::activation_backward(stream_, args);
+  }
+  void rope(const RopeArgs& args) override { cuda::rope(stream_, args); }
+  void attention(const AttentionArgs& args) override { attention_.run(stream_, args, nullptr); }
+  void attention_backward(const AttentionArgs& args, const AttentionGrads& grads) override {
+    attention_.run(stream_, args, &grads);
+  }
+  void loss(const LossArgs& args) override { cuda::loss(stream_, args); }
+  void prepare_update(const PrepareUpdateArgs& args) override {
+    cuda::prepare_update(stream_, args);
+  }
+  void update(const UpdateArgs& args) override { cuda::update(stream_, args); }
+  void fill_normal(Matrix values, float deviation, uint64_t key) override {
+    cuda::fill_normal(stream_, values, deviation, key);
+  }
+  void quantize(Matrix values, const PackedLayout& layout, std::byte* packed,
+                Workspace workspace) override {
+    cuda::quantize(stream_, values, layout, packed, workspace);
+  }
+
+ private:
+  std::string name_;
+  Target target_;
+  int64_t free_at_start_;
+  std::atomic<int64_t> allocated_bytes_ = 0;
+  std::atomic<int64_t> peak_bytes_ = 0;
+  std::array<Handle<Stream, cudaStreamDestroy>, 3> streams_;
+  Stream stream_ = nullptr;
+  Memory cublas_workspace_;
+  Multiplier multiplier_;
+  AttentionRunner attention_;
+};
+
+}  // namespace
+}  // namespace cuda
+
+std::unique_ptr<Backend> make_cuda_backend(int index, DType dtype) {
+  const GpuInfo gpu = describe_gpu(index);
+  if (gpu.compute_capability < cuda::kOldestComputeCapability) {
+    refuse("{} is older than Ampere, the first generation that the kernels run on; set device: cpu",
+           gpu.name);
+  }
+  cuda::check(cudaSetDevice(index), "starting the GPU");
+  return std::make_unique<cuda::CudaBackend>(index, gpu, dtype);
+}
+
+}  // namespace shardtune

@@ -1,0 +1,35 @@
+#pragma once
+// One of cuDNN's fused attention kernels, built for fixed bounds and strides. cudnn_plan.cpp is
+// the only file that includes cuDNN's frontend.
+
+#include <array>
+#include <memory>
+
+#include "backend/cuda/launchers.h"
+
+namespace shardtune::cuda {
+
+struct CudnnProblem {
+  DType dtype = DType::BF16;
+  AttentionShape shape;  // with the padded head size
+  AttentionBounds bounds;
+  bool backward = false;
+  std::array<int64_t, kPorts> strides{};
+
+  bool operator==(const CudnnProblem&) const = default;
+};
+
+class CudnnPlan {
+ public:
+  // Takes about a second, as cuDNN compiles the kernel. Several threads may build at once.
+  explicit CudnnPlan(const CudnnProblem& problem);
+  ~CudnnPlan();
+
+  void run(Stream stream, const PortMatrices& ports, const AttentionScratch& scratch) const;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace shardtune::cuda

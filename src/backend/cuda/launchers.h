@@ -1,0 +1,72 @@
+#pragma once
+// Our own kernels. Each launcher queues work on a stream and never synchronizes. Those that have a
+// namesake in backend/kernels.h keep its contract.
+
+#include "backend/cuda/runtime.h"
+#include "backend/cuda/workspace.h"
+#include "backend/kernel_args.h"
+
+namespace shardtune::cuda {
+
+using Stream = cudaStream_t;
+
+// rows.cu
+void add(Stream stream, Matrix x, float scale, Matrix addend, Matrix out);
+void pick_rows(Stream stream, Matrix x, const int32_t* indices, Matrix out);
+void place_rows(Stream stream, Matrix x, const int32_t* indices, bool clear, Matrix out);
+void embed(Stream stream, const EmbedArgs& args);
+void embed_backward(Stream stream, const int32_t* ids, const float* row_scales, int32_t frozen_id,
+                    Matrix dy, float* table_grad);
+void add_column_sums(Stream stream, Matrix x, float* sums);
+void clear(Stream stream, Matrix x);
+
+// norm.cu
+void norm(Stream stream, const Norm& norm, Matrix x, Matrix out);
+void norm_backward(Stream stream, const Norm& norm, Matrix x, Matrix dy, Matrix addend, Matrix dx);
+void norm_weight_backward(Stream stream, const Norm& norm, Matrix x, Matrix dy, float* gain_grad,
+                          float* bias_grad);
+
+// lora.cu
+void lora_down(Stream stream, Matrix x, LinearParts parts, Matrix thin);
+void lora_up_backward(Stream stream, Matrix dy, LinearParts parts, Matrix thin, Matrix d_thin);
+void lora_down_backward(Stream stream, Matrix x, LinearParts parts, Matrix d_thin);
+// dx += dropout(d_thin * a), for the adapters that have dropout. The others are folded in.
+void add_masked_lora(Stream stream, LinearParts parts, Matrix d_thin, Matrix dx);
+
+// unpack.cu: fills the scratch matrices of a product, and the spare columns of its input.
+void unpack_for_product(Stream stream, const LinearArgs& args, const LinearScratch& scratch,
+                        bool backward);
+
+// fp8.cu: what precedes and follows unpack_for_product when the product is in FP8.
+void measure_weights(Stream stream, LinearParts parts, float* weight_max, bool backward);
+void quantize_input(Stream stream, const LinearArgs& args, const LinearScratch& scratch);
+
+void activation(Stream stream, const ActivationArgs& args);
+void activation_backward(Stream stream, const ActivationBackwardArgs& args);
+void rope(Stream stream, const RopeArgs& args);
+void loss(Stream stream, const LossArgs& args);
+void prepare_update(Stream stream, const PrepareUpdateArgs& args);
+void update(Stream stream, const UpdateArgs& args);
+
+// quantize.cu
+void fill_normal(Stream stream, Matrix values, float deviation, uint64_t key);
+void quantize(Stream stream, Matrix values, const PackedLayout& layout, std::byte* packed,
+              Workspace workspace);
+
+// tiled_attention.cu
+void tiled_attention(Stream stream, const AttentionArgs& args);
+void tiled_attention_backward(Stream stream, const AttentionArgs& args, const AttentionGrads& grads,
+                              float* row_dots);
+
+// ragged.cu
+// What cuDNN is given for each port. Those of the backward pass are empty in the forward pass.
+struct PortMatrices {
+  Matrix of[kPorts];
+};
+// Fills in the scratch's offsets and counts, and clears the outputs' rows past the last segment.
+void describe_segments(Stream stream, const AttentionArgs& args, const PortMatrices& ports,
+                       const AttentionScratch& scratch);
+// Copies each head, cutting it or padding it with zeros to the width that it has in `to`.
+void resize_heads(Stream stream, Matrix from, int64_t heads, Matrix to);
+
+}  // namespace shardtune::cuda

@@ -1,0 +1,49 @@
+// A linear layer in either direction: unpack, then one product.
+
+#include "backend/cuda/matmul.h"
+
+namespace shardtune::cuda {
+
+void linear(Multiplier& multiplier, Stream stream, const LinearArgs& args, bool backward) {
+  const DType dtype = args.in.dtype;
+  const PackedMatrix& first = args.parts.front().weight;
+  const int64_t thin_cols = args.thin ? args.thin.cols : 0;
+  const LinearShape shape{.rows = args.in.rows,
+                          .in_features = first.layout.cols,
+                          .out_features = backward ? args.in.cols : args.out.cols,
+                          .thin_width = thin_cols,
+                          .ready_to_multiply = args.parts.size() == 1 && thin_cols == 0 &&
+                                               first.layout.format == Format::Dense &&
+                                               first.layout.dtype == dtype,
+                          .fp8 = args.fp8};
+  Carver carver(args.workspace);
+  const LinearScratch scratch = carve_linear(carver, dtype, shape, backward);
+  if (args.fp8) measure_weights(stream, args.parts, scratch.weight_max, backward);
+  unpack_for_product(stream, args, scratch, backward);
+
+  Product product{.a = args.in,
+                  .b = scratch.weights,
+                  .transpose_b = args.fp8 || !backward,
+                  .out = args.out,
+                  .addend = args.addend};
+  product.a.cols = round_up(args.in.cols, kDenseRowMultiple) + thin_cols;
+  product.out.cols = round_up(args.out.cols, kDenseRowMultiple);
+  if (!scratch.weights) {
+    product.b = {const_cast<std::byte*>(first.data), dtype,
+                 round_up(first.layout.rows, kDenseRowMultiple), first.layout.cols,
+                 first.layout.cols};
+  }
+  for (const LinearPart& part : args.parts) {
+    if (part.bias != nullptr) product.bias = scratch.bias;
+  }
+  if (args.fp8) {
+    quantize_input(stream, args, scratch);
+    product.a = scratch.in;
+    product.row_scales = scratch.in_scales;
+    product.col_scales = scratch.weight_scales;
+  }
+  multiplier.multiply(stream, product);
+  if (backward) add_masked_lora(stream, args.parts, args.thin, args.out);
+}
+
+}  // namespace shardtune::cuda

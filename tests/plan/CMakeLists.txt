@@ -1,0 +1,1 @@
+shardtune_tests(plan LINK shardtune_runtime)

@@ -1,0 +1,185 @@
+// What the passes do to a graph, and that none of them changes a gradient.
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "graph/differentiate.h"
+#include "graph/recompute.h"
+#include "ops/add.h"
+#include "ops/passes.h"
+#include "plan/programs.h"
+#include "plan/toy_model.h"
+#include "runtime/engine.h"
+#include "support/files.h"
+
+namespace shardtune::test {
+namespace {
+
+using ::testing::HasSubstr;
+
+int64_t count_nodes(const Graph& graph, std::string_view name, Phase phase) {
+  return std::ranges::count_if(graph.nodes, [&](const Node& node) {
+    return node.op->name() == name && node.phase == phase;
+  });
+}
+
+Program training_program(const Toy& toy, Recompute recompute, int world_size = 1) {
+  PlanRequest request = request_for({}, 2, 8);
+  request.recompute = recompute;
+  request.world_size = request.ranks_per_node = world_size;
+  request.sharding = world_size > 1 ? Sharding::Full : Sharding::None;
+  return make_plan(toy.graph(), request).programs->train.value();
+}
+
+TEST(Passes, ABlockRunsAsFourProductsWithNoLooseAddition) {
+  const Graph graph = training_program({}, Recompute::Off).graph;
+  EXPECT_EQ(count_nodes(graph, "linear", Phase::Forward), 4 * 4) << to_string(graph);
+  EXPECT_EQ(count_nodes(graph, "lora", Phase::Forward), 3 * 4);
+  EXPECT_EQ(count_nodes(graph, "add", Phase::Forward) + count_nodes(graph, "add", Phase::Backward),
+            0);
+}
+
+TEST(Passes, NothingIsDifferentiatedBelowTheFirstAdapter) {
+  const Graph graph = training_program({.adapted = "layers.2.down_proj"}, Recompute::Off).graph;
+  for (const Node& node : graph.nodes) {
+    if (node.phase == Phase::Backward && node.block != kNoBlock) {
+      EXPECT_GE(node.block, 2) << to_string(graph);
+    }
+  }
+  EXPECT_EQ(count_nodes(graph, "attention", Phase::Backward), 1);
+}
+
+TEST(Passes, RecomputeSkipsTheProductThatOnlyTheNextBlockReads) {
+  EXPECT_EQ(count_nodes(training_program({}, Recompute::On).graph, "linear", Phase::Recompute),
+            3 * 4);
+}
+
+TEST(Passes, AnAdapterThatTheLossDoesNotReachIsRefused) {
+  EXPECT_THAT(refusal_of([] { training_program({.has_unused_linear = true}, Recompute::Off); }),
+              HasSubstr("stray_proj.lora_A.weight would get no gradient"));
+}
+
+TEST(Passes, ABlockIsGatheredAtMostTwiceAndAheadOfItsUse) {
+  for (const Recompute recompute : {Recompute::Off, Recompute::On}) {
+    const Graph graph = training_program({}, recompute, 3).graph;
+    std::vector<int> gathers(4);
+    for (auto node = graph.nodes.begin(); node != graph.nodes.end(); ++node) {
+      if (node->op->name() != "gather" || node->block == kNoBlock) continue;
+      ++gathers[node->block];
+      const auto wait = std::find_if(node + 1, graph.nodes.end(), [&](const Node& other) {
+        return other.ticket == node->ticket;
+      });
+      EXPECT_TRUE(std::any_of(node, wait, [](const Node& other) { return other.ticket < 0; }));
+    }
+    EXPECT_THAT(gathers, testing::Each(2));
+  }
+}
+
+TEST(Passes, GradientBucketsStartBeforeTheBackwardPassEnds) {
+  const Graph graph = training_program({.hidden = 2048, .lora_rank = 128}, Recompute::Off, 2).graph;
+  const auto first = std::ranges::find_if(
+      graph.nodes, [](const Node& node) { return node.op->name() == "reduce"; });
+  EXPECT_GE(count_nodes(graph, "reduce", Phase::Backward), 3);
+  EXPECT_GE(std::count_if(first, graph.nodes.end(),
+                          [](const Node& node) { return node.op->name() == "attention"; }),
+            2);
+}
+
+TEST(Passes, ABufferReusedUnderAGatherIsCaught) {
+  Program program = training_program({}, Recompute::On, 2);
+  check_side_work(program);
+  for (const Node& node : program.graph.nodes) {
+    if (node.op->name() == "gather")
+      program.placements[node.outputs[0].id].buffer.offset = program.input_bytes;
+  }
+  EXPECT_THROW(check_side_work(program), std::logic_error);
+}
+
+MicroBatch uneven_batch() {
+  MicroBatch batch;
+  for (const int length : {7, 2}) {
+    for (int position = 0; position < length; ++position) {
+      const auto row = static_cast<int32_t>(batch.tokens.ids.size());
+      batch.tokens.ids.push_back(row * 5 % 64);
+      batch.tokens.positions.push_back(position);
+      batch.tokens.dropout_keys.push_back(row * 977);
+      batch.label_rows.push_back(row);
+      batch.labels.push_back(row * 11 % 64);
+    }
+    batch.tokens.offsets.push_back(static_cast<int32_t>(batch.tokens.ids.size()));
+  }
+  return batch;
+}
+
+// Runs the toy with the given passes alone, in an arena full of NaN.
+std::vector<float> gradients_with(Backend& backend, bool fused, Keep keep) {
+  const Toy toy{.dropout = 0.25F};
+  Plan plan = make_plan(toy.graph(), request_for(backend.target(), 2, 8));
+  Graph graph = *plan.model;
+  ops::join_linears(graph);
+  graph = differentiate(graph, std::make_shared<ops::Add>());
+  if (fused) ops::fuse(graph);
+  recompute(graph, std::vector(toy.blocks, keep));
+  offload(graph, std::vector(toy.blocks, keep));
+  EXPECT_EQ(count_nodes(graph, "offload", Phase::Forward),
+            keep == Keep::InputOnHost ? toy.blocks : 0);
+
+  auto programs = std::make_shared<Programs>(*plan.programs);
+  const Program& program =
+      programs->train.emplace(assign_offsets(graph, {backend.target(), plan.request.limits}));
+  check_side_work(program);
+  programs->arena_bytes += program.device_bytes;
+  plan.programs = programs;
+
+  const World world;
+  Engine engine(backend, world, plan, {.initializer_range = 0.2F});
+  std::vector<float> values(plan.parameters.count);
+  for (size_t i = 0; i < values.size(); ++i) values[i] = 0.1F * random_normal(1, i);
+  const auto bytes = static_cast<int64_t>(values.size() * sizeof(float));
+  backend.copy(engine.parameters(), values.data(), bytes);
+  backend.fill(engine.scratch().data, 0xff, engine.scratch().bytes);
+  backend.synchronize();
+  engine.accumulate(uneven_batch(), sizes_of(uneven_batch()), true);
+  backend.copy(values.data(), engine.gradients(), bytes);
+  backend.synchronize();
+  return values;
+}
+
+double distance(const std::vector<float>& a, const std::vector<float>& b) {
+  const auto squared_gap = [](double x, double y) { return (x - y) * (x - y); };
+  return std::sqrt(
+      std::inner_product(a.begin(), a.end(), b.begin(), 0.0, std::plus{}, squared_gap) /
+      std::inner_product(b.begin(), b.end(), b.begin(), 0.0));
+}
+
+// Sums in another order differ by a few ulps in each of four blocks.
+constexpr double kRounding = 1e-5;
+
+TEST(Passes, FusionLeavesGradientsUnchanged) {
+  const auto cpu = make_cpu_backend();
+  EXPECT_LT(distance(gradients_with(*cpu, true, Keep::Everything),
+                     gradients_with(*cpu, false, Keep::Everything)),
+            kRounding);
+}
+
+TEST(Passes, RecomputeAndOffloadLeaveEveryBitOfTheGradients) {
+  const auto cpu = make_cpu_backend();
+  const std::vector<float> plain = gradients_with(*cpu, true, Keep::Everything);
+  for (const Keep keep : {Keep::Costly, Keep::Input, Keep::InputOnHost}) {
+    EXPECT_EQ(gradients_with(*cpu, true, keep), plain) << static_cast<int>(keep);
+  }
+}
+
+TEST(GpuPasses, EveryWayOfKeepingActivationsGivesTheGradientsOfThePlainGraph) {
+  if (count_gpus().count == 0) GTEST_SKIP() << count_gpus().why_none;
+  const auto gpu = make_cuda_backend(0, DType::F32);
+  const std::vector<float> plain = gradients_with(*gpu, false, Keep::Everything);
+  for (const Keep keep : {Keep::Everything, Keep::Costly, Keep::Input, Keep::InputOnHost}) {
+    EXPECT_LT(distance(gradients_with(*gpu, true, keep), plain), kRounding)
+        << static_cast<int>(keep);
+  }
+}
+
+}  // namespace
+}  // namespace shardtune::test

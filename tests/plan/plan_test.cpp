@@ -1,0 +1,104 @@
+// The planner's choices, for a GPU that need not be there.
+
+#include "plan/toy_model.h"
+#include "support/files.h"
+
+namespace shardtune::test {
+namespace {
+
+using ::testing::HasSubstr;
+
+constexpr Target kHopper{DeviceKind::Cuda, DType::BF16, 90};
+
+Plan plan_for(PlanRequest request, std::optional<int64_t> memory_limit) {
+  static const auto kModel = Toy{.blocks = 12, .hidden = 4096, .dtype = DType::BF16}.graph();
+  request.memory_limit = memory_limit;
+  return make_plan(kModel, request);
+}
+
+int64_t savings(const Plan& plan) {
+  return plan.trimmed_blocks + 2 * plan.recomputed_blocks + plan.offloaded_blocks;
+}
+
+TEST(Planner, WithMoreMemoryARunNeverSavesMore) {
+  const PlanRequest request = request_for(kHopper, 4, 2048);
+  const Plan smallest = plan_for(request, 1);
+  const Plan fastest = plan_for(request, std::nullopt);
+  EXPECT_EQ(smallest.fits, false);
+  EXPECT_EQ(smallest.offloaded_blocks, 12);
+  EXPECT_EQ(fastest.fits, std::nullopt);
+
+  int64_t before = savings(smallest);
+  const int64_t span = fastest.memory.total() - smallest.memory.total();
+  for (int step = 0; step <= 20; ++step) {
+    const int64_t limit = smallest.memory.total() + span * step / 20;
+    const Plan plan = plan_for(request, limit);
+    EXPECT_EQ(plan.fits, true);
+    EXPECT_LE(plan.memory.total(), limit);
+    EXPECT_LE(savings(plan), before) << describe(plan);
+    EXPECT_TRUE(plan.offloaded_blocks == 0 || plan.recomputed_blocks == 12);
+    before = savings(plan);
+  }
+  EXPECT_EQ(before, 0);
+}
+
+TEST(Planner, AnExplicitRecomputeChoiceIsKeptWhetherOrNotItFits) {
+  PlanRequest request = request_for(kHopper, 4, 2048);
+  request.recompute = Recompute::On;
+  EXPECT_EQ(plan_for(request, 80 * kGiB).recomputed_blocks, 12);
+  request.recompute = Recompute::Off;
+  const Plan plan = plan_for(request, 4 * kGiB);
+  EXPECT_EQ(savings(plan), 0);
+  EXPECT_EQ(plan.fits, false);
+}
+
+TEST(Planner, OnlyAutoShardingKeepsBlocksResident) {
+  PlanRequest request = request_for(kHopper, 4, 2048);
+  request.world_size = 16;
+  request.ranks_per_node = 8;
+  request.recompute = Recompute::Off;
+  const Plan whole = plan_for(request, 80 * kGiB);
+  EXPECT_EQ(whole.sharding, Sharding::None);
+
+  const Plan tight = plan_for(request, whole.memory.total() - whole.memory.base_weights / 3);
+  EXPECT_EQ(tight.sharding, Sharding::Node);
+  EXPECT_THAT(tight.resident_blocks, testing::AllOf(testing::Gt(0), testing::Lt(12)));
+
+  request.sharding = Sharding::Full;
+  const Plan full = plan_for(request, 80 * kGiB);
+  EXPECT_EQ(full.resident_blocks, 0);
+  EXPECT_LT(full.memory.base_weights, whole.memory.base_weights / 15);
+}
+
+TEST(Planner, APagedOptimizerMovesOnlyWhenNothingElseMakesRoom) {
+  PlanRequest request = request_for(kHopper, 4, 2048);
+  request.optimizer_bytes = kGiB;
+  const int64_t least_on_device = plan_for(request, 1).memory.total();
+  request.optimizer_can_page = true;
+  EXPECT_FALSE(plan_for(request, least_on_device).optimizer_on_host);
+  const Plan paged = plan_for(request, least_on_device - 1);
+  EXPECT_TRUE(paged.optimizer_on_host);
+  EXPECT_EQ(paged.memory.optimizer, 0);
+}
+
+TEST(Planner, Fp8IsRefusedOffHopper) {
+  PlanRequest request = request_for({DeviceKind::Cuda, DType::BF16, 89}, 1, 128);
+  request.fp8 = true;
+  EXPECT_THAT(refusal_of([&] { plan_for(request, std::nullopt); }), HasSubstr("this one is 8.9"));
+}
+
+TEST(Buckets, AreFewAndPadByAtMostAnEighth) {
+  const Bucket limits = request_for(kHopper, 32, 2048).limits;
+  std::set<Bucket> buckets;
+  for (int64_t tokens = 1024; tokens <= limits.tokens; tokens += 7) {
+    const Bucket sizes{.tokens = tokens, .segments = 32, .labels = tokens, .longest = 1000};
+    const Bucket bucket = round_to_bucket(sizes, limits);
+    ASSERT_TRUE(bucket.holds(sizes) && limits.holds(bucket));
+    ASSERT_LE(bucket.tokens, tokens + tokens / 8);
+    buckets.insert(bucket);
+  }
+  EXPECT_LE(buckets.size(), 8 * 6 + 1);
+}
+
+}  // namespace
+}  // namespace shardtune::test
