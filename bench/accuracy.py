@@ -6,6 +6,7 @@ other's adapter. The exit status is 1 if any pair of losses is more than 1% apar
 """
 
 import argparse
+import logging
 import math
 import random
 import sys
@@ -187,6 +188,8 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> None:
     args = parse_arguments()
+    logging.getLogger("bitsandbytes").setLevel(logging.ERROR)  # int8 warns at every product
+    transformers.logging.disable_progress_bar()
     results = Results(args.results or DEFAULT_PATH)
     names = dict.fromkeys(["nf4", *args.variants] if "fp8" in args.variants else args.variants)
     passed = True

@@ -38,17 +38,22 @@ class PeerProcess:
         self.log = args.scratch / f"{stack}.log"
         folders = [args.packages / name for name in (stack, "common")] if args.packages else []
         paths = [str(folder.resolve()) for folder in folders] + [os.environ.get("PYTHONPATH", "")]
+        # The libraries print freely, so replies get a pipe of their own.
+        ours, theirs = os.pipe()
+        self.replies = os.fdopen(ours)
         with self.log.open("w") as log:
             self.process = subprocess.Popen(
-                [sys.executable, ROOT / "bench/peer.py", stack],
+                [sys.executable, ROOT / "bench/peer.py", stack, str(theirs)],
                 stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
+                stdout=log,
                 stderr=log,
+                pass_fds=[theirs],
                 text=True,
                 cwd=args.scratch,
                 env=os.environ | OFFLINE | {"PYTHONPATH": os.pathsep.join(filter(None, paths))},
                 start_new_session=True,
             )
+        os.close(theirs)
 
     def stop(self) -> None:
         if self.process.returncode is None:
@@ -57,9 +62,8 @@ class PeerProcess:
             self.process.wait()
 
     def reply(self) -> Row:
-        assert self.process.stdout is not None
-        in_time = select.select([self.process.stdout], [], [], self.time_limit)[0]
-        line = self.process.stdout.readline() if in_time else ""
+        in_time = select.select([self.replies], [], [], self.time_limit)[0]
+        line = self.replies.readline() if in_time else ""
         if not line:
             self.stop()
             cause = "the process ended" if in_time else f"no result in {self.time_limit:g} s"

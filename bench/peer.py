@@ -1,7 +1,7 @@
 """One peer, in a process of its own, since Liger and Unsloth patch transformers for good.
 
-compare.py starts it with the stack's name, then sends a job a line. Each gets a JSON line back, and
-so does the end of the imports.
+compare.py starts it with the stack's name and a descriptor for replies, then sends a job a line.
+Each gets a JSON line back, and so does the end of the imports.
 """
 
 import gc
@@ -14,6 +14,9 @@ import time
 import traceback
 from pathlib import Path
 from typing import Any
+
+if sys.argv[1] == "unsloth":
+    import unsloth  # It sets PyTorch's allocator up, so it comes first.
 
 import torch
 import torch_side
@@ -32,13 +35,11 @@ PACKAGES = {
 
 
 def load_with_unsloth(work: Workload, folder: str, recompute: bool) -> Any:
-    from unsloth import FastLanguageModel
-
     checkpointing = {"use_gradient_checkpointing": "unsloth" if recompute else False}
-    base, _ = FastLanguageModel.from_pretrained(
+    base, _ = unsloth.FastLanguageModel.from_pretrained(
         folder, max_seq_length=work.length, load_in_4bit=True, fix_tokenizer=False, **checkpointing
     )
-    return FastLanguageModel.get_peft_model(
+    return unsloth.FastLanguageModel.get_peft_model(
         base, r=LORA_RANK, lora_alpha=LORA_ALPHA, target_modules=list(work.targets), **checkpointing
     )
 
@@ -130,6 +131,10 @@ class Peer:
             else:
                 self.model = load_with_peft(work, folder, self.stack)
             self.loaded = wanted
+            # Unsloth carries on in 16 bits if bitsandbytes does not work.
+            layers = {type(module).__name__ for module in self.model.modules()}
+            if work.quantized and "Linear4bit" not in layers:
+                raise RuntimeError("the model was not quantized")
         if self.stack == "unsloth":
             return
         if recompute:
@@ -152,9 +157,8 @@ class Peer:
 
 
 def main() -> None:
-    # The libraries print freely, so replies get a descriptor of their own.
-    replies = os.fdopen(os.dup(1), "w")
-    os.dup2(2, 1)
+    replies = os.fdopen(int(sys.argv[2]), "w")
+    os.set_inheritable(replies.fileno(), False)
     peer = Peer(sys.argv[1])
     for package in PACKAGES[peer.stack]:
         importlib.import_module(package)

@@ -36,8 +36,7 @@ def wait_for(device: str) -> None:
 
 
 def load_base(folder: str, quantization: str, device: str, is_encoder: bool = False) -> Any:
-    # Unsloth patches transformers, and must be imported before it.
-    import transformers
+    import transformers  # slow to load, and the limits do without it
 
     settings: Row = {"dtype": compute_dtype(device), "device_map": {"": device}}
     if quantization != "none":
