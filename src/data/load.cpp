@@ -124,6 +124,24 @@ uint64_t cache_key(const Settings& s, const SourceFiles& source, Purpose purpose
   return key.value();
 }
 
+void warn_of_unused_settings(const Settings& s) {
+  const auto check = [&](std::string_view key, bool is_set, bool applies) {
+    if (is_set && !applies) log::warn("{} has no effect on the task {}", key, name_of(s.task));
+  };
+  const bool is_causal = s.task == Task::CausalLm;
+  check("prompt_format",
+        s.prompt_format == PromptFormat::Alpaca || s.prompt_format == PromptFormat::Chat,
+        is_causal);
+  check("chat_template", !s.chat_template.empty(), is_causal);
+  check("train_on", s.train_on == TrainOn::All, is_causal);
+  check("target_field", !s.target_field.empty(), !is_classification(s.task));
+  check("label_mask_field", !s.label_mask_field.empty(), s.task != Task::SequenceClassification);
+  check("num_labels or class_names", s.num_labels != 0 || !s.class_names.empty(),
+        is_classification(s.task));
+  check("language or speech_task", !s.language.empty() || s.speech_task != "transcribe",
+        s.task == Task::Speech);
+}
+
 // Takes evenly from a random order that is grouped by class, so each class gives its share.
 TrainingData split(const Dataset& whole, const TrainingSources& sources) {
   const int64_t count = whole.size();
@@ -182,6 +200,7 @@ TrainingData load_training_data(const Settings& settings, const TrainingSources&
     refuse("validation_file and validation_split are both set; keep one");
   }
   if (has_file) find_source_files(sources.validation);  // a wrong name should not wait for the rest
+  warn_of_unused_settings(settings);
   const Dataset train = load_dataset(settings, sources.train);
   if (sources.validation_split != 0) return split(train, sources);
   if (!has_file) return {.train = train};

@@ -92,6 +92,12 @@ bool SourceRows::next(Row& row) {
   if (row.origin->is_fasta && row.fault.empty()) {
     tidy_residues(row.cells.back().text);
     add_label(row);
+  } else if (!row.origin->is_fasta && !labels_by_id_.empty()) {
+    refuse("{}: it is not FASTA, so it cannot take labels from {}", row.origin->file,
+           source_.labels_files[0].string());
+  } else if (!row.origin->is_fasta && pattern_ && options_.warn &&
+             !std::exchange(warned_of_pattern_, true)) {
+    options_.warn(row.origin->file + ": it is not FASTA, so label_pattern does not apply to it");
   }
   return true;
 }

@@ -40,6 +40,7 @@ class SourceRows {
   std::unique_ptr<RowReader> reader_;
   std::shared_ptr<const LabelPattern> pattern_;
   std::unordered_map<std::string, std::string> labels_by_id_;
+  bool warned_of_pattern_ = false;
 };
 
 }  // namespace shardtune::data

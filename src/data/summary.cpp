@@ -87,6 +87,7 @@ int64_t count_overlap(const Dataset& train, const Dataset& validation) {
 }
 
 std::vector<std::string> summary_lines(const TrainingData& data) {
+  if (data.train.empty()) return {describe("validation data", data.validation, true)};
   std::vector<std::string> lines = {describe("training data", data.train, true)};
   if (is_classification(data.train.task())) lines.push_back(describe_classes(data.train));
   if (data.validation.empty()) return lines;

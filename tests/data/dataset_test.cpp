@@ -177,7 +177,7 @@ TEST(Ordering, ShufflingFavorsNoPlace) {
   for (int index = 0; index < kCount; ++index) {
     std::vector<int> times(kCount);
     for (int key = 0; key < kKeys; ++key) ++times[shuffled_index(key, index, kCount)];
-    for (const int found : times) EXPECT_NEAR(found, kKeys / kCount, 160);  // 4 deviations
+    for (const int found : times) EXPECT_NEAR(found, 1.0 * kKeys / kCount, 160);  // 4 deviations
   }
 }
 

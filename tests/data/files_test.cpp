@@ -140,7 +140,7 @@ TEST(Tables, AnyCellsSurviveBeingWrittenAndReadInAnyBlocks) {
     }
     size_t at = 0;
     const auto blocks = [&] {
-      const std::string block = table.substr(at, 1 + below(7));
+      std::string block = table.substr(at, 1 + below(7));
       at += block.size();
       return block;
     };
@@ -201,6 +201,8 @@ TEST_F(Files, OtherEncodingsAreRefusedAndNotGuessed) {
   EXPECT_THAT(refusal("a.csv", "text\ncafé\ncaf\xe9 noir\n"), HasSubstr("line 3: its bytes"));
   EXPECT_THAT(refusal("a.csv", converted("\ufefftext\na\n", "UTF-16LE") + "x"),
               HasSubstr("line 3: the text is not valid UTF-16LE"));
+  EXPECT_THAT(refusal("a.txt", repeat("é and more\n", 20'000) + "\xff\n"),
+              HasSubstr("line 20001: its bytes"));
   EXPECT_THAT(refusal("a.xlsx", "PK\x03\x04"), HasSubstr("save the sheet as CSV"));
   EXPECT_THAT(refusal("a.bin", "some words"), HasSubstr("cannot tell its format"));
   const std::string packed = gzipped(folder, kLines);

@@ -300,6 +300,8 @@ TEST_F(Classifier, DoubtfulLabelsAreRefused) {
   EXPECT_THAT(why({"pos", "neg", "Pos"}), HasSubstr("differs only in case"));
   EXPECT_THAT(why({"pos", "neg", "pos."}), HasSubstr("line 4: the label \"pos.\" differs"));
   EXPECT_THAT(refusal_of([&] { labelled({"0,5", "1.200"}, ';'); }), HasSubstr("is ambiguous"));
+  EXPECT_THAT(refusal("a.jsonl", R"({"text": "M", "label": "1.5"})"),
+              HasSubstr("fractions in quotes"));
   EXPECT_THAT(why({"pos", "pos"}), HasSubstr("every label is \"pos\""));
   EXPECT_THAT(why({"pos", "neg", ""}), HasSubstr("line 4: `label` is null or empty"));
 }
@@ -338,6 +340,9 @@ TEST_F(Classifier, FastaLabelsComeFromAPatternOrASecondFile) {
   EXPECT_THAT(why({sequences}), HasSubstr("has no group"));
   settings.label_pattern = "L=(.)";
   EXPECT_THAT(why({sequences}), HasSubstr("line 3: label_pattern does not match the header \"b\""));
+  EXPECT_THAT(load("a.csv", "text,label\nM,1").findings().warnings,
+              ElementsAre(HasSubstr("not FASTA")));
+  EXPECT_THAT(why({folder / "a.csv", sequences}), HasSubstr("not FASTA"));
   const Source paired{sequences, folder.write("l.fasta", ">b SET=train\nHH\n>a\nH\nE\n")};
   settings.task = classification_task_of(settings, paired);
   EXPECT_THAT(shown(load_dataset(settings, paired)),

@@ -35,7 +35,8 @@ std::string normalized(std::string_view view) {
 std::string key_of(std::string_view written) {
   const std::string label = normalized(trim(written));
   if (label.find_first_of("eE") == std::string::npos) {
-    if (const auto number = number_in(label)) return fmt::format("{}", *number);
+    const auto number = number_in(label);
+    if (number && *number == std::floor(*number)) return fmt::format("{}", *number);
   }
   std::string lower = lower_case(label);
   return lower == "true" || lower == "false" ? lower : label;
@@ -149,8 +150,14 @@ Classes LabelSurvey::decide(const Settings& settings) const {
   const bool mostly_numbers = 2 * numbers_ > labels_;
   const bool regression =
       mostly_numbers && has_fraction_ && settings.task == Task::SequenceClassification;
-  if (regression && settings.num_labels == 0) return {};
-  if (!mostly_numbers || (strings_ == labels_ && !regression)) return named_classes(settings);
+  if (regression && settings.num_labels == 0) {
+    if (strings_ < labels_) return {};
+    refuse(
+        "{}: the labels are fractions in quotes; set num_labels: 1 for regression, or list them in "
+        "class_names",
+        distinct_.begin()->second.place);
+  }
+  if (!mostly_numbers || strings_ == labels_) return named_classes(settings);
   if (settings.num_labels != 0) return numbered_classes(settings.num_labels);
   if (least_ < 0 || most_ >= kMaxClasses) {
     refuse(

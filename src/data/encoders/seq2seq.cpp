@@ -35,6 +35,9 @@ void add_target(const Context& context, const Row& row, Encoded& result) {
     example.reference = optional_text(row, names);
     return;
   }
+  if (!context.settings().label_mask_field.empty()) {
+    throw SettingsError("label_mask_field needs `labels` as a list of ids, but the target is text");
+  }
   example.reference = text_of(require(row, names, "target_field"));
   if (trim(example.reference).empty()) result.notes.push_back(Note::EmptyAnswer);
   const std::vector<int32_t> ids = context.tokenizer().encode(example.reference, Specials::Without);

@@ -6,6 +6,7 @@
 #include "core/error.h"
 #include "core/text.h"
 #include "data/readers/json.h"
+#include "data/text/unicode.h"
 
 namespace shardtune::data {
 
@@ -23,7 +24,14 @@ void Row::finish() {
     return;
   }
   for (const Cell& cell : cells) {
-    if (!is_utf8(cell.text)) refuse("its bytes are not valid UTF-8; save the file as UTF-8");
+    if (is_utf8(cell.text)) continue;
+    if (passage.present) {
+      const std::string_view valid =
+          std::string_view(cell.text).substr(0, text::valid_utf8_bytes(cell.text));
+      line += std::count(valid.begin() + std::min(passage.context_bytes, valid.size()), valid.end(),
+                         '\n');
+    }
+    refuse("its bytes are not valid UTF-8; save the file as UTF-8");
   }
 }
 
