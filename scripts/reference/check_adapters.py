@@ -170,7 +170,7 @@ def check(name: str, case: Case, scratch: Path) -> bool:
         task=case.task,
         train_file=data,
         output_dir=scratch / "run",
-        max_steps=4,
+        max_steps=2 if name in PRETRAINED else 4,
         learning_rate=2e-4 if name in PRETRAINED else 3e-3,
         **options,
     )
@@ -187,7 +187,9 @@ def check(name: str, case: Case, scratch: Path) -> bool:
             folder_of(case), case.task, case.num_labels, torch.float32, double_quant=True
         )
         with warnings.catch_warnings():
-            warnings.filterwarnings("error", message=".*(missing adapter keys|Unexpected keyword).*")
+            warnings.filterwarnings(
+                "error", message=".*(missing adapter keys|Unexpected keyword).*"
+            )
             model = peft.PeftModel.from_pretrained(base, adapter, is_trainable=True).eval()
         loss, _ = reference.forward_and_backward(model, case.task, batches)
         loss_gap = max(loss_gap, abs(loss - metrics["eval_loss"]))

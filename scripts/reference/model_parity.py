@@ -293,7 +293,9 @@ def gradients_of(model: Any) -> Tensors:
 
 
 @torch.no_grad()
-def greedy_answer(model: Any, task: str, batch: Tensors, start: list[int] | None = None) -> list[int]:
+def greedy_answer(
+    model: Any, task: str, batch: Tensors, start: list[int] | None = None
+) -> list[int]:
     """Continues the row, or answers it, with no cache and no stopping."""
     inputs = {key: value for key, value in batch.items() if key != "labels"}
     key = "input_ids" if task == "causal_lm" else "decoder_input_ids"

@@ -32,7 +32,15 @@ SPEECH_SPECIALS = [
     f"<|{name}|>"
     for name in ("endoftext", "startoftranscript", "en", "de", "translate", "transcribe")
 ] + ["<|notimestamps|>"]
-RESIDUES = ["<cls>", "<pad>", "<eos>", "<unk>", *"LAGVSERTIDPKQNFYMHWCXBUZO.-", "<null_1>", "<mask>"]
+RESIDUES = [
+    "<cls>",
+    "<pad>",
+    "<eos>",
+    "<unk>",
+    *"LAGVSERTIDPKQNFYMHWCXBUZO.-",
+    "<null_1>",
+    "<mask>",
+]
 
 IDS = {"pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
 DECODER = IDS | {
