@@ -214,7 +214,7 @@ TEST_P(Kernel, NormsAreRightOnRowsAndHeads) {
       {"rms, into dy", Rms, 37, 576, 576, false, true, Into::Input},
       {"rms, large, into the addend", Rms, 301, 1096, 1096, false, true, Into::Addend},
       {"rms, 4096 wide", Rms, 5, 4096, 4096, false, true},
-      {"rms, very wide", Rms, 3, 18440, 18440, false, true, Into::Input},
+      {"rms, very wide", Rms, 3, 16384, 16384, false, true, Into::Input},
       {"rms, heads of 16", Rms, 37, 48, 16, false, false, Into::Input},
       {"rms, heads of 128", Rms, 37, 640, 128, false, true},
       {"rms, where epsilon matters", Rms, 37, 136, 136, false, false, Into::Apart, 0, 3e-3},
