@@ -190,6 +190,7 @@ class Sharer {
 }  // namespace
 
 int64_t Buffer::stride() const {
+  ST_ASSERT(!type.contiguous || type.spare_cols == 0);
   if (type.contiguous) return type.cols;
   return aligned_stride(round_up(type.cols, kDenseRowMultiple) + type.spare_cols, type.dtype);
 }

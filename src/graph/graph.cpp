@@ -36,8 +36,10 @@ ValueType Graph::like(Value value, int64_t cols) const {
 }
 
 void Graph::need_spare_cols(Value value, int64_t cols) {
-  int64_t& spare = values.at(value.id).spare_cols;
-  spare = std::max(spare, cols);
+  ValueType& widened = values.at(value.id);
+  widened.spare_cols = std::max(widened.spare_cols, cols);
+  // Attention prefers contiguous gradients, but can do without.
+  if (cols > 0) widened.contiguous = false;
 }
 
 std::vector<int> Graph::producers() const {

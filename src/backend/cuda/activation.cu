@@ -1,12 +1,13 @@
 // Plain and gated activations. Each direction is a Source of thin_product.cuh that yields the
 // activation's output, so one definition serves alone and fused with the next linear's LoRA.
 
+#include "backend/cuda/plain_thin_product.cuh"
 #include "backend/cuda/thin_product.cuh"
 
 namespace shardtune::cuda {
 namespace {
 
-constexpr int kThreads = 256;
+constexpr int kThreads = 128;
 
 __device__ float sigmoid(float x) { return __fdividef(1.0F, 1.0F + __expf(fminf(-x, 80.0F))); }
 
@@ -72,61 +73,52 @@ __device__ Floats8 operator*(Floats8 a, const Floats8& b) {
   return a;
 }
 
-template <typename T>
+// Inputs: x, the multiplier.
 struct Forward {
-  enum { kStepsAhead = 1 };
-  struct Loaded {
-    Packed8<T> x;
-    Packed8<T> multiplier;
-  };
-  ActivationArgs args;
+  static constexpr int kWarps = 8;
+  static constexpr int kStages = 2;
+  static constexpr bool kComputes = true;
+  Matrix inputs[2];
+  Activation kind;
+  Matrix out;
 
-  __device__ Loaded load(int64_t row, int col) const {
-    Loaded loaded{load_packed(element<T>(args.x, row, col))};
-    if (args.multiplier.data)
-      loaded.multiplier = load_packed(element<T>(args.multiplier, row, col));
-    return loaded;
-  }
-  __device__ Packed8<T> finish(const Loaded& loaded, int64_t row, int col) const {
+  template <typename T>
+  __device__ Packed8<T> compute(const Packed8<T> (&loaded)[2], int64_t row, int col,
+                                bool is_inside) const {
     Floats8 value;
     Floats8 unused;
-    evaluate8(args.kind, unpack8(loaded.x), value, unused);
-    if (args.multiplier.data) value = value * unpack8(loaded.multiplier);
-    const Packed8<T> out = pack8<T>(value);
-    store_packed(element<T>(args.out, row, col), out);
-    return out;
+    evaluate8(kind, unpack8(loaded[0]), value, unused);
+    if (inputs[1].data) value = value * unpack8(loaded[1]);
+    const Packed8<T> result = pack8<T>(value);
+    if (is_inside) store_packed(element<T>(out, row, col), result);
+    return result;
   }
 };
 
-template <typename T>
+// Inputs: x, the multiplier, d_out.
 struct Backward {
-  enum { kStepsAhead = 1 };
-  struct Loaded {
-    Packed8<T> x;
-    Packed8<T> d_out;
-    Packed8<T> multiplier;
-  };
-  ActivationBackwardArgs args;
+  static constexpr int kWarps = 4;
+  static constexpr int kStages = 2;
+  static constexpr bool kComputes = true;
+  Matrix inputs[3];
+  Activation kind;
+  Matrix dx;
+  Matrix d_multiplier;
 
-  __device__ Loaded load(int64_t row, int col) const {
-    Loaded loaded{load_packed(element<T>(args.x, row, col)),
-                  load_packed(element<T>(args.d_out, row, col))};
-    if (args.multiplier.data)
-      loaded.multiplier = load_packed(element<T>(args.multiplier, row, col));
-    return loaded;
-  }
-  __device__ Packed8<T> finish(const Loaded& loaded, int64_t row, int col) const {
+  template <typename T>
+  __device__ Packed8<T> compute(const Packed8<T> (&loaded)[3], int64_t row, int col,
+                                bool is_inside) const {
     Floats8 value;
     Floats8 slope;
-    evaluate8(args.kind, unpack8(loaded.x), value, slope);
-    const Floats8 d_out = unpack8(loaded.d_out);
-    if (args.multiplier.data) {
-      const Floats8 multiplier = unpack8(loaded.multiplier);
-      store8(element<T>(args.d_multiplier, row, col), d_out * value);
+    evaluate8(kind, unpack8(loaded[0]), value, slope);
+    const Floats8 d_out = unpack8(loaded[2]);
+    if (inputs[1].data) {
+      const Floats8 multiplier = unpack8(loaded[1]);
+      if (is_inside) store8(element<T>(d_multiplier, row, col), d_out * value);
       slope = slope * multiplier;
       value = value * multiplier;
     }
-    store8(element<T>(args.dx, row, col), d_out * slope);
+    if (is_inside) store8(element<T>(dx, row, col), d_out * slope);
     return pack8<T>(value);
   }
 };
@@ -145,20 +137,27 @@ struct Recomputed {
   }
 };
 
-template <typename Source>
-__global__ void run_alone(const Source source) {
+template <typename T, typename Source>
+__global__ void run_alone(const __grid_constant__ Source source) {
   await_previous_kernel();
-  const int64_t vectors_per_row = source.args.x.cols / kVector;
-  const int64_t row = thread_index() / vectors_per_row;
-  const int col = static_cast<int>(thread_index() - row * vectors_per_row) * kVector;
-  if (row < source.args.x.rows) source.finish(source.load(row, col), row, col);
+  const auto across = static_cast<unsigned>(ceil_div(source.inputs[0].cols, kThreads * kVector));
+  const int64_t row = blockIdx.x / across;
+  const int col = (blockIdx.x % across * kThreads + threadIdx.x) * kVector;
+  if (col >= source.inputs[0].cols) return;
+  constexpr int kInputs = sizeof(source.inputs) / sizeof(Matrix);
+  Packed8<T> loaded[kInputs];
+#pragma unroll
+  for (int i = 0; i < kInputs; ++i) {
+    if (source.inputs[i].data) loaded[i] = load_packed(element<T>(source.inputs[i], row, col));
+  }
+  source.compute(loaded, row, col, true);
 }
 
-template <template <typename> typename Source, typename Args>
-void launch_alone(Stream stream, const Args& args) {
-  const Grid grid{blocks_for(args.x.rows * args.x.cols, kThreads * kVector), kThreads};
-  with_type(args.x.dtype,
-            [&]<typename T>(T) { launch(stream, run_alone<Source<T>>, grid, Source<T>{args}); });
+template <typename Source>
+void launch_alone(Stream stream, const Source& source) {
+  const Matrix& x = source.inputs[0];
+  const Grid grid{blocks_for(x.rows, 1) * blocks_for(x.cols, kThreads * kVector), kThreads};
+  with_type(x.dtype, [&]<typename T>(T) { launch(stream, run_alone<T, Source>, grid, source); });
 }
 
 // A fused pass writes as it goes, so it can serve only one tile of ranks.
@@ -172,32 +171,32 @@ bool can_fuse(const Matrix& x, const LinearPart* next) {
 void activation(Stream stream, const ActivationArgs& args) {
   ST_ASSERT(is_whole_vectors(args.x) && is_whole_vectors(args.multiplier) &&
             is_whole_vectors(args.out));
+  const Forward source{{args.x, args.multiplier}, args.kind, args.out};
   if (can_fuse(args.x, args.next)) {
     return with_half_type(args.x.dtype, [&]<typename T>(T) {
-      run_thin_pass<T, true, false>(stream, jobs_for_a({args.next, 1}), Forward<T>{args}, {},
-                                    args.thin);
+      run_thin_pass<T, 1, true, false>(stream, tiles_of_a({args.next, 1}), source, {}, args.thin);
     });
   }
-  launch_alone<Forward>(stream, args);
+  launch_alone(stream, source);
   if (args.next != nullptr) lora_down(stream, args.out, {args.next, 1}, args.thin);
 }
 
 void activation_backward(Stream stream, const ActivationBackwardArgs& args) {
   ST_ASSERT(is_whole_vectors(args.x) && is_whole_vectors(args.multiplier) &&
             is_whole_vectors(args.dx));
+  const Backward source{
+      {args.x, args.multiplier, args.d_out}, args.kind, args.dx, args.d_multiplier};
   if (can_fuse(args.x, args.next)) {
     return with_half_type(args.x.dtype, [&]<typename T>(T) {
-      run_thin_pass<T, false, true>(stream, jobs_for_a({args.next, 1}), Backward<T>{args},
-                                    args.d_thin, {});
+      run_thin_pass<T, 1, false, true>(stream, tiles_of_a({args.next, 1}), source, args.d_thin, {});
     });
   }
   // Before dx, which may overwrite x.
   if (args.next != nullptr) {
-    run_thin_pass<float, false, true>(stream, jobs_for_a({args.next, 1}),
-                                      Recomputed{args.kind, args.x, args.multiplier}, args.d_thin,
-                                      {});
+    run_plain_thin_pass(stream, tiles_of_a({args.next, 1}),
+                        Recomputed{args.kind, args.x, args.multiplier}, args.d_thin, {});
   }
-  launch_alone<Backward>(stream, args);
+  launch_alone(stream, source);
 }
 
 }  // namespace shardtune::cuda

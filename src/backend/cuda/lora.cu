@@ -1,43 +1,43 @@
 // LoRA's products with a stored matrix.
 
+#include "backend/cuda/plain_thin_product.cuh"
 #include "backend/cuda/thin_product.cuh"
 
 namespace shardtune::cuda {
 namespace {
 
-template <typename T>
 struct Stored {
-  enum { kStepsAhead = 2 };
-  using Loaded = Packed8<T>;
-  Matrix x;
+  static constexpr int kWarps = 8;
+  static constexpr int kStages = 4;
+  static constexpr bool kComputes = false;
+  Matrix inputs[1];
 
-  __device__ Loaded load(int64_t row, int col) const {
-    return load_packed(element<T>(x, row, col));
-  }
-  __device__ Packed8<T> finish(const Loaded& loaded, int64_t, int) const { return loaded; }
-  __device__ float at(int64_t row, int col) const {
-    return static_cast<float>(*element<T>(x, row, col));
-  }
+  __device__ float at(int64_t row, int col) const { return *element<float>(inputs[0], row, col); }
 };
 
 template <bool kProject, bool kAccumulate>
-void pass_over(Stream stream, Matrix x, const std::vector<ThinJob>& jobs, Matrix thin_in,
+void pass_over(Stream stream, Matrix x, const std::vector<ThinTile>& tiles, Matrix thin_in,
                Matrix thin_out) {
   ST_ASSERT(starts_on_vectors(x));
-  with_type(x.dtype, [&]<typename T>(T) {
-    run_thin_pass<T, kProject, kAccumulate>(stream, jobs, Stored<T>{x}, thin_in, thin_out);
+  if (tiles.empty()) return;
+  if (x.dtype == DType::F32)
+    return run_plain_thin_pass(stream, tiles, Stored{{x}}, thin_in, thin_out);
+  // As many as fit in the registers.
+  constexpr int kMostTiles = kProject && kAccumulate ? 1 : 3;
+  with_half_type(x.dtype, [&]<typename T>(T) {
+    const auto run = [&]<int kTiles>() {
+      run_thin_pass<T, std::min(kTiles, kMostTiles), kProject, kAccumulate>(
+          stream, tiles, Stored{{x}}, thin_in, thin_out);
+    };
+    switch (tiles_per_job(tiles, kMostTiles)) {
+      case 3:
+        return run.template operator()<3>();
+      case 2:
+        return run.template operator()<2>();
+      default:
+        return run.template operator()<1>();
+    }
   });
-}
-
-// Cuts a job for a whole adapter into tiles of ranks.
-void append_tiles(ThinJob job, int64_t lora_rank, std::vector<ThinJob>& jobs) {
-  for (int64_t left = lora_rank; left > 0; left -= kThinMultiple) {
-    job.ranks = static_cast<int>(std::min(left, kThinMultiple));
-    jobs.push_back(job);
-    job.thin_col += kThinMultiple;
-    job.factor += kThinMultiple * job.rank_step;
-    if (job.factor_grad != nullptr) job.factor_grad += kThinMultiple * job.rank_step;
-  }
 }
 
 constexpr int kMaskedThreads = 128;
@@ -91,43 +91,16 @@ __global__ void add_masked_terms(const __grid_constant__ MaskedTerms terms, Matr
 
 }  // namespace
 
-std::vector<ThinJob> jobs_for_a(LinearParts parts) {
-  std::vector<ThinJob> jobs;
-  for (const auto& [weight, bias, adapter] : parts) {
-    const int in = static_cast<int>(weight.layout.cols);
-    const int thin_col = static_cast<int>(jobs.size() * kThinMultiple);
-    append_tiles({0, in, thin_col, 0, adapter.a, adapter.a_grad, 1, in, adapter.dropout.gain(),
-                  adapter.dropout},
-                 adapter.lora_rank, jobs);
-  }
-  return jobs;
-}
-
-std::vector<ThinJob> jobs_for_b(LinearParts parts) {
-  std::vector<ThinJob> jobs;
-  int first_col = 0;
-  for (const auto& [weight, bias, adapter] : parts) {
-    ST_ASSERT(first_col % kVector == 0);
-    const int out = static_cast<int>(weight.layout.rows);
-    const int thin_col = static_cast<int>(jobs.size() * kThinMultiple);
-    append_tiles({first_col, out, thin_col, 0, adapter.b, adapter.b_grad,
-                  static_cast<int>(adapter.lora_rank), 1, adapter.scale},
-                 adapter.lora_rank, jobs);
-    first_col += out;
-  }
-  return jobs;
-}
-
 void lora_down(Stream stream, Matrix x, LinearParts parts, Matrix thin) {
-  pass_over<true, false>(stream, x, jobs_for_a(parts), {}, thin);
+  pass_over<true, false>(stream, x, tiles_of_a(parts), {}, thin);
 }
 
 void lora_up_backward(Stream stream, Matrix dy, LinearParts parts, Matrix thin, Matrix d_thin) {
-  pass_over<true, true>(stream, dy, jobs_for_b(parts), thin, d_thin);
+  pass_over<true, true>(stream, dy, tiles_of_b(parts), thin, d_thin);
 }
 
 void lora_down_backward(Stream stream, Matrix x, LinearParts parts, Matrix d_thin) {
-  pass_over<false, true>(stream, x, jobs_for_a(parts), d_thin, {});
+  pass_over<false, true>(stream, x, tiles_of_a(parts), d_thin, {});
 }
 
 void add_masked_lora(Stream stream, LinearParts parts, Matrix d_thin, Matrix dx) {

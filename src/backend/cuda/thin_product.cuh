@@ -2,356 +2,335 @@
 // LoRA's rank-sized products, in one pass over a wide matrix X. With F [cols, rank] a factor:
 //   project     thin_out += scale * X * F
 //   accumulate  F's gradient += scale * X^T * thin_in
-// A Source yields X, so the pass can also be the one that computes it. Both are bandwidth-bound,
-// so X goes from global memory straight into tensor-core fragments, 16 bytes a load: a sum's order
-// is free, and F's columns are permuted to match. Blocks meet through f32 atomics, so reruns agree
-// to rounding only. fp32 has plain kernels at the end of this file.
+// X comes from a Source, so the pass can also be the one that computes it. Bandwidth-bound: each
+// warp streams 64 columns through its own ring in shared memory, 16 rows a step. Blocks meet
+// through f32 atomics, so reruns agree to rounding only.
+//
+// A Source has `inputs`, of which only the first need be present; the constants kWarps and
+// kStages; and, if kComputes, compute(loaded, row, col, is_inside), which returns eight elements of
+// X and may store results. Outside the matrix the inputs are zeros, and X must be too.
 
 #include <algorithm>
-#include <vector>
+#include <variant>
 
-#include "backend/cuda/device.cuh"
+#include "backend/cuda/tensor_core.cuh"
+#include "backend/cuda/thin_jobs.h"
 
 namespace shardtune::cuda {
+namespace thin {
 
-// Up to kThinMultiple ranks of one adapter, over a range of X's columns.
-struct ThinJob {
-  int first_col = 0;
-  int cols = 0;
-  int thin_col = 0;
-  int ranks = 0;
-  const float* factor = nullptr;
-  float* factor_grad = nullptr;
-  int col_step = 0;  // F[col, j] lies at col * col_step + j * rank_step.
-  int rank_step = 0;
-  float scale = 1;
-  Dropout dropout;
-  int blocks = 0;  // across its columns
-};
+inline constexpr int kStepRows = 16;
+inline constexpr int kWarpCols = 64;
+inline constexpr int kRowVectors = kWarpCols / kVector;
+inline constexpr int kStepVectors = kStepRows * kRowVectors;
+inline constexpr int kMostTiles = 12;
+inline constexpr int kMostBlockRows = 256;
+inline constexpr int kWarpsPerSm = 16;
+static_assert(kThinMultiple == 16);
 
-inline constexpr int kMostThinJobs = 8;
-
-struct ThinPass {
-  ThinJob jobs[kMostThinJobs];
+struct Pass {
+  ThinTile tiles[kMostTiles];
   int64_t rows = 0;
-  int rows_per_block = 0;
+  int block_rows = 0;
   const float* thin_in = nullptr;
   float* thin_out = nullptr;
   int64_t thin_stride = 0;
 };
 
-namespace thin {
-
-inline constexpr int kWarps = 8;
-inline constexpr int kThreads = kWarps * kWarp;
-inline constexpr int kBlocksPerSm = 2;
-inline constexpr int kStepRows = 16;
-inline constexpr int kHalves = 2;  // of a warp's columns, of a step's rows, and of the ranks
-inline constexpr int kHalfCols = 4 * kVector;
-inline constexpr int kBlockCols = kWarps * kHalves * kHalfCols;
-inline constexpr int kMostBlockRows = 512;
-static_assert(kThinMultiple == 16 && kThreads == kStepRows * kThinMultiple);
-
-template <typename T>
-__device__ void mma(float (&sum)[4], uint32_t a0, uint32_t a1, uint32_t a2, uint32_t a3,
-                    uint32_t b0, uint32_t b1) {
-  if constexpr (std::is_same_v<T, __half>) {
-    asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, "
-        "{%0,%1,%2,%3};"
-        : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3])
-        : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "r"(b0), "r"(b1));
-  } else {
-    asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, "
-        "{%8,%9}, {%0,%1,%2,%3};"
-        : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3])
-        : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "r"(b0), "r"(b1));
-  }
-}
-
-__device__ inline uint32_t transpose_8x8(uint32_t word) {
-  uint32_t turned;
-  asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %1;" : "=r"(turned) : "r"(word));
-  return turned;
-}
-
-// A lane holds eight columns of rows `group` and `group + 8`, in each half of its warp's columns.
-// In F and its gradient it holds the same columns, of ranks `group` and `group + 8`.
-__device__ inline int lane_group() { return threadIdx.x % kWarp / 4; }
-__device__ inline int lane_in_group() { return threadIdx.x % 4; }
-
-template <typename T>
-__device__ Packed8<T> load_factor(const ThinJob& job, int col, int rank) {
-  Floats8 x{};
-  if (rank >= job.ranks || col >= job.cols) return pack8<T>(x);
-  const float* from = job.factor + int64_t{col} * job.col_step + int64_t{rank} * job.rank_step;
-  if (job.col_step == 1 && job.rank_step % kVector == 0) return pack8<T>(load8(from));
-#pragma unroll
-  for (int i = 0; i < kVector; ++i) x.at[i] = col + i < job.cols ? from[i * job.col_step] : 0;
-  return pack8<T>(x);
-}
-
-__device__ inline void add_factor_grad(const ThinJob& job, int col, int rank, const Floats8& x) {
-  if (rank >= job.ranks || col >= job.cols) return;
-  float* to = job.factor_grad + int64_t{col} * job.col_step + int64_t{rank} * job.rank_step;
-#if __CUDA_ARCH__ >= 900
-  if (job.col_step == 1 && job.rank_step % kVector == 0) {
-    atomicAdd(reinterpret_cast<float4*>(to), make_float4(x.at[0], x.at[1], x.at[2], x.at[3]));
-    atomicAdd(reinterpret_cast<float4*>(to) + 1, make_float4(x.at[4], x.at[5], x.at[6], x.at[7]));
-    return;
-  }
-#endif
-#pragma unroll
-  for (int i = 0; i < kVector; ++i) {
-    if (col + i < job.cols) atomicAdd(to + i * job.col_step, x.at[i]);
-  }
+// Swizzled, so that neither a row nor a column of vectors meets in one bank.
+__device__ inline int slot_of(int row, int vector) {
+  return row * kRowVectors + (vector ^ (row % 8));
 }
 
 // Clears the elements that dropout drops, and those past an odd width.
 template <typename T>
-__device__ void mask(const ThinJob& job, int64_t row, int col, Packed8<T>& x) {
-  if (job.dropout.active()) {
-    const uint32_t key = job.dropout.key_of_row(row);
-    const uint32_t thresholds = job.dropout.threshold() * 0x10001U;
+__device__ void mask(const ThinTile& tile, int64_t row, int col, Packed8<T>& x) {
+  if (tile.dropout.active()) {
+    const uint32_t key = tile.dropout.key_of_row(row);
+    const uint32_t thresholds = tile.dropout.threshold() * 0x10001U;
 #pragma unroll
     for (int w = 0; w < 4; ++w)
       x.words[w] &= __vcmpgeu2(Dropout::draws(key, col / 2 + w), thresholds);
   }
-  if (const int kept = job.cols - col; kept < kVector) {
+  const int kept = tile.cols - col;
 #pragma unroll
-    for (int w = 0; w < 4; ++w)
-      x.words[w] &= kept > 2 * w + 1 ? 0xffffffffU : kept > 2 * w ? 0xffffU : 0;
-  }
+  for (int w = 0; w < 4; ++w)
+    x.words[w] &= kept > 2 * w + 1 ? 0xffffffffU : kept > 2 * w ? 0xffffU : 0;
 }
 
-// thin_in's rows as the A operand of each step: its transpose, rounded to T.
+// One tile's side of `project`: F's fragments for the warp's columns.
 template <typename T>
-__device__ void stage_thin_in(const ThinPass& pass, const ThinJob& job, int64_t first_row,
-                              int steps, uint4 (*staged)[kWarp]) {
-  for (int step = threadIdx.x / kWarp; step < steps; step += kWarps) {
-    const auto pair = [&](int row_half, int rank_half) {
-      const int64_t row = first_row + step * kStepRows + row_half * 8 + 2 * lane_in_group();
-      const float* from =
-          pass.thin_in + row * pass.thin_stride + job.thin_col + rank_half * 8 + lane_group();
-      return pack_pair<T>(row < pass.rows ? from[0] : 0,
-                          row + 1 < pass.rows ? from[pass.thin_stride] : 0);
-    };
-    staged[step][threadIdx.x % kWarp] = {pair(0, 0), pair(0, 1), pair(1, 0), pair(1, 1)};
-  }
-  __syncthreads();
-}
+struct Projector {
+  uint2 factor[kWarpCols / 16][2];
 
-// Sums the warps' shares of one step, and adds that to thin_out. Callers alternate between two
-// buffers, so one barrier a step is enough.
-__device__ inline void add_thin_out(const ThinPass& pass, const ThinJob& job, int64_t first_row,
-                                    const float (&share)[kHalves][4], float (*buffer)[kThreads]) {
+  __device__ void load(const ThinTile& tile, int first_col) {
+    const auto at = [&](int col, int rank) {
+      return col < tile.cols && rank < tile.ranks
+                 ? tile.factor[col * tile.col_step + rank * tile.rank_step]
+                 : 0;
+    };
 #pragma unroll
-  for (int rank_half = 0; rank_half < kHalves; ++rank_half) {
-    const float(&x)[4] = share[rank_half];
-    reinterpret_cast<float4*>(
-        buffer[threadIdx.x / kWarp])[rank_half * kWarp + threadIdx.x % kWarp] = {x[0], x[1], x[2],
-                                                                                 x[3]};
+    for (int i = 0; i < kWarpCols / 8; ++i) {
+      const int col = first_col + i / 2 * 16 + 2 * lane_pair();
+      const int rank = i % 2 * 8 + lane_group();
+      factor[i / 2][i % 2] = {pack_pair<T>(at(col, rank), at(col + 1, rank)),
+                              pack_pair<T>(at(col + 8, rank), at(col + 9, rank))};
+    }
   }
-  __syncthreads();
+
+  __device__ void multiply(const uint4 (&x)[kWarpCols / 16], float4* share) const {
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      float4 sum{};
+#pragma unroll
+      for (int i = 0; i < kWarpCols / 16; ++i) mma<T>(sum, x[i], factor[i][half]);
+      share[half * kWarp + threadIdx.x % kWarp] = sum;
+    }
+  }
+};
+
+// Adds up the warps' shares of one step, which lie in the order of their fragments.
+template <int kWarps>
+__device__ void add_shares(const Pass& pass, const ThinTile& tile, int64_t first_row,
+                           const float4 (&shares)[kWarps][2 * kWarp]) {
+  static_assert(kWarps * kWarp == kStepRows * kThinMultiple);
   float sum = 0;
 #pragma unroll
-  for (int warp = 0; warp < kWarps; ++warp) sum += buffer[warp][threadIdx.x];
+  for (int warp = 0; warp < kWarps; ++warp)
+    sum += reinterpret_cast<const float*>(shares[warp])[threadIdx.x];
   const int lane = threadIdx.x / 4 % kWarp;
   const int64_t row = first_row + lane / 4 + (threadIdx.x & 2) * 4;
   const int rank = threadIdx.x / (4 * kWarp) * 8 + lane % 4 * 2 + (threadIdx.x & 1);
-  if (row < pass.rows && rank < job.ranks)
-    atomicAdd(pass.thin_out + row * pass.thin_stride + job.thin_col + rank, sum * job.scale);
+  if (row < pass.rows && rank < tile.ranks)
+    atomicAdd(pass.thin_out + row * pass.thin_stride + tile.thin_col + rank, sum * tile.scale);
 }
 
-// A Source has load(row, col), which only reads, and finish(loaded, row, col), which may also write
-// and returns eight elements of X. Loads run Source::kStepsAhead steps ahead of their use.
-template <typename T, typename Source, bool kProject, bool kAccumulate>
-__global__ __launch_bounds__(kThreads, kBlocksPerSm) void tensor_core_pass(
-    const __grid_constant__ ThinPass pass, const Source source) {
-  __shared__ uint4 thin_in[kAccumulate ? kMostBlockRows / kStepRows : 1][kWarp];
-  __shared__ __align__(16) float shares[2][kProject ? kWarps : 1][kThreads];
-  int job_index = 0;
-  int block = blockIdx.x;
-  while (block >= pass.jobs[job_index].blocks) block -= pass.jobs[job_index++].blocks;
-  const ThinJob& job = pass.jobs[job_index];
-  const int64_t first_row = int64_t{blockIdx.y} * pass.rows_per_block;
-  const int rows = static_cast<int>(min(int64_t{pass.rows_per_block}, pass.rows - first_row));
-  const int steps = (rows + kStepRows - 1) / kStepRows;
-  const int first_col =
-      block * kBlockCols + threadIdx.x / kWarp * kHalves * kHalfCols + lane_in_group() * kVector;
-  await_previous_kernel();
-
-  const auto for_each_piece = [&](int step, auto body) {
-#pragma unroll
-    for (int piece = 0; piece < kHalves * kHalves; ++piece) {
-      const int row = step * kStepRows + piece / kHalves * 8 + lane_group();
-      const int col = first_col + piece % kHalves * kHalfCols;
-      if (row < rows && col < job.cols) body(piece, first_row + row, col);
-    }
+// One step of thin_in, transposed, as a left operand.
+template <typename T>
+__device__ uint4 load_thin_in(const Pass& pass, const ThinTile& tile, int64_t first_row) {
+  const auto pair = [&](int row_half, int rank_half) {
+    const int64_t row = first_row + row_half * 8 + 2 * lane_pair();
+    const float* from =
+        pass.thin_in + row * pass.thin_stride + tile.thin_col + rank_half * 8 + lane_group();
+    return pack_pair<T>(row < pass.rows ? from[0] : 0,
+                        row + 1 < pass.rows ? from[pass.thin_stride] : 0);
   };
-  constexpr int kAhead = Source::kStepsAhead;
-  typename Source::Loaded loaded[kAhead][kHalves * kHalves];
-  const auto load = [&](int step, int slot) {
-    for_each_piece(step, [&](int piece, int64_t row, int col) {
-      loaded[slot][piece] = source.load(row, job.first_col + col);
-    });
-  };
-#pragma unroll
-  for (int slot = 0; slot < kAhead; ++slot) load(slot, slot);
+  return {pair(0, 0), pair(0, 1), pair(1, 0), pair(1, 1)};
+}
 
-  Packed8<T> factor[kHalves][kHalves];  // by column half, then rank half
-  float gradient[kHalves][4][4] = {};   // by column half, then word
-  if constexpr (kProject) {
-#pragma unroll
-    for (int i = 0; i < kHalves * kHalves; ++i)
-      factor[i / 2][i % 2] =
-          load_factor<T>(job, first_col + i / 2 * kHalfCols, i % 2 * 8 + lane_group());
+__device__ inline void add_gradient_pair(const ThinTile& tile, int col, int rank, float2 x) {
+  if (rank >= tile.ranks || col >= tile.cols) return;
+  float* to = tile.factor_grad + col * tile.col_step + rank * tile.rank_step;
+#if __CUDA_ARCH__ >= 900
+  if (tile.col_step == 1 && tile.rank_step % 2 == 0) {
+    atomicAdd(reinterpret_cast<float2*>(to), make_float2(x.x * tile.scale, x.y * tile.scale));
+    return;
   }
-  if constexpr (kAccumulate) stage_thin_in<T>(pass, job, first_row, steps, thin_in);
+#endif
+  atomicAdd(to, x.x * tile.scale);
+  if (col + 1 < tile.cols) atomicAdd(to + tile.col_step, x.y * tile.scale);
+}
 
-  for (int base = 0; base < steps; base += kAhead) {
-#pragma unroll
-    for (int slot = 0; slot < kAhead; ++slot) {
-      const int step = base + slot;
-      if (step >= steps) break;
-      Packed8<T> x[kHalves * kHalves] = {};
-      for_each_piece(step, [&](int piece, int64_t row, int col) {
-        x[piece] = source.finish(loaded[slot][piece], row, job.first_col + col);
-        mask(job, row, col, x[piece]);
-      });
-      load(step + kAhead, slot);
+// One tile's side of `accumulate`: the gradient, transposed, for the warp's columns.
+template <typename T>
+struct Accumulator {
+  float4 sums[kRowVectors] = {};
 
-      float share[kHalves][4] = {};
+  __device__ void multiply(uint4 thin_in, const uint4 (&x)[kWarpCols / 16]) {
 #pragma unroll
-      for (int half = 0; half < kHalves; ++half) {
-        const uint32_t(&upper)[4] = x[half].words;
-        const uint32_t(&lower)[4] = x[kHalves + half].words;
-        if constexpr (kProject) {
+    for (int i = 0; i < kWarpCols / 16; ++i) {
+      mma<T>(sums[2 * i], thin_in, {x[i].x, x[i].y});
+      mma<T>(sums[2 * i + 1], thin_in, {x[i].z, x[i].w});
+    }
+  }
+
+  __device__ void finish(const ThinTile& tile, int first_col) const {
 #pragma unroll
-          for (int i = 0; i < 2 * kHalves; ++i) {
-            const int w = i / 2 * 2;
-            const uint32_t(&f)[4] = factor[half][i % 2].words;
-            mma<T>(share[i % 2], upper[w], lower[w], upper[w + 1], lower[w + 1], f[w], f[w + 1]);
-          }
-        }
-        if constexpr (kAccumulate) {
-          const uint4 a = thin_in[step][threadIdx.x % kWarp];
+    for (int i = 0; i < kRowVectors; ++i) {
+      const int col = first_col + i * kVector + 2 * lane_pair();
+      add_gradient_pair(tile, col, lane_group(), {sums[i].x, sums[i].y});
+      add_gradient_pair(tile, col, lane_group() + 8, {sums[i].z, sums[i].w});
+    }
+  }
+};
+
+// One warp's columns of X, a step at a time.
+template <typename T, typename Source>
+struct Stripe {
+  static constexpr int kInputs = sizeof(Source::inputs) / sizeof(Matrix);
+  using Ring = uint4[Source::kStages][kInputs][kStepVectors];
+
+  const Source& source;
+  const ThinTile& tile;
+  Ring& ring;
+  int64_t first_row;
+  int rows;
+  int first_col;
+
+  // Eight lanes take a row, so that every access covers whole lines.
+  template <typename Body>
+  __device__ void for_each_vector(int step, Body body) const {
+    const int col = first_col + threadIdx.x % kRowVectors * kVector;
 #pragma unroll
-          for (int w = 0; w < 4; ++w)
-            mma<T>(gradient[half][w], a.x, a.y, a.z, a.w, transpose_8x8(upper[w]),
-                   transpose_8x8(lower[w]));
-        }
+    for (int i = 0; i < kStepVectors / kWarp; ++i) {
+      const int row = i * (kWarp / kRowVectors) + threadIdx.x % kWarp / kRowVectors;
+      body(slot_of(row, threadIdx.x % kRowVectors), first_row + step * kStepRows + row, col,
+           step * kStepRows + row < rows && col < tile.cols);
+    }
+  }
+
+  __device__ void request(int step) const {
+    auto& stage = ring[step % Source::kStages];
+    for_each_vector(step, [&](int slot, int64_t row, int col, bool is_inside) {
+#pragma unroll
+      for (int i = 0; i < kInputs; ++i) {
+        const Matrix& input = source.inputs[i];
+        if (i == 0 || input.data)
+          copy_async(&stage[i][slot], element<T>(input, row, tile.first_col + col), is_inside);
       }
-      if constexpr (kProject)
-        add_thin_out(pass, job, first_row + step * kStepRows, share, shares[step % 2]);
+    });
+    commit_copies();
+  }
+
+  // Waits for a step, and turns its first input into X.
+  __device__ const uint4* receive(int step) const {
+    auto& stage = ring[step % Source::kStages];
+    await_copies<Source::kStages - 1>();
+    const bool masks = tile.dropout.active() || tile.cols % kVector != 0;
+    if (Source::kComputes || masks) {
+      for_each_vector(step, [&](int slot, int64_t row, int col, bool is_inside) {
+        Packed8<T> loaded[kInputs];
+#pragma unroll
+        for (int i = 0; i < kInputs; ++i)
+          loaded[i] = load_packed(reinterpret_cast<const T*>(&stage[i][slot]));
+        if constexpr (Source::kComputes) loaded[0] = source.compute(loaded, row, col, is_inside);
+        if (masks && is_inside) mask(tile, row, col, loaded[0]);
+        store_packed(reinterpret_cast<T*>(&stage[0][slot]), loaded[0]);
+      });
+    }
+    __syncwarp();
+    return stage[0];
+  }
+};
+
+template <bool kTransposed>
+__device__ void load_step(const uint4* step, uint4 (&x)[kWarpCols / 16]) {
+#pragma unroll
+  for (int i = 0; i < kWarpCols / 16; ++i)
+    x[i] = load_fragments<kTransposed>(step +
+                                       slot_of(threadIdx.x % 16, 2 * i + threadIdx.x % kWarp / 16));
+}
+
+template <typename T, typename Source, int kTiles, bool kProject, bool kAccumulate>
+struct Shared {
+  typename Stripe<T, Source>::Ring rings[Source::kWarps];
+  // Used in turn, so that one barrier between writing and reading them is enough.
+  [[no_unique_address]] std::conditional_t<kProject, float4[2][Source::kWarps][2 * kWarp],
+                                           std::monostate>
+      shares;
+  uint4 thin_in[kAccumulate ? kTiles * kMostBlockRows / kStepRows : 1][kWarp];
+};
+
+// The grid is the column blocks of each job in turn, by row blocks.
+template <typename T, typename Source, int kTiles, bool kProject, bool kAccumulate>
+__global__ __launch_bounds__(
+    Source::kWarps* kWarp,
+    kWarpsPerSm / Source::kWarps) void tensor_core_pass(const __grid_constant__ Pass pass,
+                                                        const __grid_constant__ Source source) {
+  extern __shared__ __align__(128) uint4 memory[];
+  auto& shared = *reinterpret_cast<Shared<T, Source, kTiles, kProject, kAccumulate>*>(memory);
+  constexpr int kBlockCols = Source::kWarps * kWarpCols;
+  const ThinTile* tiles = pass.tiles;
+  int block_col = blockIdx.x * kBlockCols;
+  for (; block_col >= tiles->cols; tiles += kTiles)
+    block_col -= static_cast<int>(round_up(tiles->cols, kBlockCols));
+  const int warp = threadIdx.x / kWarp;
+  const int64_t first_row = int64_t{blockIdx.y} * pass.block_rows;
+  const int rows = static_cast<int>(min(int64_t{pass.block_rows}, pass.rows - first_row));
+  const int steps = (rows + kStepRows - 1) / kStepRows;
+  const Stripe<T, Source> stripe{source,    tiles[0], shared.rings[warp],
+                                 first_row, rows,     block_col + warp * kWarpCols};
+
+  await_previous_kernel();
+  for (int step = 0; step < Source::kStages; ++step) stripe.request(step);
+  Projector<T> projectors[kTiles];
+  Accumulator<T> accumulators[kTiles];
+#pragma unroll
+  for (int t = 0; t < kTiles; ++t) {
+    if constexpr (kProject) projectors[t].load(tiles[t], stripe.first_col);
+    for (int step = warp; kAccumulate && step < steps; step += Source::kWarps) {
+      shared.thin_in[step * kTiles + t][threadIdx.x % kWarp] =
+          load_thin_in<T>(pass, tiles[t], first_row + step * kStepRows);
     }
   }
+  __syncthreads();
 
-  if constexpr (kAccumulate) {
+  for (int step = 0; step < steps; ++step) {
+    const uint4* arrived = stripe.receive(step);
+    uint4 x[kWarpCols / 16];
+    if constexpr (kAccumulate) {
+      load_step<true>(arrived, x);
 #pragma unroll
-    for (int i = 0; i < kHalves * kHalves; ++i) {
-      Floats8 x;
+      for (int t = 0; t < kTiles; ++t)
+        accumulators[t].multiply(shared.thin_in[step * kTiles + t][threadIdx.x % kWarp], x);
+    }
+    if constexpr (kProject) load_step<false>(arrived, x);
+    __syncwarp();
+    stripe.request(step + Source::kStages);
+    if constexpr (kProject) {
 #pragma unroll
-      for (int col = 0; col < kVector; ++col)
-        x.at[col] = gradient[i / 2][col / 2][i % 2 * 2 + col % 2] * job.scale;
-      add_factor_grad(job, first_col + i / 2 * kHalfCols, i % 2 * 8 + lane_group(), x);
+      for (int t = 0; t < kTiles; ++t) {
+        auto& shares = shared.shares[(step * kTiles + t) % 2];
+        projectors[t].multiply(x, shares[warp]);
+        __syncthreads();
+        add_shares(pass, tiles[t], first_row + step * kStepRows, shares);
+      }
     }
   }
+  await_copies<0>();
+#pragma unroll
+  for (int t = 0; kAccumulate && t < kTiles; ++t)
+    accumulators[t].finish(tiles[t], stripe.first_col);
 }
 
-// The plain kernels read X through source.at(row, col), which writes nothing.
-template <typename Source>
-__device__ float masked_element(const ThinJob& job, const Source& source, int64_t row, int col) {
-  const bool kept = !job.dropout.active() || job.dropout.keeps(job.dropout.key_of_row(row), col);
-  return kept ? source.at(row, job.first_col + col) : 0;
-}
-
-// A block for each row, and in it a warp for each rank.
-template <typename Source>
-__global__ void plain_project(const ThinPass pass, const ThinJob job, const Source source) {
-  await_previous_kernel();
-  const int64_t row = blockIdx.x;
-  const float* factor = job.factor + int64_t{threadIdx.y} * job.rank_step;
-  float sum = 0;
-  for (int col = threadIdx.x; col < job.cols; col += kWarp)
-    sum += masked_element(job, source, row, col) * factor[int64_t{col} * job.col_step];
-  sum = reduce_lanes(sum);
-  if (threadIdx.x == 0)
-    pass.thin_out[row * pass.thin_stride + job.thin_col + threadIdx.y] = sum * job.scale;
-}
-
-// A thread for each column and rank, over a block's rows.
-template <typename Source>
-__global__ void plain_accumulate(const ThinPass pass, const ThinJob job, const Source source) {
-  await_previous_kernel();
-  const int col = blockIdx.x * kWarp + threadIdx.x;
-  if (col >= job.cols) return;
-  const int64_t first_row = int64_t{blockIdx.y} * kMostBlockRows;
-  float sum = 0;
-  for (int64_t row = first_row; row < min(pass.rows, first_row + kMostBlockRows); ++row) {
-    sum += masked_element(job, source, row, col) *
-           pass.thin_in[row * pass.thin_stride + job.thin_col + threadIdx.y];
-  }
-  atomicAdd(job.factor_grad + int64_t{col} * job.col_step + int64_t{threadIdx.y} * job.rank_step,
-            sum * job.scale);
-}
-
-// Tall blocks need fewer atomics; short ones fill the last wave better.
-inline int choose_block_rows(int64_t rows, int blocks_across) {
-  constexpr int kStartUpRows = 48;
-  const int64_t slots = int64_t{kBlocksPerSm} * multiprocessor_count();
-  const auto cost = [&](int height) {
-    return ceil_div(ceil_div(rows, height) * blocks_across, slots) * (height + kStartUpRows);
-  };
-  int best = kMostBlockRows;
-  for (int height = best - kStepRows; height >= kStepRows; height -= kStepRows) {
-    if (cost(height) < cost(best)) best = height;
-  }
-  return best;
+inline Pass pass_between(Matrix thin_in, Matrix thin_out) {
+  const Matrix& either = thin_out ? thin_out : thin_in;
+  return {.rows = either.rows,
+          .thin_in = thin_in.as<float>(),
+          .thin_out = thin_out.as<float>(),
+          .thin_stride = either.stride};
 }
 
 }  // namespace thin
 
-// The jobs for each adapter's A over all of X's columns, or for its B over its part's columns.
-std::vector<ThinJob> jobs_for_a(LinearParts parts);
-std::vector<ThinJob> jobs_for_b(LinearParts parts);
-
 // Either thin matrix is empty if its product is not wanted. thin_out is cleared first.
-template <typename T, bool kProject, bool kAccumulate, typename Source>
-void run_thin_pass(Stream stream, const std::vector<ThinJob>& jobs, const Source& source,
+template <typename T, int kTiles, bool kProject, bool kAccumulate, typename Source>
+void run_thin_pass(Stream stream, const std::vector<ThinTile>& tiles, const Source& source,
                    Matrix thin_in, Matrix thin_out) {
-  const Matrix& either = kProject ? thin_out : thin_in;
-  ThinPass pass{.rows = either.rows,
-                .thin_in = thin_in.as<float>(),
-                .thin_out = thin_out.as<float>(),
-                .thin_stride = either.stride};
-  if (jobs.empty()) return;
+  static_assert(thin::kMostTiles % kTiles == 0);
+  constexpr size_t kSharedBytes = sizeof(thin::Shared<T, Source, kTiles, kProject, kAccumulate>);
+  static_assert(kSharedBytes <= 99 * kKiB, "the most that Ada and consumer cards give a block");
+  const auto kernel = thin::tensor_core_pass<T, Source, kTiles, kProject, kAccumulate>;
+  check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, kSharedBytes),
+        "asking for shared memory");
+  int per_sm = 0;
+  check(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&per_sm, kernel, Source::kWarps * kWarp,
+                                                      kSharedBytes),
+        "sizing a grid");
+
+  thin::Pass pass = thin::pass_between(thin_in, thin_out);
   if constexpr (kProject) clear(stream, thin_out);
-  if constexpr (std::is_same_v<T, float>) {
-    for (const ThinJob& job : jobs) {
-      const dim3 threads(kWarp, job.ranks);
-      if constexpr (kProject)
-        launch(stream, thin::plain_project<Source>, {blocks_for(pass.rows, 1), threads}, pass, job,
-               source);
-      if constexpr (kAccumulate) {
-        launch(
-            stream, thin::plain_accumulate<Source>,
-            {{blocks_for(job.cols, kWarp), blocks_for(pass.rows, thin::kMostBlockRows)}, threads},
-            pass, job, source);
-      }
-    }
-  } else {
-    // Jobs over the same columns run side by side, and share their reads through the L2 cache.
-    for (size_t first = 0; first < jobs.size(); first += kMostThinJobs) {
-      int across = 0;
-      for (size_t i = first; i < std::min(jobs.size(), first + kMostThinJobs); ++i) {
-        ThinJob& job = pass.jobs[i - first] = jobs[i];
-        across += job.blocks = static_cast<int>(ceil_div(job.cols, thin::kBlockCols));
-      }
-      pass.rows_per_block = thin::choose_block_rows(pass.rows, across);
-      launch(stream, thin::tensor_core_pass<T, Source, kProject, kAccumulate>,
-             {{blocks_for(across, 1), blocks_for(pass.rows, pass.rows_per_block)}, thin::kThreads},
-             pass, source);
-    }
+  for (size_t first = 0; first < tiles.size(); first += thin::kMostTiles) {
+    const size_t count = std::min<size_t>(thin::kMostTiles, tiles.size() - first);
+    std::copy_n(tiles.begin() + first, count, pass.tiles);
+    unsigned across = 0;
+    for (size_t i = 0; i < count; i += kTiles)
+      across += blocks_for(pass.tiles[i].cols, Source::kWarps * thin::kWarpCols);
+    pass.block_rows = choose_block_rows(pass.rows, across, int64_t{per_sm} * multiprocessor_count(),
+                                        thin::kStepRows, thin::kMostBlockRows);
+    launch(stream, kernel,
+           {{across, blocks_for(pass.rows, pass.block_rows)}, Source::kWarps * kWarp, kSharedBytes},
+           pass, source);
   }
 }
 

@@ -77,8 +77,10 @@ AttentionScratch carve_attention(Carver& carver, const Target& target, const Att
   const int64_t head_dim = round_up(shape.head_dim, kHeadMultiple);
   for (int port = 0; port < (backward ? kPorts : kDOut); ++port) {
     scratch.ragged_offsets[port] = carver.take<int64_t>(bounds.segments + 1);
-    // cuDNN sizes its own workspace by the gradients' strides, so those must be contiguous.
-    if (port == kLogSums || (head_dim == shape.head_dim && port < kDq)) continue;
+    // cuDNN sizes its own workspace by the gradients' strides, so those must be contiguous. So must
+    // q then: the backward kernel sums dq at q's offsets, whatever dq's own are.
+    const bool must_be_contiguous = port >= kDq || (backward && port == kQ);
+    if (port == kLogSums || (head_dim == shape.head_dim && !must_be_contiguous)) continue;
     const bool of_keys = is_of_keys(port);
     const int64_t cols = (of_keys ? shape.kv_heads : shape.heads) * head_dim;
     scratch.staged[port] =
