@@ -64,8 +64,9 @@ missing | default('x'), none | d('x'), '' | default('x', true), missing | defaul
 n is number, n is integer, n is float, true is number, true is integer, s is string, d is mapping
 s is iterable, d is sequence, n is iterable, missing is iterable, none is none, n is not defined
 true is true, 1 is true, false is boolean, n is odd, n is divisibleby 7, n is sameas true
-range(3) | list, range(5, 0, -2) | list, dict(a=1), dict([('a', 1)], b=2), range is defined
+range(3) | list, range(5, 0, -2) | list, dict(**d.e), dict([('a', 1)], b=2), range is defined
 strftime_now('%d %b %Y, %A %B %-d %j'), -xs[0], 'a' + 'b ' | trim + 'c', not n is odd
+dict(a=1), dict(people[0], **{'age': n}), xs | join(**{'d': '+'})
 missing.x
 missing + 'a'
 'a' + 1

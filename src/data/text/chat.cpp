@@ -66,6 +66,15 @@ bool is_blank(std::string_view text) { return text::strip_left(text, text::is_sp
 
 bool is_answer(const Value& message) { return message["role"] == "assistant"; }
 
+// A turn may have only part of the header, as when earlier turns lose their opening <think>. That
+// part ends with a word or a marker: the "<" of <tool_call> is not the "<" of <think>.
+size_t header_size(std::string_view turn, std::string_view header) {
+  if (turn.starts_with(header)) return header.size();
+  const auto shared = std::mismatch(header.begin(), header.end(), turn.begin(), turn.end()).first;
+  if (*shared == '\n' || *shared == ' ') return shared - header.begin();
+  return std::string_view(header.begin(), shared).find_last_of("\n >]") + 1;
+}
+
 // What a loop wrote while it was at an assistant's message.
 std::vector<Span> turns_from_loops(const Chat& chat, const Rendering& rendering) {
   std::unordered_set<const void*> answers;
@@ -182,12 +191,7 @@ std::vector<Span> ChatFormat::Parts::turns_from_prefixes(const Chat& chat,
 }
 
 Span ChatFormat::Parts::trained_part(std::string_view text, Span turn) const {
-  // A turn that holds only a tool call may lack the newline after its header.
-  for (const std::string_view start : {{header}, text::strip_right(header, text::is_space)}) {
-    if (!slice(text, turn).starts_with(start)) continue;
-    turn.begin += start.size();
-    break;
-  }
+  turn.begin += header_size(slice(text, turn), header);
   const std::string_view body = slice(text, turn);
   if (end_id) {
     if (const size_t at = body.rfind(end_token); at != kNowhere) {
@@ -200,6 +204,7 @@ Span ChatFormat::Parts::trained_part(std::string_view text, Span turn) const {
     const std::string_view next = text::strip_left(text.substr(turn.end), text::is_space);
     if (next.starts_with(end_token))
       return {turn.begin, text.size() - next.size() + end_token.size()};
+    return {turn.begin, turn.begin + text::strip_right(body, text::is_space).size()};
   }
   if (body.ends_with(after_end)) turn.end -= after_end.size();
   return turn;
@@ -239,25 +244,21 @@ void ChatFormat::Parts::study_sample() {
   learn_ending(sample.text, *turn);
 }
 
-// The header is the part of a turn that the model is given when it is asked to answer.
+// The header is what the model is given of a turn when it is asked to answer.
 void ChatFormat::Parts::learn_header(std::string_view sample, const Span& turn) {
   header = sample.substr(turn.begin, sample.find(kAnswer, turn.begin) - turn.begin);
   const std::string prompt = render(sample_chat(1), true).text;
+  const size_t shared = std::min(turn.begin, prompt.size());
   if (prompt == render(sample_chat(1), false).text) {
     // It has no generation prompt, as when a user's turn ends in [/INST].
     if (is_blank(header)) header.clear();
     missing_prompt = header;
-    return;
+  } else if (prompt.starts_with(sample.substr(0, shared))) {
+    header = prompt.substr(shared);
   }
-  if (!prompt.starts_with(sample.substr(0, turn.begin))) return;
-  const std::string_view given = std::string_view(prompt).substr(turn.begin);
-  size_t shared = std::mismatch(header.begin(), header.end(), given.begin(), given.end()).first -
-                  header.begin();
-  while (shared > 0 && text::is_continuation(header[shared])) --shared;
-  header.resize(shared);
 }
 
-// The end token is the first marker after an answer.
+// The end token is the first marker after an answer, or the end of text if that follows at once.
 void ChatFormat::Parts::learn_ending(std::string_view sample, const Span& turn) {
   const auto after_answer = [](std::string_view text) {
     const size_t at = text.find(kAnswer);
@@ -268,8 +269,10 @@ void ChatFormat::Parts::learn_ending(std::string_view sample, const Span& turn) 
     for (const int32_t id : tokenizer.encode(text, Specials::Without)) {
       const std::string_view token = tokenizer.token(id);
       if (!tokenizer.is_added(id) || is_blank(token) || text.find(token) == kNowhere) continue;
-      end_id = id;
-      end_token = token;
+      const int32_t eos = tokenizer.eos_id().value_or(id);
+      end_id =
+          text.substr(text.find(token) + token.size()).starts_with(tokenizer.token(eos)) ? eos : id;
+      end_token = tokenizer.token(*end_id);
       return;
     }
   };

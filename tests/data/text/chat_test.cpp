@@ -148,6 +148,26 @@ TEST(Chat, ATemplateWithoutAGenerationPromptIsGivenOne) {
             "[user]Hi</s>[assistant]");
 }
 
+TEST(Chat, AnEarlierTurnWithPartOfTheHeaderIsTrainedFromItsContent) {
+  const ChatFormat format = format_of(
+      "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ '<think>hmm ' if m.role == 'assistant' "
+      "and "
+      "loop.last }}"
+      "{{ m.content }}<|im_end|>{% endfor %}{{ '<|im_start|>assistant\n<think>' if "
+      "add_generation_prompt }}");
+  EXPECT_THAT(trained_runs(format, kTwoAnswers),
+              ElementsAre("Hello<|im_end|>", "hmm Hi<|im_end|>"));
+  EXPECT_EQ(trained_runs(format, {R"([{"role": "assistant", "content": "<tool_call>"},
+    {"role": "tool", "content": "rain"}])"})[0],
+            "<tool_call><|im_end|>");
+}
+
+TEST(Chat, ATurnWithTwoClosingMarkersIsTrainedThroughTheEndOfText) {
+  const ChatFormat format =
+      format_of("{% for m in messages %}<s>{{ m.content }}<|end|></s>\n{% endfor %}");
+  EXPECT_THAT(trained_runs(format, kTwoAnswers), ElementsAre("Hello<|end|></s>", "Hi<|end|></s>"));
+}
+
 TEST(Chat, ATemplateWhoseTurnsCannotBeToldApartIsRefused) {
   EXPECT_THAT(refusal_of([] { format_of("[{{ messages | join(' ', 'content') }}]"); }),
               HasSubstr("{% generation %}"));

@@ -294,7 +294,12 @@ class Evaluator {
   Arguments arguments_of(const Node& call) {
     Arguments arguments;
     for (size_t i = 1; i < call.children.size(); ++i) {
-      if (call[i].kind == Kind::Keyword) {
+      if (call[i].kind == Kind::Keyword && call[i].name == "**") {
+        const Value named = evaluate(call[i][0]);
+        Budget::spend(named.entries().size(), kStepCost);
+        arguments.named.insert(arguments.named.end(), named.entries().begin(),
+                               named.entries().end());
+      } else if (call[i].kind == Kind::Keyword) {
         arguments.named.emplace_back(Value(call[i].name), evaluate(call[i][0]));
       } else {
         arguments.positional.push_back(evaluate(call[i]));

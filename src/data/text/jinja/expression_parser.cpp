@@ -203,8 +203,10 @@ Node ExpressionParser::subscript(Node subject) {
 
 Node ExpressionParser::with_arguments(Node call) {
   while (!at(")")) {
-    if (at("*") || at("**")) stop("unpacking arguments with * or ** is not supported");
-    if (at("=", 1)) {
+    if (at("*")) stop("unpacking arguments with * is not supported");
+    if (accept("**")) {
+      add(call, node(Kind::Keyword, "**", expression()));
+    } else if (at("=", 1)) {
       const std::string name = expect_name();
       take();
       add(call, node(Kind::Keyword, name, expression()));
