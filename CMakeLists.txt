@@ -15,6 +15,9 @@ foreach(layer ${SHARDTUNE_LAYERS})
   add_subdirectory(src/${layer})
 endforeach()
 
+include(cmake/Library.cmake)
+include(cmake/Install.cmake)
+
 if(SHARDTUNE_TESTS)
   enable_testing()
   add_subdirectory(tests)

@@ -28,7 +28,7 @@ std::vector<Include> every_include() {
 
 // The place of a path's first folder among the layers, or -1.
 int layer_of(const Path& path) {
-  std::istringstream layers(SHARDTUNE_LAYERS);
+  std::istringstream layers(SHARDTUNE_LAYERS " api");
   int index = 0;
   for (std::string layer; layers >> layer; ++index) {
     if (*path.begin() == layer) return index;
