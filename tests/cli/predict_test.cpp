@@ -1,0 +1,103 @@
+// `predict` for each task, on adapters that have learnt a few rows by heart.
+
+#include <sstream>
+
+#include "cli/program.h"
+
+namespace shardtune::test {
+namespace {
+
+template <typename T>
+std::vector<T> column_of(const Result& result, std::string_view key) {
+  std::vector<T> column;
+  std::istringstream stream(result.output);
+  for (std::string line; std::getline(stream, line);)
+    column.push_back(JsonObject::parse(line, "a line").get<T>(key));
+  return column;
+}
+
+class Predict : public Program {
+ protected:
+  void overfit(const std::string& rows, const std::string& flags) const {
+    std::filesystem::remove_all(path("run"));
+    write("train.jsonl", rows);
+    train("run", "--lora_r 16 --learning_rate 0.01 --max_steps 120 --logging_steps 200 " + flags);
+  }
+  Result predict(const std::string& flags = "", int ranks = 1) const {
+    return succeed("predict --adapter_name_or_path run/adapter --input_file train.jsonl " + flags,
+                   ranks);
+  }
+};
+
+TEST_F(Predict, StopsWhereItWasTaughtToThoughPadIsEosAndRanksFinishApart) {
+  std::filesystem::copy(source_path("tests/fixtures/models/llama"), path("pad_is_eos"));
+  std::string config = read_file(path("pad_is_eos/config.json"));
+  write("pad_is_eos/config.json", config.insert(config.rfind('}'), R"(, "pad_token_id": 2)"));
+  write("pad_is_eos/tokenizer_config.json",
+        R"({"bos_token": "<s>", "eos_token": "</s>", "pad_token": "</s>"})");
+  overfit(R"({"id": 7, "prompt": "one:", "completion": "a"}
+             {"id": "b", "prompt": "two:", "completion": "The quick brown fox jumps over it."}
+             {"prompt": "three:", "completion": "é"}
+             {"prompt": "four:", "completion": "\"yes\""})",
+          "--model_name_or_path pad_is_eos");
+
+  const Result alone = predict();
+  EXPECT_THAT(column_of<std::string>(alone, "prediction"),
+              ElementsAre("a", "The quick brown fox jumps over it.", "é", "\"yes\""));
+  EXPECT_THAT(alone.output, testing::StartsWith(R"({"index":0,"id":7,"prediction":"a"})"));
+  EXPECT_THAT(alone.errors, Not(HasSubstr("cut short")));
+  EXPECT_EQ(predict("--sharding full --per_device_eval_batch_size 1", 2).output, alone.output);
+  EXPECT_EQ(predict("--sharding full --per_device_eval_batch_size 2", 3).output, alone.output);
+  EXPECT_THAT(predict("--max_new_tokens 8").errors, HasSubstr("1 of 4 answers were cut short"));
+}
+
+TEST_F(Predict, AnEncoderDecoderAnswersFromItsSourceOnAnyRanks) {
+  overfit(R"({"source": "What is the capital of France?", "target": "Paris"}
+             {"source": "fox", "target": "the lazy dog sleeps"}
+             {"source": "That film", "target": "bad"})",
+          "--model_name_or_path models/flan_t5 --modules_to_save lm_head");
+  const Result alone = predict();
+  EXPECT_THAT(column_of<std::string>(alone, "prediction"),
+              ElementsAre("Paris", "the lazy dog sleeps", "bad"));
+  EXPECT_EQ(predict("--sharding full --per_device_eval_batch_size 1", 2).output, alone.output);
+}
+
+TEST_F(Predict, TheAdapterAloneGivesClassNamesAndTheSameHeadUnderAnySeed) {
+  for (const std::string model : {"llama", "esm"}) {
+    overfit(R"({"text": "MKTAYIAK", "label": "pos"}
+               {"text": "GGSG", "label": "neg"}
+               {"text": "WWHPLLCDE", "label": "neu"})",
+            "--task sequence_classification --model_name_or_path models/" + model);
+    const Result result = predict("--seed 1");
+    EXPECT_THAT(column_of<std::string>(result, "prediction"), ElementsAre("pos", "neg", "neu"));
+    const auto first = column_of<JsonObject>(result, "probabilities").at(0);
+    EXPECT_GT(first.get<double>("pos"), 0.9);
+    EXPECT_NEAR(first.get<double>("pos") + first.get<double>("neg") + first.get<double>("neu"), 1,
+                1e-6);
+    EXPECT_EQ(predict("--seed 2").output, result.output);
+  }
+}
+
+TEST_F(Predict, ATokenClassifierLabelsEachResidueAndNoSpecialToken) {
+  overfit(R"({"sequence": "MKTAY", "labels": "CHHEC"}
+             {"sequence": "GW", "labels": "EC"})",
+          "--model_name_or_path models/esm");
+  EXPECT_THAT(column_of<Words>(predict("--sharding full", 2), "prediction"),
+              ElementsAre(ElementsAre("C", "H", "H", "E", "C"), ElementsAre("E", "C")));
+}
+
+TEST_F(Predict, AnAnswerStopsAtTheModelsLastPosition) {
+  write("long.jsonl", token_rows({60}));
+  const Result result =
+      succeed("predict --model_name_or_path models/gpt_neo --input_file long.jsonl");
+  EXPECT_EQ(result.json().get<std::vector<int64_t>>("prediction").size(), 5);
+  EXPECT_THAT(result.errors, HasSubstr("1 of 1 answers were cut short"));
+}
+
+TEST_F(Predict, AClassifierThatWasNeverTrainedIsRefused) {
+  EXPECT_THAT(refusal("predict --model_name_or_path models/esm --input_file train.jsonl"),
+              HasSubstr("adapter_name_or_path"));
+}
+
+}  // namespace
+}  // namespace shardtune::test

@@ -1,0 +1,63 @@
+// The example jobs and the model shapes in configs/, as `plan` sees them.
+
+#include "cli/program.h"
+
+namespace shardtune::test {
+namespace {
+
+class Shapes : public Program {
+ protected:
+  Shapes() { std::filesystem::create_directory_symlink(source_path("configs"), path("configs")); }
+
+  double planned_bytes(const std::string& shape, const std::string& flags) const {
+    const Result result = succeed(fmt::format(
+        "plan {} --json --device cuda --dtype bf16 --model_name_or_path configs/shapes/{}", flags,
+        shape));
+    return result.json().get<JsonObject>("bytes_per_rank").get<double>("total");
+  }
+};
+
+TEST_F(Shapes, EveryExampleJobIsPlannedAtItsModelsShape) {
+  const std::multimap<std::string, std::string> shapes = {
+      {"esm2-sequence", "esm2-8m"},           {"esm2-token", "esm2-8m"},
+      {"flan-t5-summaries", "flan-t5-large"}, {"llama-70b", "llama-2-70b"},
+      {"mistral-7b", "mistral-7b"},           {"mistral-7b-reviews", "mistral-7b"},
+      {"open-llama-3b", "open-llama-3b"},     {"open-llama-3b", "gpt-neo-1.3b"},
+      {"open-llama-3b", "gpt2-xl"},           {"opt-text", "opt-6.7b"},
+      {"tinyllama-gptq", "tinyllama-gptq"},   {"whisper-speech", "whisper-large"}};
+  for (const auto& [job, shape] : shapes) {
+    EXPECT_GT(planned_bytes(shape, fmt::format("configs/{}.yaml", job)), 0) << job;
+  }
+}
+
+// `held_gb` is our own figure, so that no change raises it unnoticed; lower it when one lowers it.
+// `reported_gb` is what users have measured with PEFT.
+TEST_F(Shapes, PlannedPeaksStayAtTheirFiguresAndBelowThoseReportedForPeft) {
+  struct Row {
+    const char* shape;
+    const char* flags;
+    double held_gb;
+    double reported_gb;
+  };
+  for (const Row& row : std::initializer_list<Row>{
+           {"whisper-large", "--quantization int8 --per_device_train_batch_size 8", 3.42, 7.5},
+           {"whisper-large", "--quantization nf4 --per_device_train_batch_size 8", 2.71, 5.1},
+           {"opt-6.7b", "--quantization int8", 8.15, 9.8},
+           {"opt-1.3b", "--quantization int8", 2.07, 4.1},
+           {"opt-1.3b", "--quantization none", 3.27, 12.1},
+           {"flan-t5-large", "--quantization none", 1.97, 12.7}}) {
+    const double planned_gb =
+        1e-9 *
+        planned_bytes(
+            row.shape,
+            fmt::format(
+                "{} --lora_r 16 --lora_target_modules peft-default --gradient_checkpointing true "
+                "--max_length 512 --max_target_length 128",
+                row.flags));
+    EXPECT_LE(planned_gb, row.held_gb) << row.shape << " " << row.flags;
+    EXPECT_LT(row.held_gb, row.reported_gb) << row.shape << " " << row.flags;
+  }
+}
+
+}  // namespace
+}  // namespace shardtune::test
