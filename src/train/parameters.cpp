@@ -5,15 +5,10 @@
 
 #include "core/error.h"
 #include "io/weight_store.h"
+#include "quant/dense.h"
 
 namespace shardtune {
 namespace {
-
-void transpose(const float* from, int64_t rows, int64_t cols, float* to) {
-  for (int64_t row = 0; row < rows; ++row) {
-    for (int64_t col = 0; col < cols; ++col) to[col * rows + row] = from[row * cols + col];
-  }
-}
 
 // PEFT may save an embedding or head beside the adapter though it was not trained.
 bool repeats_the_base(const NamedTensor& tensor, const std::vector<Weight>& weights,
@@ -40,16 +35,14 @@ int64_t count_trainable(const std::vector<Weight>& weights) {
 std::vector<NamedTensor> tensors_of_parameters(const std::vector<Weight>& weights,
                                                const ParameterLayout& layout, const float* flat) {
   std::vector<NamedTensor> tensors;
-  std::vector<float> turned;
   for (const ParameterLayout::Slot& slot : layout.slots) {
     const Weight& weight = weights[slot.weight];
-    const float* values = flat + slot.offset;
-    if (weight.transposed) {
-      turned.resize(weight.elements());
-      transpose(values, weight.layout.rows, weight.layout.cols, turned.data());
-      values = turned.data();
-    }
-    tensors.push_back(NamedTensor::of(weight.name, DType::F32, weight.shape, values));
+    const std::span<const float> held(flat + slot.offset, weight.elements());
+    const PackedLayout& matrix = weight.layout;
+    tensors.push_back(weight.transposed
+                          ? NamedTensor::of_floats(weight.name, weight.shape,
+                                                   transposed(held, matrix.rows, matrix.cols))
+                          : NamedTensor::of_floats(weight.name, weight.shape, held));
   }
   return tensors;
 }
@@ -61,12 +54,9 @@ void fill_parameters(const std::vector<Weight>& weights, const ParameterLayout& 
     const NamedTensor* tensor = find_tensor(tensors, weight.name);
     if (tensor == nullptr) continue;
     ST_ASSERT(tensor->elements() == weight.elements());
-    const std::vector<float> values = tensor->floats();
-    if (weight.transposed) {
-      transpose(values.data(), weight.layout.cols, weight.layout.rows, flat + slot.offset);
-    } else {
-      std::ranges::copy(values, flat + slot.offset);
-    }
+    std::vector<float> values = tensor->floats();
+    if (weight.transposed) values = transposed(values, weight.layout.cols, weight.layout.rows);
+    std::ranges::copy(values, flat + slot.offset);
   }
 }
 

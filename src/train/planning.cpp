@@ -14,6 +14,7 @@ namespace shardtune {
 namespace {
 
 constexpr int64_t kShortestAdvisedLength = 32;
+constexpr int64_t kLowestAdvisedRank = 8;
 constexpr int64_t kUsualRanksPerNode = 8;
 
 // One way to need less memory. It takes a step each time, and returns false when it has no more.
@@ -24,6 +25,14 @@ struct Saving {
 
 Saving change_to(const std::string& key, std::string Options::*field, const std::string& value) {
   return {key, [=](Options& options) { return std::exchange(options.*field, value) != value; }};
+}
+
+Saving halving(const std::string& key, int64_t Options::*field, int64_t lowest) {
+  return {key, [=](Options& options) {
+            if (options.*field / 2 < lowest) return false;
+            options.*field /= 2;
+            return true;
+          }};
 }
 
 // Those that keep the result come first.
@@ -46,12 +55,10 @@ std::vector<Saving> savings_for(const Setup& setup, const Machine& machine, bool
         "optim", &Options::optim,
         setup.options.optim.ends_with("8bit") ? "paged_adamw_8bit" : "paged_adamw_32bit"));
   }
+  if (training && !setup.adapter)
+    savings.push_back(halving("lora_r", &Options::lora_r, kLowestAdvisedRank));
   if (setup.task != Task::Speech) {
-    savings.push_back({"max_length", [](Options& options) {
-                         if (options.max_length / 2 < kShortestAdvisedLength) return false;
-                         options.max_length /= 2;
-                         return true;
-                       }});
+    savings.push_back(halving("max_length", &Options::max_length, kShortestAdvisedLength));
   }
   return savings;
 }

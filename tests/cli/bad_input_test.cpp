@@ -32,7 +32,7 @@ TEST_F(BadInput, IsRefusedBeforeAnythingIsWritten) {
       {"--train_file train.jsonl", "model_name_or_path is not set"},
       {"--model_name_or_path models/llama", "train_file is not set"},
       {"run.yaml --train_file absent.jsonl", "absent.jsonl"},
-      {"run.yaml --train_file broken.jsonl", "broken.jsonl:3"},
+      {"run.yaml --train_file broken.jsonl", "broken.jsonl, line 3"},
       {"run.yaml --train_file unlabelled.jsonl", "unlabelled.jsonl"},
       {"run.yaml --model_name_or_path truncated", "truncated/model.safetensors"},
       {"run.yaml --model_name_or_path mismatched", "128"},
@@ -48,7 +48,7 @@ TEST_F(BadInput, IsRefusedBeforeAnythingIsWritten) {
       {"run.yaml --task sequence_classification --num_labels 3 --class_names a,b",
        "class_names has 2"},
       {"run.yaml --resume_from_checkpoint absent.h5", "absent.h5"},
-      {"run.yaml --max_length 8 --long_rows error", "train.jsonl:1"},
+      {"run.yaml --max_length 8 --long_rows error", "train.jsonl, line 1"},
       {"run.yaml --memory_limit 10KiB", "does not fit in memory"},
       {"run.yaml --device cpu --fp8", "fp8"},
       {"run.yaml --world_size 2", "mpirun -np"}};
@@ -57,7 +57,7 @@ TEST_F(BadInput, IsRefusedBeforeAnythingIsWritten) {
     EXPECT_FALSE(fs::exists(path("output"))) << arguments;
   }
   EXPECT_THAT(train("out", "--train_file broken.jsonl --skip_bad_rows").errors,
-              HasSubstr("broken.jsonl:3"));
+              HasSubstr("broken.jsonl, line 3"));
 }
 
 TEST_F(BadInput, IsReportedOnceByManyRanks) {

@@ -16,6 +16,10 @@ struct Family {
   std::string flags;
 };
 
+void PrintTo(const Family& family, std::ostream* stream) {
+  *stream << family.model << ' ' << family.task;
+}
+
 // One second of a tone, as a 16 kHz WAV file.
 std::string clip(double hertz) {
   constexpr uint32_t kRate = 16000;

@@ -48,18 +48,19 @@ TEST_F(MemoryUse, EachShardedRankHoldsItsShareOfTheBase) {
   if (on_gpu()) GTEST_SKIP() << "ranks that share a GPU cannot be measured apart";
   write_shape("deep", 48, 128, 64);
   write_zero_weights("deep", 48, 128, 64);
+  write("train.jsonl", token_rows({4}));
   const std::string flags =
-      " --model_name_or_path deep --quantization none --max_length 4 --max_steps 1 --lora_r 1 "
-      "--lora_target_modules q_proj --per_device_train_batch_size 1 --gradient_checkpointing "
-      "--sharding full";
+      " --model_name_or_path deep --quantization none --max_length 4 --lora_target_modules "
+      "layers.47.mlp.up_proj --per_device_train_batch_size 1 --sharding full";
   const auto base = static_cast<double>(std::filesystem::file_size(path("deep/model.safetensors")));
   for (const int ranks : {1, 2, 3}) {
-    const double peak = succeed("bench" + flags, ranks).figure("peak_memory_bytes");
+    train(std::to_string(ranks), flags, ranks);
+    const double peak = logged(std::to_string(ranks), "peak_memory_bytes").at(0);
     // The rest is mostly two gathered blocks, of 2% each.
-    EXPECT_NEAR(peak / base, 1.0 / ranks + 0.05, 0.05) << ranks;
-    EXPECT_NEAR(peak / planned(succeed(fmt::format("plan --json --world_size {} {}", ranks, flags)),
-                               "total"),
-                1, 0.03);
+    EXPECT_NEAR(peak / base, 1.0 / ranks + 0.04, 0.04) << ranks;
+    const Result plan =
+        succeed(fmt::format("plan run.yaml --json --world_size {} {}", ranks, flags));
+    EXPECT_NEAR(peak / planned(plan, "total"), 1, 0.03);
   }
 }
 
@@ -69,14 +70,15 @@ TEST_F(MemoryUse, NoRankHoldsTheWholeModelInHostMemory) {
   write_zero_weights("large", 64, 512, 64);
   ASSERT_GE(std::filesystem::file_size(path("large/model.safetensors")), kGiB);
   write("train.jsonl", token_rows({2}));
-  const auto resident_bytes = [&](const std::string& model) {
-    train("out-" + model.substr(0, 1), "--sharding full --lora_r 1 --model_name_or_path " + model,
-          4);
-    return logged("out-" + model.substr(0, 1), "peak_host_memory_bytes").at(0);
-  };
-  const double growth = resident_bytes("large") - resident_bytes("models/llama");
-  EXPECT_LT(growth, logged("out-l", "peak_memory_bytes").at(0) + 48 * kMiB);
-  EXPECT_LT(growth, kGiB / 8);
+  train("small", "--sharding full", 4);
+  train("out",
+        "--sharding full --model_name_or_path large --lora_target_modules layers.63.mlp.up_proj",
+        4);
+  const double growth = logged("out", "peak_host_memory_bytes").at(0) -
+                        logged("small", "peak_host_memory_bytes").at(0);
+  // While loading, a rank also holds one block as it is stored: 16 MiB.
+  EXPECT_LT(growth, logged("out", "peak_memory_bytes").at(0) + 16 * kMiB);
+  EXPECT_LT(growth, kGiB / 16);
 }
 
 TEST_F(MemoryUse, EvaluationTakesNoMoreForMoreRows) {

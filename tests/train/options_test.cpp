@@ -86,6 +86,8 @@ TEST(Options, OtherToolsSpellingsMeanTheSame) {
             "gradient_accumulation_steps: 4; num_train_epochs: 2"},
            {"validation_split: 0.1", "--validation_file v.json", "validation_file: v.json"},
            {"memory_limit: 1.5 GiB", "", "memory_limit: 1610612736"},
+           {"model_name_or_path: a/b\nmodel_revision: v1", "--model_name_or_path c/d",
+            "model_name_or_path: c/d"},
            {"memory_limit: 22GB", "", "memory_limit: 22000000000"}}) {
     EXPECT_EQ(changed(parse(one.yaml, one.flags)), one.expected) << one.yaml << "\n" << one.flags;
   }

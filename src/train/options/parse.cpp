@@ -70,6 +70,7 @@ class Builder {
   void resolve_rivals();
 
   Options options_;
+  bool replaces_model_ = false;
   std::map<std::string, Setting, std::less<>> sources_;
   std::map<std::string, Setting, std::less<>> partials_;
 };
@@ -102,6 +103,8 @@ void Builder::assign(std::string_view key, const Setting& value, const Setting& 
   const std::string before = value_text(spec, options_);
   store_value(spec, value, options_);
   if (rivals && value_text(spec, options_) != before) refuse_conflict(*earlier, source);
+  if (key == "model_name_or_path" && earlier != nullptr)
+    replaces_model_ = value_text(spec, options_) != before;
   sources_.insert_or_assign(std::string(key), source);
 }
 
@@ -210,6 +213,8 @@ void Builder::resolve_rivals() {
   if (overridden("gradient_accumulation_steps"))
     choose("gradient_accumulation_steps", "global_batch_size", true);
   if (overridden("num_train_epochs")) choose("num_train_epochs", "max_steps", true);
+  // A pinned revision belongs to the file's model.
+  if (replaces_model_) choose("model_name_or_path", "model_revision", true);
   if (overridden("eval_steps")) choose("eval_steps", "eval_strategy", true);
 }
 
