@@ -52,7 +52,10 @@ def tiny_llama() -> torch.nn.Module:
         initializer_range=0.15,
         architectures=["LlamaForCausalLM"],
     )
-    return transformers.AutoModelForCausalLM.from_config(config).half().float()
+    model = transformers.AutoModelForCausalLM.from_config(config)
+    for parameter in model.parameters():  # Not the rotary frequencies, which no file holds.
+        parameter.data = parameter.data.half().float()
+    return model
 
 
 def linear_of(rounded: Rounded) -> torch.nn.Linear:

@@ -5,23 +5,30 @@
 #include "io/checkpoint.h"
 
 namespace shardtune::cli {
+namespace {
+
+// An earlier adapter may be replaced, but nothing else.
+void check_destination(const Path& to, const PeftAdapter& adapter) {
+  using std::filesystem::exists;
+  if (exists(to / "adapter_config.json")) return;
+  // transformers would apply the adapter whenever that model is loaded.
+  if (exists(to / "config.json")) refuse("to: {} holds a model; give a new folder", to.string());
+  for (const auto& [name, text] : adapter.files) {
+    if (exists(to / name)) refuse("to: {} has its own {}; give a new folder", to.string(), name);
+  }
+}
+
+}  // namespace
 
 int run_export(const Options& options) {
   if (options.checkpoint.empty()) {
     refuse("checkpoint is not set: give a file such as output/checkpoints/step-000500.h5");
   }
-  const Path to = options.to;
-  if (to.empty()) refuse("to is not set: give a folder for the adapter");
-  // The adapter's model card and chat template would replace files of the same names.
-  const Checkpoint checkpoint = read_checkpoint(options.checkpoint);
-  for (const auto& [name, text] : checkpoint.adapter.files) {
-    if (std::filesystem::exists(to / name) &&
-        !std::filesystem::exists(to / "adapter_config.json")) {
-      refuse("to: {} has a {} of its own; give a new folder", to.string(), name);
-    }
-  }
-  write_adapter(to, checkpoint.adapter);
-  fmt::print("{}\n", to.string());
+  if (options.to.empty()) refuse("to is not set: give a folder for the adapter");
+  const PeftAdapter adapter = read_checkpoint(options.checkpoint).adapter;
+  check_destination(options.to, adapter);
+  write_adapter(options.to, adapter);
+  fmt::print("{}\n", options.to);
   return kExitDone;
 }
 

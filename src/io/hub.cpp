@@ -63,16 +63,17 @@ class Snapshot {
 
   Path folder() const { return root_ / "snapshots" / commit_; }
 
+  bool is_known_absent(const std::string& file) const { return fs::exists(absence_path(file)); }
+
   // Fetches the file if the repository has it. Offline, what is not cached counts as absent.
   bool have(const std::string& file) {
     if (fs::exists(folder() / file)) return true;
-    const Path absence = root_ / ".no_exist" / commit_ / file;
-    if (fs::exists(absence)) return false;
+    if (is_known_absent(file)) return false;
     const std::optional<HttpResponse> head = ask(commit_, file);
     if (!head) return false;
     if (head->status == 404) {
       if (file == anchor_) refuse_answer(*head, file);
-      try_to_write(absence, "");
+      try_to_write(absence_path(file), "");
       return false;
     }
     fetch(file, *head);
@@ -109,6 +110,7 @@ class Snapshot {
     }
   }
 
+  Path absence_path(const std::string& file) const { return root_ / ".no_exist" / commit_ / file; }
   Path ref_path() const { return root_ / "refs" / revision_; }
 
   std::string cached_commit() const {
@@ -246,8 +248,11 @@ void fetch_tokenizer(Snapshot& snapshot) {
        {"tokenizer.json", "tokenizer.model", "spiece.model", "vocab.json", "vocab.txt"}) {
     found |= snapshot.have(file);
   }
-  // Tokenized rows need none, so it is for the tokenizer's reader to refuse a repository without.
-  if (!found) snapshot.check_online("tokenizer");
+  // Tokenized rows need none, so it is for the tokenizer's reader to refuse.
+  if (!found && !snapshot.is_known_absent("tokenizer.json")) {
+    log::warn("{}: no tokenizer is cached; `shardtune prepare` fetches it, given network access",
+              snapshot.folder().string());
+  }
 }
 
 bool is_folder(std::string_view name_or_path) {

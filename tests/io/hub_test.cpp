@@ -117,6 +117,12 @@ TEST_F(Hub, AFolderAPinnedCommitAndOfflineModeUseNoNetwork) {
   EXPECT_THAT(hub.take_requests(), IsEmpty());
 }
 
+TEST_F(Hub, ACachedModelWithoutATokenizerServesOffline) {
+  const ModelFolder folder = fetch_model("org/model", "main", {.weights = true});
+  set("HF_HUB_OFFLINE", "1");
+  EXPECT_EQ(fetch().path, folder.path);
+}
+
 TEST_F(Hub, ABranchFollowsTheHubButAPinnedCommitDoesNot) {
   fetch();
   hub.edit([](auto& contents) {

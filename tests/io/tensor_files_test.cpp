@@ -7,8 +7,8 @@
 #include "io/safetensors.h"
 #include "io/torch_file.h"
 #include "io/weight_store.h"
+#include "io/weight_writer.h"
 #include "support/files.h"
-#include "support/stored_formats.h"
 
 namespace shardtune::test {
 namespace {
@@ -137,6 +137,19 @@ TEST(WeightStore, ReadsPartOfAStridedTensorFromABinFile) {
   std::array<float, 2> part{};
   store.read(*store.find("transposed"), 12, 8, part.data());
   EXPECT_THAT(part, ElementsAre(shared[18], shared[1]));
+}
+
+TEST(WeightWriter, StartsANewShardWhenOneIsFull) {
+  const auto filled = [](const char* name, int64_t size, float value) {
+    return PendingTensor{name, {size}, [=] { return std::vector(size, value); }};
+  };
+  const TemporaryFolder folder;
+  write_weights(folder.path(), {filled("a", 9, 1), filled("b", 2, 2), filled("c", 2, 3)},
+                DType::F16, 8);
+  const WeightStore store(folder.path());
+  EXPECT_EQ(store.find("a")->file, folder / "model-00001-of-00002.safetensors");
+  EXPECT_EQ(store.find("c")->file, folder / "model-00002-of-00002.safetensors");
+  EXPECT_THAT(store.read_floats(*store.find("c")), ElementsAre(3, 3));
 }
 
 class ShardedFolder : public testing::Test {
