@@ -29,6 +29,18 @@ Machine machine_for(const Options& options) {
   return imagined_machine(options, target_of(device, dtype_of(options)), limit);
 }
 
+// An encoder-decoder's evaluation also decodes, which needs a cache.
+Workload largest_workload(const Setup& setup, const Options& options, bool evaluates) {
+  constexpr int64_t kLongestDecoderPrompt = 4;  // Whisper's
+  Workload workload{.limits = largest_batch(setup, options, options.per_device_train_batch_size)};
+  if (evaluates && workload.limits.source_tokens > 0) {
+    workload.decoding = {.sequences = workload.limits.segments,
+                         .length = kLongestDecoderPrompt +
+                                   options.max_new_tokens.value_or(options.max_target_length)};
+  }
+  return workload;
+}
+
 template <typename T>
 nlohmann::ordered_json or_null(const std::optional<T>& value) {
   return value ? nlohmann::ordered_json(*value) : nullptr;
@@ -64,8 +76,9 @@ int run_plan(const Options& options) {
   without_data.validation_file.clear();
   const Setup setup = open_model(without_data, {});
   const Machine machine = machine_for(setup.options);
+  const bool evaluates = !options.validation_file.empty() || options.validation_split;
   const WorkloadFor workload = [&](const Options& tried) {
-    return Workload{.limits = largest_batch(setup, tried, tried.per_device_train_batch_size)};
+    return largest_workload(setup, tried, evaluates);
   };
   const Plan plan = plan_model(setup, machine, workload(setup.options)).plan;
   if (options.json) {

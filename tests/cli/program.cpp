@@ -89,7 +89,11 @@ Words Program::command(const std::string& line, int ranks) const {
     if (words[5].ends_with(".yaml"))
       std::rotate(words.begin() + 1, words.begin() + 5, words.begin() + 6);
   }
-  Words start = {"SHARDTUNE_CACHE=" + path("cache").string(), "HF_HUB_OFFLINE=1", "env", "-C",
+  Words start = {"SHARDTUNE_CACHE=" + path("cache").string(),
+                 "HF_HUB_CACHE=" + path("hub").string(),
+                 "HF_HUB_OFFLINE=1",
+                 "env",
+                 "-C",
                  folder_.path()};
   if (ranks > 1) start = start + mpirun(ranks);
   if (ranks > 1 && on_gpu()) {
