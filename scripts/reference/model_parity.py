@@ -58,6 +58,13 @@ class Case:
     num_labels: int = 3
     double_quant: bool = True
 
+    def __post_init__(self) -> None:
+        # bf16's error is a steady figure only over many labels, and many of ReLU's flips.
+        if self.task == SEQUENCE:
+            self.lengths *= 6
+        elif self.model in ("t5", "opt", "opt_post_norm"):
+            self.lengths *= 3
+
 
 def targets(*names: str, **more: Any) -> Config:
     return {"target_modules": list(names), **more}
@@ -131,7 +138,7 @@ CASES = {
     "opt": Case("opt"),
     "opt_post_norm": Case("opt_post_norm"),
     "opt_sequence": Case("opt_post_norm", SEQUENCE, targets("q_proj", "v_proj")),
-    "esm_sequence": Case("esm", SEQUENCE, targets("query", "key", "value", "output.dense")),
+    "esm_sequence": Case("esm", SEQUENCE),
     "esm_regression": Case("esm", SEQUENCE, targets("query", "value"), num_labels=1),
     "esm_token": Case("esm", TOKEN, targets("query", "key", "value", "dense")),
     "esm_absolute": Case("esm_absolute", TOKEN, targets("query", "value")),
@@ -221,7 +228,7 @@ def make_rows(case: Case, config: Config, generator: torch.Generator) -> list[Ro
         return [int(value) for value in torch.randint(low, high, (count,), generator=generator)]
 
     def tokens(count: int) -> list[int]:
-        return integers(4, config["vocab_size"], count)
+        return integers(4, config.get("mask_token_id") or config["vocab_size"], count)
 
     rows: list[Row] = []
     for index, length in enumerate(case.lengths):

@@ -99,10 +99,6 @@ void check_outcome(const LoraConfig& adapter, const std::vector<Weight>& weights
   for (const Weight& weight : weights) {
     const std::string module = weight.name.substr(0, weight.name.rfind('.'));
     if (weight.trainable || weight.source.empty() || !adapter.saves_whole(module)) continue;
-    // A frozen matrix that is tied may go by the name of a module that is trained as a copy.
-    if (std::ranges::any_of(
-            weights, [&](const auto& w) { return w.trainable && w.source == weight.source; }))
-      continue;
     refuse("modules_to_save takes in {}, which always stays frozen; name the modules beside it",
            module);
   }

@@ -24,6 +24,16 @@ bool repeats_the_base(const NamedTensor& tensor, const std::vector<Weight>& weig
          store->read_floats(*stored) == tensor.floats();
 }
 
+// PEFT's all-linear also adapts stored linears that the task never runs, such as ESM's contact
+// head.
+bool adapts_an_idle_module(const NamedTensor& tensor, const std::vector<Weight>& weights,
+                           const WeightStore* store) {
+  const size_t at = tensor.name.rfind(".lora_");
+  if (store == nullptr || at == std::string::npos) return false;
+  const std::string base = tensor.name.substr(0, at) + ".weight";
+  return store->find(base) != nullptr && std::ranges::count(weights, base, &Weight::name) == 0;
+}
+
 }  // namespace
 
 int64_t count_trainable(const std::vector<Weight>& weights) {
@@ -83,7 +93,8 @@ void check_adapter_fits(const PeftAdapter& adapter, const std::string& source,
     }
   }
   for (const NamedTensor& tensor : adapter.tensors) {
-    if (!used.contains(tensor.name) && !repeats_the_base(tensor, weights, store)) {
+    if (!used.contains(tensor.name) && !repeats_the_base(tensor, weights, store) &&
+        !adapts_an_idle_module(tensor, weights, store)) {
       refuse(
           "{}: this model has no place for the tensor {} of shape {}; was it made for another "
           "model, task or set of targets?",

@@ -48,7 +48,10 @@ class Parity : public ::testing::TestWithParam<std::tuple<DeviceKind, std::strin
 
   void expect_reference_step(const CaseRun::Step& step, const std::string& base) const {
     EXPECT_NEAR(step.loss, case_.record.get<JsonObject>(base).get<double>("loss"), kLossTolerance);
-    EXPECT_EQ(step.gradients.size(), case_.adapter.tensors.size());
+    const auto has_gradient = [&](const NamedTensor& tensor) {
+      return find_tensor(case_.tensors, base + "." + tensor.name) != nullptr;
+    };
+    EXPECT_EQ(step.gradients.size(), std::ranges::count_if(case_.adapter.tensors, has_gradient));
     for (const NamedTensor& gradient : step.gradients) {
       EXPECT_LT(Distance().add(gradient.floats(), case_.expected(base, gradient.name)).relative(),
                 kGradientTolerance)

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "io/tensor_file.h"
+#include "ops/scope.h"
 #include "support/files.h"
 #include "train/parameters.h"
 
@@ -125,7 +126,10 @@ CaseRun::CaseRun(const ReferenceCase& reference, const Conditions& conditions)
                              .dtype = conditions.dtype,
                              .quantization = conditions.quantization,
                              .double_quant = reference.record.get<bool>("double_quant"),
-                             .adapter = &reference.adapter.config});
+                             .adapter = &reference.adapter.config,
+                             .adapter_was_saved = true});
+  check_adapter_fits(reference.adapter, reference.folder, weights_of(*built.graph),
+                     &reference.store, true);
   // Room to spare, so that the batches leave rows and segments unused.
   Bucket limits = conditions.limits.value_or(sizes_of(reference.batch()));
   limits.tokens += 11;
