@@ -100,7 +100,6 @@ int run(Words words) {
 }  // namespace
 }  // namespace shardtune::cli
 
-// NOLINTNEXTLINE(bugprone-exception-escape): Job::run catches what a command throws.
 int main(int argc, char** argv) {
   return shardtune::cli::run(std::vector<std::string>(argv + 1, argv + argc));
 }

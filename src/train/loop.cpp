@@ -86,8 +86,7 @@ RunState Loop::restore() {
   RunState state;
   const bool resumes =
       runner_.world().max(folder_ != nullptr && folder_->start() != nullptr ? 1 : 0) == 1;
-  is_saved_ =
-      runner_.world().max(resumes && folder_ != nullptr && !folder_->branches() ? 1 : 0) == 1;
+  is_saved_ = runner_.world().max(folder_ != nullptr && folder_->holds_start() ? 1 : 0) == 1;
   if (folder_ != nullptr || resumes) snapshot_.emplace(runner_, stepper_.optimizer());
   const std::string bytes = job_.on_root([&] {
     if (resumes) {
@@ -104,6 +103,8 @@ RunState Loop::restore() {
 }
 
 bool Loop::run() {
+  // A start from another folder is saved here at once, so that a restart finds it.
+  if (state_.step > 0) save();
   bool goes_on = conclude_step();
   while (goes_on && state_.step < total_steps_) {
     goes_on = !job_.should_stop();

@@ -72,6 +72,10 @@ RunFolder::RunFolder(const Options& options)
   }
 }
 
+bool RunFolder::holds_start() const {
+  return start_ && is_same_file(start_file_, checkpoint_path(checkpoints_, start_->step));
+}
+
 bool RunFolder::is_used() const {
   return !list_checkpoints(checkpoints_).empty() || fs::exists(path_ / kAdapterFolder) ||
          (fs::exists(path_ / kMetricsFile) && !fs::is_empty(path_ / kMetricsFile));

@@ -23,8 +23,8 @@ class RunFolder {
   // Null for a new run.
   const Checkpoint* start() const { return start_ ? &*start_ : nullptr; }
   const Path& start_file() const { return start_file_; }
-  // Whether the user named the start, which allows changes.
-  bool branches() const { return branches_; }
+  // Whether that file is one of this folder's.
+  bool holds_start() const;
 
   // Clears what the run replaces, writes config.yaml, and returns the state to go on from.
   RunState open(const Runner& runner, const data::TrainingData& data);
@@ -49,7 +49,7 @@ class RunFolder {
   Path checkpoints_;
   Path start_file_;
   std::optional<Checkpoint> start_;
-  bool branches_ = false;
+  bool branches_ = false;  // The user named the start, so changes are allowed.
   bool overwrites_ = false;
   bool keeps_best_ = true;
   int64_t retained_ = 0;

@@ -178,13 +178,19 @@ TEST_F(Resume, FromANamedCheckpointAllowsChangesAndKeepsWhatItReplaces) {
   const std::string branch =
       "--resume_from_checkpoint out/checkpoints/step-000002.h5 --max_steps 5 --optim adamw_8bit "
       "--global_batch_size 2 ";
+  const std::string start = read_file(path("out/checkpoints/step-000002.h5"));
   EXPECT_THAT(train("out", branch).errors, HasSubstr("max_steps: 5, was 6"));
+  EXPECT_TRUE(read_file(path("out/checkpoints/step-000002.h5")) == start);
   EXPECT_THAT(logged("out", "step"), ElementsAre(1, 2, 3, 4, 5));
   EXPECT_NEAR(logged("out", "epoch").at(2), 5.0 / 6, 1e-9);  // eight rows were used, then two more
   EXPECT_THAT(files_in("out/checkpoints"), ElementsAre("step-000002.h5", "step-000005.h5"));
   EXPECT_THAT(files_in("out/superseded"), ElementsAre("step-000004.h5", "step-000006.h5"));
   EXPECT_THAT(train("out", branch).errors, HasSubstr("resuming after step 5"));
   EXPECT_THAT(refusal("train run.yaml --lora_r 8 " + branch), HasSubstr("has shape"));
+
+  train("elsewhere", branch);
+  EXPECT_THAT(files_in("elsewhere/checkpoints"), ElementsAre("step-000002.h5", "step-000005.h5"));
+  EXPECT_LE(distance(adapter("elsewhere"), adapter("out")), 100 * exactly());
 }
 
 TEST_F(Resume, TheBestStepIsKeptAndPublished) {
