@@ -90,6 +90,8 @@ def pack_awq(weight: torch.Tensor, group: int) -> Tensors:
 
 def pack_marlin(weight: torch.Tensor, group: int) -> Tensors:
     outputs, inputs = weight.shape
+    if outputs % 64 != 0:
+        raise ValueError(f"Marlin needs outputs in multiples of 64, not {outputs}")
     rounded = round_to_nearest(weight, 4, group, symmetric=True)
     # An input is (tile, half, lane, odd) and an output is (tile, word, half, lane).
     codes = rounded.codes.reshape(inputs // 16, 2, 4, 2, outputs // 64, 4, 2, 8)
