@@ -12,9 +12,9 @@
 namespace shardtune::data {
 namespace {
 
-constexpr int64_t kBatchBytes = 128 * kKiB;
+constexpr int64_t kBatchBytes = 64 * kKiB;
 constexpr size_t kClipsPerBatch = 8;
-constexpr int64_t kMaxBytesInFlight = 16 * kMiB;
+constexpr int64_t kMaxBytesInFlight = 8 * kMiB;
 constexpr int64_t kSkippedRowsNamed = 10;
 constexpr auto kLogInterval = std::chrono::seconds(15);
 

@@ -217,7 +217,7 @@ TEST_F(Files, RowsBeyondTheLimitsAreRefused) {
   EXPECT_THAT(refusal("a.jsonl", nested(kMaxNesting + 1)), HasSubstr("limit of 64 levels"));
   EXPECT_THAT(refusal("a.jsonl", nested(100'000)), HasSubstr("limit of 64 levels"));
   const std::string huge(kMaxRowBytes + 3 * kMiB, 'a');
-  EXPECT_THAT(refusal("a.json", "[{\"text\":\"" + huge + "\"}]"), HasSubstr("limit of 32.0 MiB"));
+  EXPECT_THAT(refusal("a.json", "[{\"text\":\"" + huge + "\"}]"), HasSubstr("limit of 16.0 MiB"));
   settings.skip_bad_rows = true;
   EXPECT_THAT(shown("a.csv", "text\n" + huge + "\nb\n"), ElementsAre("<s>⟦b</s>⟧"));
 }

@@ -20,6 +20,26 @@ void check_count(const Cell& cell, size_t found, size_t needed) {
 
 std::string alternatives(const Names& names) { return "`" + join(names, "` or `") + "`"; }
 
+// The items of a flat list, as written. Ids come by the million, so nothing is built for each.
+template <typename Visit>
+void for_each_word(const Cell& cell, const Visit& visit) {
+  const bool bracketed = is_list(cell);
+  if (!bracketed && !cell.is_string()) {
+    refuse("`{}` must be a list but is {}", cell.name, cell.kind_name());
+  }
+  std::string_view text = trim(cell.text);
+  if (bracketed) text = text.substr(1, text.size() - 2);
+  // Lists in tables are written by Python's and NumPy's printers as often as by JSON's.
+  const std::string_view gaps = bracketed ? " ,\t\n'\"" : " ,\t\n";
+  const bool separated = bracketed || text.find_first_of(gaps) != std::string_view::npos;
+  for (size_t at = 0; (at = text.find_first_not_of(gaps, at)) != std::string_view::npos;) {
+    size_t end = separated ? std::min(text.find_first_of(gaps, at), text.size()) : at + 1;
+    while (end < text.size() && continues_character(text[end])) ++end;
+    visit(text.substr(at, end - at));
+    at = end;
+  }
+}
+
 }  // namespace
 
 Names names_or(const std::string& chosen, Names usual) {
@@ -101,48 +121,38 @@ bool is_list(const Cell& cell) {
 
 std::vector<Cell> items_of(const Cell& cell) {
   if (cell.kind == Cell::Kind::List) return json_elements(cell.text);
-  if (!cell.is_string()) refuse("`{}` must be a list but is {}", cell.name, cell.kind_name());
-  std::string_view text = trim(cell.text);
-  const bool bracketed = is_list(cell);
-  if (bracketed) text = text.substr(1, text.size() - 2);
-  // Lists in tables are written by Python's and NumPy's printers as often as by JSON's.
-  const std::string_view gaps = bracketed ? " ,\t\n'\"" : " ,\t\n";
-  const bool separated = bracketed || text.find_first_of(gaps) != std::string_view::npos;
   std::vector<Cell> items;
-  for (size_t at = 0; (at = text.find_first_not_of(gaps, at)) != std::string_view::npos;) {
-    size_t end = separated ? std::min(text.find_first_of(gaps, at), text.size()) : at + 1;
-    while (end < text.size() && continues_character(text[end])) ++end;
-    items.push_back({.kind = Cell::Kind::Untyped, .text = std::string(text.substr(at, end - at))});
-    at = end;
-  }
+  for_each_word(cell, [&](std::string_view word) {
+    items.push_back({.kind = Cell::Kind::Untyped, .text = std::string(word)});
+  });
   return items;
 }
 
 std::vector<int32_t> integers_of(const Cell& cell) {
-  if (!is_list(cell))
+  if (!is_list(cell)) {
     refuse("`{}` must be a list of integers but is {}", cell.name, cell.kind_name());
+  }
   std::vector<int32_t> integers;
-  for (const Cell& item : items_of(cell)) {
-    const std::optional<double> number = number_in(item.text);
+  for_each_word(cell, [&](std::string_view word) {
+    const std::optional<double> number = number_in(word);
     if (!number || *number != std::floor(*number) ||
         std::abs(*number) > std::numeric_limits<int32_t>::max()) {
-      refuse("`{}` must hold 32-bit integers but has {}", cell.name, excerpt(json_of(item)));
+      refuse("`{}` must hold 32-bit integers but has {}", cell.name, excerpt(word));
     }
     integers.push_back(static_cast<int32_t>(*number));
-  }
+  });
   return integers;
 }
 
 std::vector<bool> mask_of(const Cell& cell) {
   std::vector<bool> mask;
-  for (const Cell& item : items_of(cell)) {
-    const std::string word = lower_case(item.text);
-    const bool on = word == "true" || number_in(word) == 1.0;
-    if (!on && word != "false" && number_in(word) != 0.0) {
-      refuse("`{}` must hold 0 or 1 but has {}", cell.name, excerpt(item.text));
+  for_each_word(cell, [&](std::string_view word) {
+    const bool on = number_in(word) == 1.0 || lower_case(word) == "true";
+    if (!on && number_in(word) != 0.0 && lower_case(word) != "false") {
+      refuse("`{}` must hold 0 or 1 but has {}", cell.name, excerpt(word));
     }
     mask.push_back(on);
-  }
+  });
   return mask;
 }
 

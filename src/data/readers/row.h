@@ -11,7 +11,7 @@
 
 namespace shardtune::data {
 
-inline constexpr int64_t kMaxRowBytes = 32 * kMiB;
+inline constexpr int64_t kMaxRowBytes = 16 * kMiB;
 inline constexpr int kMaxNesting = 64;
 
 struct Cell {
