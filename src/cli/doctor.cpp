@@ -93,6 +93,7 @@ int run_doctor(const Options& options, Job& job) {
   show_ranks(world, device);
 
   job.enter("timing products");
+  if (device.kind == DeviceKind::Cuda) job.note_gpu_in_use();
   const auto backend = open_backend(device, target_of(device, dtype_of(options)));
   const double flop_per_s = measure_flop_per_s(world, *backend);
   show(world, "products",

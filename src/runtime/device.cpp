@@ -94,7 +94,6 @@ Device bind_device(Job& job, DeviceRequest request) {
               device.threads == 1 ? "" : "s", choice.reason);
     return device;
   }
-  job.note_gpu_in_use();
   log::info("device: {}{} with {} ({})", ranks, device.gpu.name,
             format_bytes(device.gpu.memory_bytes), choice.reason);
   if (device.ranks_sharing > 1) {

@@ -1,2 +1,2 @@
-shardtune_tests(faults LINK shardtune_io)
+shardtune_tests(faults LINK shardtune_runtime)
 add_dependencies(faults_tests shardtune)

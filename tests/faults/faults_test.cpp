@@ -11,6 +11,7 @@
 
 #include "core/random.h"
 #include "io/checkpoint.h"
+#include "runtime/output_claim.h"
 #include "support/process.h"
 
 namespace shardtune {
@@ -60,14 +61,6 @@ std::string adapter_in(const Path& output) {
   return read_file(output / "adapter/adapter_model.safetensors");
 }
 
-// Returns the moment that a file appears in `folder`, which polling would be too slow for.
-void wait_for_new_file(const Path& folder, Process& job) {
-  pollfd watch{.fd = ::inotify_init1(IN_CLOEXEC), .events = POLLIN};
-  ASSERT_GE(::inotify_add_watch(watch.fd, folder.c_str(), IN_CREATE), 0);
-  eventually([&] { return ::poll(&watch, 1, 100) > 0 || job.has_ended(); });
-  ::close(watch.fd);
-}
-
 class Faults : public testing::Test {
  protected:
   static const Path& unbroken() {
@@ -87,6 +80,16 @@ class Faults : public testing::Test {
 
   void wait_for_step(Process& job, size_t step) const {
     ASSERT_TRUE(eventually([&] { return rows_in(output_).size() >= step || job.has_ended(); }));
+  }
+
+  // Stops rank 0 the moment that it creates a file, which polling would be too slow for.
+  void freeze_in_next_save(Process& job) const {
+    const auto writer = static_cast<pid_t>(read_status(output_).pid);
+    pollfd watch{.fd = ::inotify_init1(IN_CLOEXEC), .events = POLLIN};
+    ASSERT_GE(::inotify_add_watch(watch.fd, checkpoints_.c_str(), IN_CREATE), 0);
+    eventually([&] { return ::poll(&watch, 1, 100) > 0 || job.has_ended(); });
+    if (::getsid(writer) == job.pid()) ::kill(writer, SIGSTOP);
+    ::close(watch.fd);
   }
 
   // Returns what the job printed.
@@ -127,7 +130,10 @@ class Faults : public testing::Test {
 
 TEST_F(Faults, TwentyKillsAtSeededMomentsLoseNothing) {
   const std::vector<std::string> right_rows = rows_in(unbroken());
-  for (uint64_t round = 0, kills = 0; kills < 20; ++round) {
+  int kills = 0;
+  int kills_in_a_save = 0;  // which leave a half-written file
+  for (uint64_t round = 0; kills < 20 || kills_in_a_save == 0; ++round) {
+    ASSERT_LT(round, 100);
     SCOPED_TRACE(fmt::format("round {}", round));
     const auto draw = [&](uint64_t which, uint64_t below) {
       return random_bits(round, which) % below;
@@ -139,9 +145,8 @@ TEST_F(Faults, TwentyKillsAtSeededMomentsLoseNothing) {
       std::this_thread::sleep_for(std::chrono::microseconds(draw(0, 40000)));
     } else {
       wait_for_step(job, done + 2 + draw(1, 3));
-      const bool while_saving = round % 2 == 1 && fs::exists(checkpoints_);
-      if (while_saving) wait_for_new_file(checkpoints_, job);
-      std::this_thread::sleep_for(std::chrono::microseconds(draw(2, while_saving ? 500 : 10000)));
+      std::this_thread::sleep_for(std::chrono::microseconds(draw(2, 10000)));
+      if (round % 2 == 1 && fs::exists(checkpoints_)) freeze_in_next_save(job);
     }
     if (const int victim = static_cast<int>(draw(3, 3)); victim < 2) {
       job.signal_rank(victim, SIGKILL);
@@ -159,11 +164,17 @@ TEST_F(Faults, TwentyKillsAtSeededMomentsLoseNothing) {
       ASSERT_EQ(refusal_of([&] { read_checkpoint(file.path); }), "(accepted)");
     }
     if (status != 0) ++kills;
+    if (fs::exists(checkpoints_)) {
+      const auto files = std::distance(fs::directory_iterator(checkpoints_), {});
+      if (files > std::ssize(list_checkpoints(checkpoints_))) ++kills_in_a_save;
+    }
     if (rows.size() < kSteps) continue;
     expect_to_finish_unharmed();
     fs::remove_all(output_);
   }
   expect_to_finish_unharmed();
+  fmt::print("{} kills, after {} of which a half-written checkpoint was there\n", kills,
+             kills_in_a_save);
 }
 
 TEST_F(Faults, SigtermToOneRankSavesAndStopsBoth) {

@@ -162,7 +162,7 @@ void Plane::tick() {
   }
 
   if (now_ >= next_beat_) beat();
-  if (world_.is_root() && !finished_) {
+  if (world_.is_root()) {
     if (const auto verdict = supervisor_.judge(now_, hang_timeout_)) return end_job(*verdict);
     if (claim_ && now_ >= next_status_) {
       next_status_ = now_ + kStatusSeconds;
@@ -215,9 +215,8 @@ JobStatus Plane::status() {
 
 void Plane::conclude(const Verdict& verdict) {
   const std::lock_guard lock(mutex_);
-  if (std::exchange(concluded_, true)) return;
   print(verdict);
-  if (!claim_) return;
+  if (std::exchange(concluded_, true) || !claim_) return;
   if (verdict.exit_status == kExitRefused && status_.total_steps == 0) {
     return claim_->release(std::nullopt);
   }

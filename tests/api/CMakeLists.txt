@@ -1,0 +1,1 @@
+shardtune_tests(api LINK shardtune::shardtune)
