@@ -89,7 +89,7 @@ TEST_F(Keys, GeneratedMetricsRiseToOneAsTheAnswersAreLearned) {
 
 TEST_F(Keys, TheRevisionAndTheDateOfTheFirstStartOutliveAResume) {
   const auto publish = [&](char digit, const std::string& model) {
-    const std::string commit(40, digit);
+    std::string commit(40, digit);
     write("hub/models--team--tiny/refs/main", commit);
     fs::create_directories(path("hub/models--team--tiny/snapshots"));
     fs::copy(path("models") / model, path("hub/models--team--tiny/snapshots") / commit);
