@@ -3,6 +3,7 @@
 // backward node does everything, and the forward one is pruned.
 
 #include <algorithm>
+#include <utility>
 
 #include "backend/carver.h"
 #include "graph/differentiate.h"
@@ -22,8 +23,8 @@ enum InputSlot : uint8_t { kX, kKeys, kLabels, kTargets };
 // Outputs: row losses, classes and optional logits; or in training, an optional dx.
 class HeadLoss final : public ops::ProjectionOp {
  public:
-  HeadLoss(ops::Projections head, LossKind kind, bool is_backward)
-      : ProjectionOp(std::move(head)), kind_(kind), is_backward_(is_backward) {}
+  HeadLoss(ops::Projections head, LossKind kind, DType dtype, bool is_backward)
+      : ProjectionOp(std::move(head)), kind_(kind), dtype_(dtype), is_backward_(is_backward) {}
   std::string_view name() const override { return "head and loss"; }
   bool is_loss() const override { return true; }
   std::vector<WeightId> weights() const override { return ops::Linear(projections()).weights(); }
@@ -55,30 +56,33 @@ class HeadLoss final : public ops::ProjectionOp {
 
   void backward(Backward& rule) const override {
     const Value dx = rule.wants(kX) ? rule.new_gradient(kX) : Value{};
-    rule.emit(std::make_shared<HeadLoss>(projections(), kind_, true),
+    rule.emit(std::make_shared<HeadLoss>(projections(), kind_, dtype_, true),
               {rule.input(kX), rule.input(kKeys), rule.input(kLabels), rule.input(kTargets)}, {dx});
     rule.give(kX, dx);
   }
 
  private:
   struct Scratch {
+    Matrix converted;  // x and then dx, if the head has a type of its own
     Matrix logits;
     Matrix thin;
     Matrix d_thin;
     Workspace linear;
   };
 
-  Scratch carve(Carver& carver, const Sizing& sizing) const {
+  Scratch carve(Carver& carver, Sizing sizing) const {
     const ops::Projections& head = projections();
-    const DType dtype = sizing.target.dtype;
+    const bool converts = std::exchange(sizing.target.dtype, dtype_) != dtype_;
+    const int64_t in = head.parts[0].layout.cols;
     const int64_t thin = head.thin_width();
     const int64_t stride =
-        aligned_stride(round_up(head.out_features(), kDenseRowMultiple) + thin, dtype);
+        aligned_stride(round_up(head.out_features(), kDenseRowMultiple) + thin, dtype_);
     const int64_t budget = sizing.target.kind == DeviceKind::Cuda ? kGpuChunkBytes : kCpuChunkBytes;
     const int64_t tiles =
-        std::max<int64_t>(1, budget / (stride * size_of(dtype) * kChunkRowMultiple));
+        std::max<int64_t>(1, budget / (stride * size_of(dtype_) * kChunkRowMultiple));
     const int64_t rows = std::min(sizing.limits.labels, tiles * kChunkRowMultiple);
-    return {carver.take_matrix(dtype, rows, head.out_features(), stride),
+    return {carver.take_matrix(dtype_, converts ? rows : 0, in, in + thin),
+            carver.take_matrix(dtype_, rows, head.out_features(), stride),
             carver.take_matrix(DType::F32, rows, thin, thin),
             carver.take_matrix(DType::F32, rows, thin, thin),
             carver.take_bytes(std::max(head.workspace_bytes(rows, sizing, false),
@@ -90,11 +94,13 @@ class HeadLoss final : public ops::ProjectionOp {
     const auto input = [&](int slot) { return context.input(slot).row_range(first, rows); };
     const auto output = [&](int slot) { return context.output(slot).row_range(first, rows); };
     const std::vector<LinearPart> parts = projections().resolve(context, input(kKeys));
-    const Matrix x = input(kX);
+    const Matrix converted = scratch.converted.row_range(0, rows);
+    const Matrix x = converted ? converted : input(kX);
     const Matrix logits = scratch.logits.row_range(0, rows);
     const Matrix thin = scratch.thin.row_range(0, rows);
     const Matrix d_thin = scratch.d_thin.row_range(0, rows);
 
+    if (converted) backend.add(input(kX), 1, {}, converted);
     if (thin) backend.lora_down(x, parts, thin);
     backend.linear(
         {.parts = parts, .in = x, .thin = thin, .out = logits, .workspace = scratch.linear});
@@ -114,16 +120,15 @@ class HeadLoss final : public ops::ProjectionOp {
       backend.lora_down_backward(x, parts, d_thin);
     }
     projections().backward_whole(context, x, logits);
-    if (output(0)) {
-      backend.linear_backward({.parts = parts,
-                               .in = logits,
-                               .thin = d_thin,
-                               .out = output(0),
-                               .workspace = scratch.linear});
-    }
+    if (!output(0)) return;
+    const Matrix dx = converted ? converted : output(0);
+    backend.linear_backward(
+        {.parts = parts, .in = logits, .thin = d_thin, .out = dx, .workspace = scratch.linear});
+    if (converted) backend.add(converted, 1, {}, output(0));
   }
 
   LossKind kind_;
+  DType dtype_;
   bool is_backward_;
 };
 
@@ -140,6 +145,8 @@ void Scope::head(std::string_view name, Value x, int64_t classes,
       {.path = path, .out_features = classes, .in_features = width(x), .is_head = true},
       options.tied_to.empty() ? path : options.tied_to, bias_name, options.classifier, block_)}};
   graph.need_spare_cols(x, head.thin_width());
+  // A classifier's few logits cost nothing in f32, and a regression needs the digits.
+  const DType dtype = options.classifier ? DType::F32 : graph.dtype;
 
   const Value keys =
       head.parts[0].lora_dropout > 0 ? builder_->dropout_keys(graph.like(x)) : Value{};
@@ -162,7 +169,7 @@ void Scope::head(std::string_view name, Value x, int64_t classes,
   };
   graph.results = {result(DType::F32, 1), result(DType::I32, 1),
                    options.classifier ? result(DType::F32, classes) : Value{}};
-  graph.nodes.push_back({std::make_shared<HeadLoss>(head, options.loss, false),
+  graph.nodes.push_back({std::make_shared<HeadLoss>(head, options.loss, dtype, false),
                          {x, keys, labels, targets},
                          {graph.results.losses, graph.results.classes, graph.results.logits},
                          block_});

@@ -5,11 +5,15 @@
 #include <array>
 #include <cstdlib>
 #include <map>
+#include <span>
 
 #include "core/error.h"
 
 namespace shardtune::cuda {
 namespace {
+
+constexpr int kCandidates = 8;
+constexpr int64_t kManyWaves = 6;
 
 using Layout = Handle<cublasLtMatrixLayout_t, cublasLtMatrixLayoutDestroy>;
 using Operation = Handle<cublasLtMatmulDesc_t, cublasLtMatmulDescDestroy>;
@@ -58,7 +62,7 @@ Operation operation_of(const Product& product) {
     set(operation, CUBLASLT_MATMUL_DESC_B_SCALE_MODE, CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F);
     set(operation, CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, product.col_scales);
     set(operation, CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, product.row_scales);
-    if (std::getenv("X_FAST")) set(operation, CUBLASLT_MATMUL_DESC_FAST_ACCUM, int8_t{1});
+    if (!std::getenv("X_SLOW")) set(operation, CUBLASLT_MATMUL_DESC_FAST_ACCUM, int8_t{1});
   }
   return operation;
 }
@@ -80,6 +84,28 @@ Preference make_preference(int64_t workspace_bytes) {
     prefer(operand, uint32_t{16});
   }
   return Preference(made);
+}
+
+// cuBLASLt ranks kernels for a card at full clocks, but training holds it at its power limit. There
+// the 256 x 128 tile is about 2% faster (H200, Mistral's shapes), if its waves come out nearly
+// even.
+cublasLtMatmulAlgo_t choose(std::span<const cublasLtMatmulHeuristicResult_t> ranked,
+                            const Matrix& out) {
+  const int64_t tiles = ceil_div(out.cols, 256) * ceil_div(out.rows, 128);
+  const int64_t slots = round_up(tiles, multiprocessor_count());
+  if (tiles < kManyWaves * multiprocessor_count() || tiles * 100 < slots * 96)
+    return ranked.front().algo;
+  const uint32_t want =
+      std::getenv("X_TILE") ? std::atoi(std::getenv("X_TILE")) : CUBLASLT_MATMUL_TILE_256x128;
+  for (const uint32_t w : {want, want ? uint32_t{CUBLASLT_MATMUL_TILE_256x128} : 9999U})
+    for (const cublasLtMatmulHeuristicResult_t& candidate : ranked) {
+      uint32_t tile = 0;
+      check_cublas(cublasLtMatmulAlgoConfigGetAttribute(
+                       &candidate.algo, CUBLASLT_ALGO_CONFIG_TILE_ID, &tile, sizeof(tile), nullptr),
+                   "choosing a product");
+      if (tile == w) return candidate.algo;
+    }
+  return ranked.front().algo;
 }
 
 // All that the choice of an algorithm depends on.
@@ -132,17 +158,16 @@ void Multiplier::multiply(Stream stream, const Product& product) {
 
   const Signature signature = signature_of(product);
   if (!state_->algorithms.contains(signature)) {
-    cublasLtMatmulHeuristicResult_t best[8]{};
+    std::array<cublasLtMatmulHeuristicResult_t, kCandidates> ranked{};
     int found = 0;
-    const int want = std::getenv("X_ALGO") ? std::atoi(std::getenv("X_ALGO")) : 0;
     check_cublas(cublasLtMatmulAlgoGetHeuristic(state_->handle.get(), operation.get(), b.get(),
                                                 a.get(), c.get(), d.get(), state_->preference.get(),
-                                                want + 1, best, &found),
+                                                kCandidates, ranked.data(), &found),
                  "choosing a product");
     if (found == 0)
       fail("cuBLASLt has no {} x {} x {} product for this GPU", signature[0], signature[1],
            signature[2]);
-    state_->algorithms[signature] = best[found - 1].algo;
+    state_->algorithms[signature] = choose(std::span(ranked).first(found), product.out);
   }
   const float alpha = 1;
   const float beta = product.addend ? 1 : 0;

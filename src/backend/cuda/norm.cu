@@ -10,14 +10,16 @@
 namespace shardtune::cuda {
 namespace {
 
-constexpr int kItems = 2;
+// Vectors a thread. The backward pass holds three matrices, so fewer fit in its registers.
+constexpr int kForwardItems = 4;
+constexpr int kBackwardItems = 2;
 constexpr int kThreads = 256;
 constexpr int kMostThreads = 1024;
 constexpr int kRunsPerWeightSum = 16;
 
 // The part of one run that this thread holds. Threads past the last run hold nothing, but still
 // take part in the block's barriers.
-template <typename T>
+template <typename T, int kItems>
 struct Run {
   int64_t row;
   int64_t first_col;
@@ -68,8 +70,9 @@ __device__ int64_t run_index() { return int64_t{blockIdx.x} * blockDim.y + threa
 
 template <typename T>
 __global__ __launch_bounds__(kMostThreads) void forward(Norm norm, Matrix x, Matrix out) {
+  constexpr int kItems = kForwardItems;
   await_previous_kernel();
-  const Run<T> run(norm, x, run_index());
+  const Run<T, kItems> run(norm, x, run_index());
   Floats8 n[kItems];
   run.load(x, n);
   run.normalize(norm, n);
@@ -87,8 +90,9 @@ __global__ __launch_bounds__(kMostThreads) void forward(Norm norm, Matrix x, Mat
 template <typename T>
 __global__ __launch_bounds__(kMostThreads) void backward(Norm norm, Matrix x, Matrix dy,
                                                          Matrix addend, Matrix dx) {
+  constexpr int kItems = kBackwardItems;
   await_previous_kernel();
-  const Run<T> run(norm, x, run_index());
+  const Run<T, kItems> run(norm, x, run_index());
   Floats8 n[kItems];
   Floats8 u[kItems];
   Packed8<T> added[kItems] = {};
@@ -127,11 +131,12 @@ template <typename T>
 __global__ __launch_bounds__(kMostThreads) void weight_backward(Norm norm, Matrix x, Matrix dy,
                                                                 float* gain_grad,
                                                                 float* bias_grad) {
+  constexpr int kItems = kBackwardItems;
   await_previous_kernel();
   Floats8 gain_sum[kItems] = {};
   Floats8 bias_sum[kItems] = {};
   for (int step = 0; step < kRunsPerWeightSum; ++step) {
-    const Run<T> run(norm, x, run_index() * kRunsPerWeightSum + step);
+    const Run<T, kItems> run(norm, x, run_index() * kRunsPerWeightSum + step);
     Floats8 n[kItems];
     Floats8 d[kItems];
     run.load(x, n);
@@ -142,16 +147,16 @@ __global__ __launch_bounds__(kMostThreads) void weight_backward(Norm norm, Matri
       bias_sum[item].at[i] += d[item].at[i];
     });
   }
-  Run<T>::for_each([&](int item, int i) {
-    const int col = Run<T>::col(item) + i;
+  Run<T, kItems>::for_each([&](int item, int i) {
+    const int col = Run<T, kItems>::col(item) + i;
     if (col >= norm.width) return;
     atomicAdd(gain_grad + col, gain_sum[item].at[i]);
     if (bias_grad) atomicAdd(bias_grad + col, bias_sum[item].at[i]);
   });
 }
 
-Grid grid_for(const Norm& norm, const Matrix& x, int runs_per_row_of_threads = 1) {
-  constexpr int64_t kWidest = kMostThreads * kItems * kVector;
+Grid grid_for(const Norm& norm, const Matrix& x, int items, int runs_per_row_of_threads = 1) {
+  constexpr int64_t kWidest = kMostThreads * kBackwardItems * kVector;
   if (norm.width % kVector != 0 || norm.width > kWidest) {
     refuse(
         "a norm over {} values cannot run on a GPU, which needs a multiple of {} up to {}; set "
@@ -159,7 +164,7 @@ Grid grid_for(const Norm& norm, const Matrix& x, int runs_per_row_of_threads = 1
         norm.width, kVector, kWidest);
   }
   ST_ASSERT(is_whole_vectors(x));
-  unsigned across = blocks_for(norm.width, kItems * kVector);
+  unsigned across = blocks_for(norm.width, items * kVector);
   across = across < kWarp ? std::bit_ceil(across) : static_cast<unsigned>(round_up(across, kWarp));
   const unsigned down = std::max(1U, kThreads / across);
   return {blocks_for(x.rows * (x.cols / norm.width), down * runs_per_row_of_threads),
@@ -169,21 +174,22 @@ Grid grid_for(const Norm& norm, const Matrix& x, int runs_per_row_of_threads = 1
 }  // namespace
 
 void norm(Stream stream, const Norm& norm, Matrix x, Matrix out) {
-  with_type(x.dtype,
-            [&]<typename T>(T) { launch(stream, forward<T>, grid_for(norm, x), norm, x, out); });
+  with_type(x.dtype, [&]<typename T>(T) {
+    launch(stream, forward<T>, grid_for(norm, x, kForwardItems), norm, x, out);
+  });
 }
 
 void norm_backward(Stream stream, const Norm& norm, Matrix x, Matrix dy, Matrix addend, Matrix dx) {
   with_type(x.dtype, [&]<typename T>(T) {
-    launch(stream, backward<T>, grid_for(norm, x), norm, x, dy, addend, dx);
+    launch(stream, backward<T>, grid_for(norm, x, kBackwardItems), norm, x, dy, addend, dx);
   });
 }
 
 void norm_weight_backward(Stream stream, const Norm& norm, Matrix x, Matrix dy, float* gain_grad,
                           float* bias_grad) {
   with_type(x.dtype, [&]<typename T>(T) {
-    launch(stream, weight_backward<T>, grid_for(norm, x, kRunsPerWeightSum), norm, x, dy, gain_grad,
-           bias_grad);
+    launch(stream, weight_backward<T>, grid_for(norm, x, kBackwardItems, kRunsPerWeightSum), norm,
+           x, dy, gain_grad, bias_grad);
   });
 }
 

@@ -3,8 +3,6 @@
 #include <cublasLt.h>
 #include <cudnn_graph.h>
 
-#include <cstdlib>
-
 #include "backend/backend.h"
 #include "core/error.h"
 
@@ -28,9 +26,7 @@ void check(cudaError_t status, const char* what) {
 
 int multiprocessor_count() { return device_attribute(cudaDevAttrMultiProcessorCount); }
 
-bool kernels_can_start_early() {
-  return device_attribute(cudaDevAttrComputeCapabilityMajor) >= 9 && !std::getenv("X_NO_PDL");
-}
+bool kernels_can_start_early() { return device_attribute(cudaDevAttrComputeCapabilityMajor) >= 9; }
 
 }  // namespace cuda
 

@@ -24,7 +24,6 @@ inline constexpr int kWarpCols = 64;
 inline constexpr int kRowVectors = kWarpCols / kVector;
 inline constexpr int kStepVectors = kStepRows * kRowVectors;
 inline constexpr int kMostTiles = 12;
-inline constexpr int kMostBlockRows = 256;
 inline constexpr int kWarpsPerSm = 16;
 static_assert(kThinMultiple == 16);
 
@@ -223,12 +222,13 @@ __device__ void load_step(const uint4* step, uint4 (&x)[kWarpCols / 16]) {
 
 template <typename T, typename Source, int kTiles, bool kProject, bool kAccumulate>
 struct Shared {
+  static constexpr int kMostRows = kTiles == 1 && Source::kWarps == 8 ? 512 : 256;
   typename Stripe<T, Source>::Ring rings[Source::kWarps];
   // Used in turn, so that one barrier between writing and reading them is enough.
   [[no_unique_address]] std::conditional_t<kProject, float4[2][Source::kWarps][2 * kWarp],
                                            std::monostate>
       shares;
-  uint4 thin_in[kAccumulate ? kTiles * kMostBlockRows / kStepRows : 1][kWarp];
+  uint4 thin_in[kAccumulate ? kTiles * kMostRows / kStepRows : 1][kWarp];
 };
 
 // The grid is the column blocks of each job in turn, by row blocks.
@@ -308,7 +308,8 @@ template <typename T, int kTiles, bool kProject, bool kAccumulate, typename Sour
 void run_thin_pass(Stream stream, const std::vector<ThinTile>& tiles, const Source& source,
                    Matrix thin_in, Matrix thin_out) {
   static_assert(thin::kMostTiles % kTiles == 0);
-  constexpr size_t kSharedBytes = sizeof(thin::Shared<T, Source, kTiles, kProject, kAccumulate>);
+  using Shared = thin::Shared<T, Source, kTiles, kProject, kAccumulate>;
+  constexpr size_t kSharedBytes = sizeof(Shared);
   static_assert(kSharedBytes <= 99 * kKiB, "the most that Ada and consumer cards give a block");
   const auto kernel = thin::tensor_core_pass<T, Source, kTiles, kProject, kAccumulate>;
   check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, kSharedBytes),
@@ -327,7 +328,7 @@ void run_thin_pass(Stream stream, const std::vector<ThinTile>& tiles, const Sour
     for (size_t i = 0; i < count; i += kTiles)
       across += blocks_for(pass.tiles[i].cols, Source::kWarps * thin::kWarpCols);
     pass.block_rows = choose_block_rows(pass.rows, across, int64_t{per_sm} * multiprocessor_count(),
-                                        thin::kStepRows, thin::kMostBlockRows);
+                                        thin::kStepRows, Shared::kMostRows);
     launch(stream, kernel,
            {{across, blocks_for(pass.rows, pass.block_rows)}, Source::kWarps * kWarp, kSharedBytes},
            pass, source);

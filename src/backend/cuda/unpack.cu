@@ -13,7 +13,8 @@ namespace shardtune::cuda {
 namespace {
 
 constexpr int kThreads = 256;
-constexpr int kRowsPerThread = 4;
+constexpr int kRowsPerThread = 8;
+static_assert(kRowsPerThread == kDenseRowMultiple && kThreads == kNestedBlock);
 // Lanes along a row of W: all of a warp, or few when W is written transposed.
 constexpr int kWideLanes = kWarp;
 constexpr int kNarrowLanes = 8;
@@ -60,7 +61,7 @@ __device__ Floats8 scaled_b(const Unpacking& job, int row, int thin_col) {
 #pragma unroll
   for (int i = 0; i < kVector; ++i) {
     const int rank = thin_col + i - part.thin_col;
-    const bool is_inside = rank >= 0 && rank < ranks && row < part.weight.layout.rows;
+    const bool is_inside = rank >= 0 && rank < ranks && row < part.weight.rows();
     x.at[i] = is_inside ? part.adapter.b[int64_t{row} * ranks + rank] * part.adapter.scale : 0;
   }
   return x;
@@ -136,63 +137,45 @@ __device__ void fold(const Unpacking& job, float scale) {
   }
   for_each_vector(job, job.has_bias ? job.out_features : 0, kVector, [&](int row, int) {
     const Part& part = job.part_of_row(row);
-    const bool has_one = part.bias && row - part.first_row < part.weight.layout.rows;
+    const bool has_one = part.bias && row - part.first_row < part.weight.rows();
     static_cast<T*>(scratch.bias)[row] =
         static_cast<T>(has_one ? part.bias[row - part.first_row] : 0);
   });
 }
 
-// Zeros past the matrix's edges.
-__device__ void read_rows(const PackedReader& weight, int first_row, int col, const float* codebook,
-                          Floats8 (&rows)[kRowsPerThread]) {
-  const auto is_inside = [&](int r) {
-    return first_row + r < weight.layout.rows && col < weight.layout.cols;
-  };
-  if (weight.is_four_bit()) {
-    FourBitCodes fetched[kRowsPerThread];
-#pragma unroll
-    for (int r = 0; r < kRowsPerThread; ++r) {
-      if (is_inside(r)) fetched[r] = weight.fetch_four_bit(first_row + r, col);
-    }
-    __syncthreads();  // The codebook has arrived, behind these loads.
-#pragma unroll
-    for (int r = 0; r < kRowsPerThread; ++r)
-      rows[r] = PackedReader::decode_four_bit(fetched[r], codebook);
-  } else {
-#pragma unroll
-    for (int r = 0; r < kRowsPerThread; ++r)
-      rows[r] = is_inside(r) ? weight.read(first_row + r, col) : Floats8{};
-  }
-}
-
-// Each thread has four rows, so a word of FP8 for each of its columns. They turn in shared memory.
-__device__ void store_transposed(const Unpacking& job, const Part& part, int tile_row,
-                                 const Floats8 (&rows)[kRowsPerThread], float factor) {
+// A thread's rows make two words of FP8 for each of its columns. They turn in shared memory.
+__device__ void unpack_transposed(const Unpacking& job, const Part& part, int tile_row,
+                                  int first_row, int col, float factor) {
   constexpr int kTileCols = kNarrowLanes * kVector;
-  __shared__ uint32_t words[kTileCols][kWarp + 1];
-  static_assert(kThreads / kNarrowLanes == kWarp && kRowsPerThread == 4);
+  static_assert(kThreads / kNarrowLanes == kWarp);
+  __shared__ uint32_t words[2][kTileCols][kWarp + 1];
+  Floats8 rows[4];
+  part.weight.read<kRowsPerThread>(first_row, col, [&](int r, const Floats8& x) {
+    rows[r % 4] = x;
+    if (r % 4 < 3) return;
 #pragma unroll
-  for (int i = 0; i < kVector; ++i) {
-    words[threadIdx.x % kNarrowLanes * kVector + i][threadIdx.x / kNarrowLanes] =
-        pack_fp8(rows[0].at[i] * factor, rows[1].at[i] * factor, rows[2].at[i] * factor,
-                 rows[3].at[i] * factor);
-  }
+    for (int i = 0; i < kVector; ++i) {
+      words[r / 4][threadIdx.x % kNarrowLanes * kVector + i][threadIdx.x / kNarrowLanes] =
+          pack_fp8(rows[0].at[i] * factor, rows[1].at[i] * factor, rows[2].at[i] * factor,
+                   rows[3].at[i] * factor);
+    }
+  });
   __syncthreads();
-  const int row = tile_row + threadIdx.x % kWarp * kRowsPerThread;
-  if (row >= part.weight.layout.rows) return;
+  const int lane = threadIdx.x % kWarp;
+  const int row = tile_row + lane * kRowsPerThread;
 #pragma unroll
   for (int i = 0; i < kVector; ++i) {
     const int tile_col = threadIdx.x / kWarp * kVector + i;
-    const int col = blockIdx.x * kTileCols + tile_col;
-    if (col >= job.in_features) return;
-    *reinterpret_cast<uint32_t*>(element<uint8_t>(job.scratch.weights, col, part.first_row + row)) =
-        words[tile_col][threadIdx.x % kWarp];
+    const int feature = blockIdx.x * kTileCols + tile_col;
+    if (row >= part.weight.rows() || feature >= job.in_features) return;
+    *reinterpret_cast<uint2*>(
+        element<uint8_t>(job.scratch.weights, feature, part.first_row + row)) = {
+        words[0][tile_col][lane], words[1][tile_col][lane]};
   }
 }
 
 template <typename T, bool kFp8, int kLanes>
 __global__ __launch_bounds__(kThreads, 4) void unpack(const __grid_constant__ Unpacking job) {
-  __shared__ float codebook[16];
   await_previous_kernel();
   const float scale = kFp8 ? fp8_scale(*job.scratch.weight_max) : 1;
   int tile = static_cast<int>(blockIdx.y) - job.fold_tiles;
@@ -201,20 +184,19 @@ __global__ __launch_bounds__(kThreads, 4) void unpack(const __grid_constant__ Un
   int index = 0;
   while (tile >= job.parts[index].row_tiles) tile -= job.parts[index++].row_tiles;
   const Part& part = job.parts[index];
-  if (part.weight.is_four_bit() && threadIdx.x < 16)
-    codebook[threadIdx.x] = part.weight.header()->codebook[threadIdx.x];
   const int tile_row = tile * (kThreads / kLanes * kRowsPerThread);
   const int first_row = tile_row + threadIdx.x / kLanes * kRowsPerThread;
   const int col = (blockIdx.x * kLanes + threadIdx.x % kLanes) * kVector;
-  Floats8 rows[kRowsPerThread];
-  read_rows(part.weight, first_row, col, codebook, rows);
-
+  const float factor = 1 / scale;
   if constexpr (kLanes == kNarrowLanes) {
-    store_transposed(job, part, tile_row, rows, 1 / scale);
-  } else if (col < job.in_features && first_row < round_up(part.weight.layout.rows, kVector)) {
-#pragma unroll
-    for (int r = 0; r < kRowsPerThread; ++r)
-      store_weights<T, kFp8>(job, part.first_row + first_row + r, col, rows[r], 1 / scale);
+    unpack_transposed(job, part, tile_row, first_row, col, factor);
+  } else {
+    // An odd matrix's last row is repeated to the next whole vector. It meets only zeros of dy, and
+    // makes columns of y that nothing reads.
+    const bool is_inside = first_row < part.weight.rows() && col < job.in_features;
+    part.weight.read<kRowsPerThread>(first_row, col, [&](int r, const Floats8& x) {
+      if (is_inside) store_weights<T, kFp8>(job, part.first_row + first_row + r, col, x, factor);
+    });
   }
 }
 

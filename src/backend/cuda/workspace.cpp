@@ -1,11 +1,13 @@
 #include "backend/cuda/workspace.h"
 
+#include <algorithm>
 #include <cstdlib>
 #include <string_view>
 
 namespace shardtune::cuda {
 namespace {
 
+constexpr int64_t kMostCudnnElements = int64_t{1} << 31;
 constexpr int64_t kCudnnOwnBytes = kMiB;
 constexpr int64_t kCudnnBytesPerSegment = 4 * kKiB;
 
@@ -75,11 +77,21 @@ AttentionScratch carve_attention(Carver& carver, const Target& target, const Att
   scratch.query_counts = carver.take<int32_t>(bounds.segments);
   scratch.key_counts = carver.take<int32_t>(bounds.segments);
   const int64_t head_dim = round_up(shape.head_dim, kHeadMultiple);
+  // The backward pass goes wrong past 2^31 elements of one tensor, stride included.
+  const int64_t rows = std::max(bounds.query_rows, bounds.key_rows);
+  const bool is_huge =
+      rows * (shape.heads + 2 * shape.kv_heads) * head_dim > kMostCudnnElements * 3 / 4;
+  if (backward && rows * shape.heads * head_dim >= kMostCudnnElements) {
+    refuse(
+        "a micro-batch of {} tokens is more than cuDNN's attention can index, which is {} for this "
+        "model; lower per_device_train_batch_size or max_length",
+        rows, (kMostCudnnElements - 1) / (shape.heads * head_dim));
+  }
   for (int port = 0; port < (backward ? kPorts : kDOut); ++port) {
     scratch.ragged_offsets[port] = carver.take<int64_t>(bounds.segments + 1);
     // cuDNN sizes its own workspace by the gradients' strides, so those must be contiguous. So must
     // q then: the backward kernel sums dq at q's offsets, whatever dq's own are.
-    const bool must_be_contiguous = port >= kDq || (backward && port == kQ);
+    const bool must_be_contiguous = backward && (port >= kDq || port == kQ || is_huge);
     if (port == kLogSums || (head_dim == shape.head_dim && !must_be_contiguous)) continue;
     const bool of_keys = is_of_keys(port);
     const int64_t cols = (of_keys ? shape.kv_heads : shape.heads) * head_dim;

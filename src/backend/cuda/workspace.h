@@ -8,7 +8,7 @@ namespace shardtune::cuda {
 
 inline constexpr int64_t kCublasWorkspaceBytes = 32 * kMiB;
 // The code, handles and graphs that cuBLASLt and cuDNN load, as measured on an H100.
-inline constexpr int64_t kLibraryBytes = 96 * kMiB;
+inline constexpr int64_t kLibraryBytes = 40 * kMiB;
 
 struct LinearScratch {
   // [W | s B] in the forward pass; [W ; A] in the backward pass, transposed for FP8, whose
