@@ -210,7 +210,7 @@ def main() -> None:
             passed &= gap <= TOLERANCE
             print(f"{page.accuracy_table([record])}\nlargest gap: {gap:.3%}\n", flush=True)
     if not args.results:
-        page.publish(results, page.PAGE)
+        page.publish(results)
     sys.exit(0 if passed else 1)
 
 

@@ -227,7 +227,7 @@ def main() -> None:
         comparison = Comparison(args, runs, stack)
         failures = comparison.run_all(runs)
     if publishes:
-        page.publish(comparison.results, page.PAGE)
+        page.publish(comparison.results)
     sys.exit(1 if failures else 0)
 
 

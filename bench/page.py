@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Rewrites the tables and plots of docs/performance.md from bench/results.json. Needs no GPU.
+"""Rewrites the tables and plots under docs/ from bench/results.json. Needs no GPU.
 
 Files named as arguments, such as those brought back from a GPU host, are first added to it.
 """
@@ -11,9 +11,9 @@ from pathlib import Path
 
 from program import ROOT, Row
 from results import DEFAULT_PATH, Results
-from workloads import LIMITS, OURS, PEERS, WORKLOADS
+from workloads import LIMITS, MEMORY_CASES, OURS, PEERS, SIMULATED, WORKLOADS
 
-PAGE = ROOT / "docs/performance.md"
+DOCS = ROOT / "docs"
 GIB = 2**30
 NOTHING = "Not measured yet."
 APART = "† The two figures were measured by separate commands, on the same model of device."
@@ -55,18 +55,18 @@ def peers_of(records: Records, workload: str, variants: Iterable[str]) -> list[R
 
 
 def setting_of(records: Iterable[Row]) -> str:
-    """A line for each command that measured any of these."""
-    commands: dict[tuple[str, str], dict[str, set[str]]] = {}
+    """A line for each day and machine on which any of these was measured."""
+    settings: dict[str, dict[str, set[str]]] = {}
     for record in records:
-        packages = commands.setdefault((record["stamp"], record["device"]), {})
+        host = f" ({record['processor']})" if "processor" in record else ""
+        title = f"{record['stamp'][:10]}, {record['device']}{host}"
         for name, version in record["versions"].items():
-            packages.setdefault(name, set()).add(version)
-    lines = (
-        f"- {device}, {stamp[:10]}: "
-        + ", ".join(f"{name} {' and '.join(sorted(found))}" for name, found in packages.items())
-        for (stamp, device), packages in sorted(commands.items())
+            settings.setdefault(title, {}).setdefault(name, set()).add(version)
+    return "\n".join(
+        f"- {title}: "
+        + ", ".join(f"{name} {' and '.join(sorted(packages[name]))}" for name in sorted(packages))
+        for title, packages in sorted(settings.items())
     )
-    return "\n".join(dict.fromkeys(lines))
 
 
 def speed_table(records: Records) -> str:
@@ -151,6 +151,39 @@ def cpu_table(records: Records) -> str:
     return table(["trainer", "tokens/s", "÷ PEFT"], rows)
 
 
+def peak_table(records: Records) -> str:
+    def gigabytes(record: Row | None, key: str) -> str:
+        return f"{record[key] / 1e9:.2f}" if record else ""
+
+    rows = []
+    for name, case in MEMORY_CASES.items():
+        ours, peer = (records.get(f"peak/{stack}/{name}") for stack in (OURS, "peft"))
+        if ours or peer:
+            rows.append(
+                [case.shape, "bf16" if case.quantization == "none" else case.quantization]
+                + [gigabytes(ours, key) for key in ("peak_memory_bytes", "planned_memory_bytes")]
+                + [gigabytes(peer, key) for key in ("peak_memory_bytes", "peak_allocated_bytes")]
+                + [f"{case.reported_gb:.1f}"]
+            )
+    header = ["model", "base", f"{OURS}, GB", "`plan`", "PEFT, reserved", "PEFT, allocated"]
+    return table([*header, "reported by PEFT's users"], rows)
+
+
+def sharded_table(records: Records) -> str:
+    alone, simulated = (records.get(f"sharded/{OURS}/{one}") for one in ("alone", "simulated"))
+    if not alone or not simulated:
+        return NOTHING
+    ranks, link = SIMULATED["world_size"], SIMULATED["simulated_link_gbps"]
+    title = f"one rank of {ranks}, `sharding: full`, a **simulated** link of {link} GB/s"
+    rows = [
+        ["one GPU alone", summary(alone), ""],
+        [title, summary(simulated), ratio(simulated, [alone])],
+    ]
+    return table(
+        ["`mistral-7b`, 4 × 2,048 tokens, no recompute", "tokens/s (peak GiB)", "÷ alone"], rows
+    )
+
+
 def accuracy_table(records: Iterable[Row]) -> str:
     def loss(side: Row, key: str) -> str:
         return f"{side[key]:.4f}" if side.get(key) is not None else ""
@@ -187,7 +220,9 @@ def on_one_device(results: Results, groups: Iterable[str]) -> Records:
 def sections(results: Results, images: Path) -> dict[str, list[str]]:
     import plots  # matplotlib is slow to load, and needed nowhere else
 
-    gpu = on_one_device(results, set(WORKLOADS) - {"cpu"})
+    gpu = on_one_device(results, set(WORKLOADS) - {"cpu", "sharded"})
+    sharded = on_one_device(results, ["sharded"])
+    peaks = on_one_device(results, ["peak"])
     cpu = on_one_device(results, ["cpu"])
     accuracy = list(on_one_device(results, ["accuracy"]).values())
     return {
@@ -196,6 +231,8 @@ def sections(results: Results, images: Path) -> dict[str, list[str]]:
         "long": [long_table(gpu)],
         "kernels": [kernel_table(gpu)],
         "cpu": [cpu_table(cpu), setting_of(cpu.values())],
+        "peak-memory": [peak_table(peaks), setting_of(peaks.values())],
+        "simulated": [sharded_table(sharded), setting_of(sharded.values())],
         "accuracy": [
             accuracy_table(accuracy),
             f"{accuracy_setting(accuracy)}\n{setting_of(accuracy)}".strip(),
@@ -204,23 +241,25 @@ def sections(results: Results, images: Path) -> dict[str, list[str]]:
     }
 
 
-def publish(results: Results, page: Path) -> None:
-    """Replaces what stands between each <!-- name --> and its <!-- /name -->."""
-    text = page.read_text()
-    for name, parts in sections(results, page.parent / "images").items():
-        found = re.search(f"(?s)(?<=<!-- {name} -->\n).*?(?=<!-- /{name} -->)", text)
-        if not found:
-            raise ValueError(f"{page} has no place marked {name}")
-        body = "\n\n".join(filter(None, parts))
-        text = f"{text[: found.start()]}\n{body}\n\n{text[found.end() :]}"
-    page.write_text(text)
+def publish(results: Results, docs: Path = DOCS) -> None:
+    """Replaces what stands between each <!-- name --> and its <!-- /name -->, on any page."""
+    for name, parts in sections(results, docs / "images").items():
+        place = re.compile(f"(?s)(?<=<!-- {name} -->\n).*?(?=<!-- /{name} -->)")
+        for page in docs.glob("*.md"):
+            text = page.read_text()
+            if found := place.search(text):
+                body = "\n\n".join(filter(None, parts))
+                page.write_text(f"{text[: found.start()]}\n{body}\n\n{text[found.end() :]}")
+                break
+        else:
+            raise ValueError(f"no page in {docs} has a place marked {name}")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("more", nargs="*", type=Path, metavar="RESULTS.json")
     parser.add_argument("--results", type=Path, default=DEFAULT_PATH)
-    parser.add_argument("--page", type=Path, default=PAGE)
+    parser.add_argument("--docs", type=Path, default=DOCS)
     args = parser.parse_args()
     results = Results(args.results)
     for path in args.more:
@@ -228,8 +267,8 @@ def main() -> None:
             parser.error(f"{path} does not exist")
         for record in Results(path).records:
             if record not in results.records:
-                results.add(record)
-    publish(results, args.page)
+                results.append(record)
+    publish(results, args.docs)
 
 
 if __name__ == "__main__":

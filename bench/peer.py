@@ -4,7 +4,6 @@ compare.py starts it with the stack's name and a descriptor for replies, then se
 Each gets a JSON line back, and so does the end of the imports.
 """
 
-import gc
 import importlib
 import json
 import os
@@ -79,17 +78,10 @@ def batch_of(work: Workload, examples: list[Row], step: int) -> tuple[dict[str, 
     return {"input_ids": ids, "labels": labels}, ids.numel()
 
 
-def release_memory() -> None:
-    gc.collect()
-    if torch.cuda.is_initialized():
-        torch.cuda.empty_cache()
-        torch.cuda.reset_peak_memory_stats()
-
-
 def time_steps(model: Any, work: Workload, examples: list[Row]) -> Row:
     model.train()
     optimizer = torch.optim.AdamW(torch_side.trainable(model), LEARNING_RATE, fused=True)
-    release_memory()
+    torch_side.release_memory()
     timed = []
     for step in range(WARM_UP_STEPS + work.steps):
         batch, tokens = batch_of(work, examples, step)
@@ -119,7 +111,7 @@ class Peer:
 
     def unload(self) -> None:
         self.model = self.loaded = None
-        release_memory()
+        torch_side.release_memory()
 
     def prepare(self, work: Workload, folder: str, recompute: bool) -> None:
         # Unsloth chooses its recompute as it loads.
@@ -131,10 +123,7 @@ class Peer:
             else:
                 self.model = load_with_peft(work, folder, self.stack)
             self.loaded = wanted
-            # Unsloth carries on in 16 bits if bitsandbytes does not work.
-            layers = {type(module).__name__ for module in self.model.modules()}
-            if work.quantized and "Linear4bit" not in layers:
-                raise RuntimeError("the model was not quantized")
+            torch_side.check_quantized(self.model, "nf4" if work.quantized else "none")
         if self.stack == "unsloth":
             return
         if recompute:

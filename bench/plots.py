@@ -5,7 +5,7 @@ from typing import Any
 
 import matplotlib
 from matplotlib.figure import Figure
-from matplotlib.ticker import NullLocator, StrMethodFormatter
+from matplotlib.ticker import MaxNLocator, NullLocator, StrMethodFormatter
 from program import Row
 from workloads import OURS, PEERS
 
@@ -74,5 +74,6 @@ def loss_curves(records: list[Row], images: Path) -> str:
         )
         axes.plot(steps, record["ours"]["curve"], color=BLUE, lw=1, label=OURS)
         axes.set(title=variant, xlabel="step", ylabel="training loss")
+        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
         axes.legend(frameon=False)
     return save(figure, images / "loss-curves.svg", "Training loss by step")

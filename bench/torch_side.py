@@ -1,5 +1,6 @@
 """What the speed and accuracy comparisons share on PyTorch's side."""
 
+import gc
 from contextlib import AbstractContextManager
 from importlib import metadata
 from typing import Any
@@ -35,7 +36,14 @@ def wait_for(device: str) -> None:
         torch.cuda.synchronize()
 
 
-def load_base(folder: str, quantization: str, device: str, is_encoder: bool = False) -> Any:
+def release_memory() -> None:
+    gc.collect()
+    if torch.cuda.is_initialized():
+        torch.cuda.empty_cache()
+        torch.cuda.reset_peak_memory_stats()
+
+
+def load_settings(quantization: str, device: str, is_encoder: bool = False) -> Row:
     import transformers  # slow to load, and the limits do without it
 
     settings: Row = {"dtype": compute_dtype(device), "device_map": {"": device}}
@@ -48,7 +56,21 @@ def load_base(folder: str, quantization: str, device: str, is_encoder: bool = Fa
             bnb_4bit_compute_dtype=compute_dtype(device),
             llm_int8_skip_modules=["classifier"] if is_encoder else None,
         )
+    return settings
+
+
+def check_quantized(model: Any, quantization: str) -> None:
+    """Unsloth, for one, carries on in 16 bits if bitsandbytes does not work."""
+    layers = {type(module).__name__ for module in model.modules()}
+    if quantization != "none" and not layers & {"Linear4bit", "Linear8bitLt"}:
+        raise RuntimeError("the model was not quantized")
+
+
+def load_base(folder: str, quantization: str, device: str, is_encoder: bool = False) -> Any:
+    import transformers
+
     kind = "TokenClassification" if is_encoder else "CausalLM"
+    settings = load_settings(quantization, device, is_encoder)
     model = getattr(transformers, f"AutoModelFor{kind}").from_pretrained(folder, **settings)
     model.config.use_cache = False
     return model

@@ -126,6 +126,7 @@ WORKLOADS = {
     ),
     "long-131k": Workload("long", LONG_MISTRAL, 1, 131_072, steps=1, has_weights=False),
     "long-400k": Workload("long", LONG_MISTRAL, 1, 400_000, steps=1, has_weights=False),
+    "sharded": Workload("sharded", MISTRAL, 4, 2048, has_weights=False),
     "cpu": Workload("smollm2-135m", SMOLLM2, 4, 128, device="cpu", quantized=False),
 }
 
@@ -157,6 +158,8 @@ def our_runs(workload: str) -> list[Run]:
 AT_PEER_PEAK = "mistral-7b/shardtune/unsloth-peak"
 LEANEST_PEER = "mistral-7b/unsloth/on"
 
+SIMULATED = {"sharding": "full", "world_size": 8, "simulated_link_gbps": 25}
+
 RUNS = [
     *our_runs("mistral-7b"),
     *peer_runs("mistral-7b", peft="off on", liger="off on", unsloth="off on", compile="off"),
@@ -174,9 +177,36 @@ RUNS = [
     *our_runs("esm2-650m"),
     *peer_runs("esm2-650m", peft="off on", compile="off"),
     Run("esm2-650m", LIMITS, "bf16"),
+    Run("sharded", OURS, "alone", {"gradient_checkpointing": False}),
+    Run("sharded", OURS, "simulated", {"gradient_checkpointing": False} | SIMULATED),
     Run("long-131k", OURS, "auto"),
     Run("long-400k", OURS, "auto"),
     Run("cpu", OURS, "off", {"gradient_checkpointing": False, "profile": True}),
     Run("cpu", OURS, "nf4", {"gradient_checkpointing": False, "quantization": "nf4"}),
     *peer_runs("cpu", peft="off"),
 ]
+
+
+@dataclass(frozen=True)
+class MemoryCase:
+    shape: str  # a folder of configs/shapes
+    kind: str  # ends the name of transformers' class: AutoModelFor...
+    quantization: str
+    reported_gb: float  # by users of PEFT
+    batch: int = 4
+    length: int = 512
+    target_length: int = 128
+    targets: tuple[str, ...] = ("q_proj", "v_proj")
+
+
+MEMORY_CASES = {
+    f"{case.shape}-{case.quantization}": case
+    for case in [
+        MemoryCase("whisper-large", "SpeechSeq2Seq", "int8", 7.5, batch=8),
+        MemoryCase("whisper-large", "SpeechSeq2Seq", "nf4", 5.1, batch=8),
+        MemoryCase("opt-6.7b", "CausalLM", "int8", 9.8),
+        MemoryCase("opt-1.3b", "CausalLM", "int8", 4.1),
+        MemoryCase("opt-1.3b", "CausalLM", "none", 12.1),
+        MemoryCase("flan-t5-large", "Seq2SeqLM", "none", 12.7, targets=("q", "v")),
+    ]
+}
