@@ -138,7 +138,7 @@ def main() -> None:
             case = replace(case, batch=1, length=16, target_length=8)
             folder = ROOT / "tests/fixtures/models" / TINY_MODELS[case.kind]
         try:
-            record = {"name": f"peak/{stack}/{name}"} | STACKS[stack](case, folder, args)
+            record: Row = {"name": f"peak/{stack}/{name}"} | STACKS[stack](case, folder, args)
         except Exception:
             print(f"{stack} on {name} FAILED: {traceback.format_exc()}", flush=True)
             failures += 1
