@@ -17,19 +17,48 @@ struct Request {
   Extent* granted = nullptr;
 };
 
+// The requests that have an offset. Most live for a few nodes, so they are also listed by windows
+// of the graph, which overlap by half: a short request need only look at the window that holds it.
+class Placed {
+ public:
+  explicit Placed(size_t node_count) : by_window_(node_count / kWindowStep + 1) {}
+
+  // By offset, and including all that live at the same time as `request`.
+  const std::vector<const Request*>& around(const Request& request) const {
+    return request.last_use - request.first_use < kWindowStep
+               ? by_window_[request.first_use / kWindowStep]
+               : all_;
+  }
+
+  void add(const Request& request) {
+    const auto insert = [&](std::vector<const Request*>& list) {
+      list.insert(std::ranges::upper_bound(list, request.offset, {}, &Request::offset), &request);
+    };
+    insert(all_);
+    for (int window = std::max(0, request.first_use / kWindowStep - 1);
+         window <= request.last_use / kWindowStep; ++window)
+      insert(by_window_[window]);
+  }
+
+ private:
+  static constexpr int kWindowStep = 128;
+  std::vector<const Request*> all_;
+  std::vector<std::vector<const Request*>> by_window_;
+};
+
 // Largest first, each at the lowest offset that is free for its whole life. Returns the end.
-int64_t pack(std::vector<Request> requests, int64_t start) {
+int64_t pack(std::vector<Request> requests, int64_t start, size_t node_count) {
   std::ranges::stable_sort(requests, std::greater{}, &Request::bytes);
-  std::vector<Request> placed;  // by offset
+  Placed placed(node_count);
   int64_t end = start;
   for (Request& request : requests) {
     request.offset = start;
-    for (const Request& other : placed) {
-      if (other.first_use > request.last_use || other.last_use < request.first_use) continue;
-      if (other.offset >= request.offset + request.bytes) break;
-      request.offset = std::max(request.offset, other.offset + other.bytes);
+    for (const Request* other : placed.around(request)) {
+      if (other->first_use > request.last_use || other->last_use < request.first_use) continue;
+      if (other->offset >= request.offset + request.bytes) break;
+      request.offset = std::max(request.offset, other->offset + other->bytes);
     }
-    placed.insert(std::ranges::upper_bound(placed, request.offset, {}, &Request::offset), request);
+    placed.add(request);
     *request.granted = {request.offset, request.bytes};
     end = std::max(end, request.offset + request.bytes);
   }
@@ -101,8 +130,8 @@ Program assign_offsets(Graph graph, const Sizing& sizing) {
     }
   }
   program.activation_bytes = peak_of(activations, graph.nodes.size());
-  program.device_bytes = pack(std::move(on_device), program.input_bytes);
-  program.host_bytes = pack(std::move(on_host), 0);
+  program.device_bytes = pack(std::move(on_device), program.input_bytes, graph.nodes.size());
+  program.host_bytes = pack(std::move(on_host), 0, graph.nodes.size());
 
   for (const BufferSlice& slice : shared.of_value) {
     Placement& placement = program.placements.emplace_back();

@@ -14,6 +14,8 @@ namespace shardtune {
 namespace {
 
 constexpr int kHopper = 90;
+// An allowance for each communicator's own buffers, which depend on the links that NCCL finds.
+constexpr int64_t kNcclBytes = 256 * kMiB;
 
 void check_target(const Graph& model, const PlanRequest& request) {
   const Target& target = request.target;
@@ -105,6 +107,9 @@ Plan Compiler::count_fixed_memory(const Choice& choice, Programs& programs) cons
   plan.memory.adapters = plan.parameters.count * size_of(DType::F32) * (request.training ? 2 : 1);
   (choice.optimizer_on_host ? plan.host_bytes : plan.memory.optimizer) = request.optimizer_bytes;
   plan.memory.buffers = backend_reserved_bytes(request.target);
+  if (request.target.kind == DeviceKind::Cuda && request.world_size > 1) {
+    plan.memory.buffers += kNcclBytes * (choice.sharding == Sharding::Node ? 2 : 1);
+  }
   return plan;
 }
 

@@ -80,6 +80,17 @@ std::pair<int, int> thrift_range(const PlanRequest& request, int blocks) {
   return {request.recompute == Recompute::On ? 2 * blocks : 0, top};
 }
 
+// An upper bound on the units that could be resident in the room that a fully sharded plan leaves.
+// One stays sharded, or the plan would be that of Sharding::None.
+int units_that_may_fit(const Plan& plan) {
+  const std::vector<Unit>& units = plan.programs->shards.units;
+  int64_t room = plan.request.memory_limit.value_or(INT64_MAX) - plan.memory.total();
+  int count = 0;
+  // A resident unit adds at least half its size, and may spare one gather buffer.
+  while (room >= 0 && count < std::ssize(units) - 2) room -= units[++count].bytes / 2;
+  return count;
+}
+
 // The fastest plan with this sharding that fits, or else the smallest.
 Plan search(const Compiler& compiler, const PlanRequest& request, int blocks, Sharding sharding) {
   const auto [least, most] = thrift_range(request, blocks);
@@ -97,8 +108,8 @@ Plan search(const Compiler& compiler, const PlanRequest& request, int blocks, Sh
 
   plan = approach(compiler, choice, &Choice::thrift, least, std::move(plan));
   if (request.sharding == Sharding::Auto && sharding != Sharding::None) {
-    const int all_but_one = static_cast<int>(plan.programs->shards.units.size()) - 2;
-    plan = approach(compiler, choice, &Choice::resident_units, all_but_one, std::move(plan));
+    const int most_resident = units_that_may_fit(plan);
+    plan = approach(compiler, choice, &Choice::resident_units, most_resident, std::move(plan));
   }
   return plan;
 }

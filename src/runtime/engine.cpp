@@ -7,6 +7,7 @@
 #include "plan/programs.h"
 #include "runtime/executor.h"
 #include "runtime/loader.h"
+#include "runtime/stored_weights.h"
 #include "runtime/uploader.h"
 
 namespace shardtune {

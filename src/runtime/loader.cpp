@@ -4,15 +4,16 @@
 #include <cmath>
 #include <cstring>
 #include <future>
-#include <numeric>
 
 #include "backend/carver.h"
 #include "core/error.h"
 #include "core/hash.h"
-#include "core/text.h"
+#include "core/shape.h"
 #include "io/weight_store.h"
 #include "plan/programs.h"
+#include "quant/dense.h"
 #include "quant/quantize.h"
+#include "runtime/stored_weights.h"
 #include "runtime/uploader.h"
 
 namespace shardtune {
@@ -22,29 +23,6 @@ constexpr int64_t kSlotBytes = 64 * kMiB;
 constexpr int kSlots = 2;
 // One thread copies from the page cache at a few GB/s, far below what the bus takes.
 constexpr int64_t kBytesPerReader = 8 * kMiB;
-
-std::string shape_text(const std::vector<int64_t>& shape) {
-  std::vector<std::string> sizes(shape.size());
-  std::ranges::transform(shape, sizes.begin(), [](int64_t size) { return std::to_string(size); });
-  return "[" + join(sizes) + "]";
-}
-
-std::string_view module_of(const Weight& weight) {
-  return std::string_view(weight.source).substr(0, weight.source.rfind('.'));
-}
-
-std::optional<PackedLayout> stored_packing(const WeightStore& store, const Weight& weight) {
-  if (weight.role != WeightRole::Matrix || weight.transform) return std::nullopt;
-  return store.packed_layout(module_of(weight), weight.layout.rows, weight.layout.cols);
-}
-
-std::vector<float> transpose(const std::vector<float>& values, int64_t rows, int64_t cols) {
-  std::vector<float> turned(values.size());
-  for (int64_t row = 0; row < rows; ++row) {
-    for (int64_t col = 0; col < cols; ++col) turned[col * rows + row] = values[row * cols + col];
-  }
-  return turned;
-}
 
 class Packer {
  public:
@@ -72,7 +50,7 @@ class Packer {
     std::vector<float> values =
         stored != nullptr ? store->read_floats(*stored) : initial_values(weight);
     if (weight.transform) values = weight.transform(values);
-    if (weight.transposed) values = transpose(values, weight.layout.cols, weight.layout.rows);
+    if (weight.transposed) values = transposed(values, weight.layout.cols, weight.layout.rows);
     ST_ASSERT(std::ssize(values) == weight.elements());
     pack_pieces(weight, DType::F32, to, copy_from(values.data()));
   }
@@ -91,9 +69,8 @@ class Packer {
   }
 
   std::vector<float> initial_values(const Weight& weight) const {
-    std::vector<float> values(
-        std::reduce(weight.shape.begin(), weight.shape.end(), int64_t{1}, std::multiplies{}),
-        weight.role == WeightRole::Gain ? 1.0F : 0.0F);
+    std::vector<float> values(element_count(weight.shape),
+                              weight.role == WeightRole::Gain ? 1.0F : 0.0F);
     const uint64_t key = key_of(weight);
     const float bound = 1 / std::sqrt(static_cast<float>(weight.layout.cols));
     for (size_t index = 0; index < values.size(); ++index) {
@@ -177,33 +154,6 @@ class Packer {
 };
 
 }  // namespace
-
-void check_stored_weights(const WeightStore& store, const std::vector<Weight>& weights) {
-  const std::string folder = store.folder().string();
-  for (const Weight& weight : weights) {
-    if (weight.source.empty()) continue;
-    if (const auto packing = stored_packing(store, weight)) {
-      if (*packing == weight.layout) continue;
-      refuse("{}: {} is stored quantized, so it cannot be trained whole or used unquantized",
-             folder, module_of(weight));
-    }
-    const StoredTensor* stored = store.find(weight.source);
-    if (stored == nullptr) {
-      if (weight.may_be_new && weight.trainable) continue;
-      refuse("{}: the weights have no tensor {}, which config.json calls for", folder,
-             weight.source);
-    }
-    if (stored->shape != weight.shape) {
-      refuse("{}: {} has the shape {}, but config.json{} calls for {}", stored->file.string(),
-             stored->name, shape_text(stored->shape), weight.may_be_new ? " with these labels" : "",
-             shape_text(weight.shape));
-    }
-    if (!is_floating(stored->dtype)) {
-      refuse("{}: {} holds {} values, but config.json names no quantization that explains them",
-             stored->file.string(), stored->name, name_of(stored->dtype));
-    }
-  }
-}
 
 void load_weights(Backend& backend, const std::vector<Weight>& weights, WeightMemory& memory,
                   Workspace arena, const EngineOptions& options) {

@@ -7,9 +7,6 @@
 
 namespace shardtune {
 
-// Refuses a store that lacks one of the weights, or has it in another shape.
-void check_stored_weights(const WeightStore& store, const std::vector<Weight>& weights);
-
 // Collective. Ranks take turns: each packs a whole sharded unit, then scatters its parts. Packing
 // by parts would make double quantization, which subtracts a tensor's mean, depend on their number.
 void load_weights(Backend& backend, const std::vector<Weight>& weights, WeightMemory& memory,

@@ -12,7 +12,7 @@
 #include "io/pattern.h"
 #include "io/weight_store.h"
 #include "ops/scope.h"
-#include "runtime/loader.h"
+#include "runtime/stored_weights.h"
 #include "train/merge/tensors.h"
 #include "train/parameters.h"
 
