@@ -66,6 +66,16 @@ TEST_F(RunFolder, ManyRanksThatSaveEveryStepLeaveOneGoodFile) {
       distance(read_checkpoint(path("out/checkpoints/step-000020.h5")).adapter, adapter("out")), 0);
 }
 
+TEST_F(RunFolder, SavingA7bModelsAdapterStallsAGpuForUnderATenthOfASecond) {
+  if (!on_gpu()) GTEST_SKIP() << "needs SHARDTUNE_TEST_DEVICE=cuda";
+  write_shape("wide", 1, 256, 82'000);  // 42 million parameters in its embedding and head
+  Process process(Words{"SHARDTUNE_LOG=debug"} +
+                  command("train run.yaml --model_name_or_path wide --random_init "
+                          "--modules_to_save embed_tokens,lm_head --max_steps 1"));
+  ASSERT_EQ(process.wait(), 0) << process.errors();
+  EXPECT_THAT(process.errors(), HasSubstr("saving step 1 held training up for 0.0"));
+}
+
 TEST_F(RunFolder, EarlierResultsAreReplacedOnlyOnRequest) {
   train("out", "--save_steps 1");
   const auto before = contents_of("out");

@@ -233,16 +233,32 @@ TEST_F(Training, AStepThatIsNotFiniteNeverReachesTheWeights) {
 
 TEST_F(Training, HalfPrecisionFindsItsLossScaleAndKeepsItAcrossAResume) {
   if (!on_gpu()) GTEST_SKIP() << "needs SHARDTUNE_TEST_DEVICE=cuda";
-  write("train.jsonl", token_rows({2, 2, 2, 2}));  // One label a step overflows the first scale.
+  // An error of 100 gives a gradient of 200, which overflows at the first several scales.
+  write("train.jsonl", R"({"input_ids": [5, 6, 7], "label": 100})");
   const std::string flags =
-      "--dtype fp16 --per_device_train_batch_size 1 --max_steps 20 --save_steps 10";
-  train("whole", flags);
-  interrupt("whole", 10, "resumed");
+      "--dtype fp16 --task sequence_classification --num_labels 1 --learning_rate 1e-5 --max_steps "
+      "24 --save_steps 18";
+  EXPECT_THAT(train("whole", flags).errors, HasSubstr("step 1 overflowed"));
+  interrupt("whole", 18, "resumed");
   train("resumed", flags);
-  EXPECT_LT(logged("whole", "loss_scale").at(9), 65536);
+  EXPECT_EQ(logged("whole", "loss_scale").at(0), 32768);
   EXPECT_EQ(logged("resumed", "loss_scale"), logged("whole", "loss_scale"));
-  for (const NamedTensor& tensor : adapter("whole").tensors) {
-    EXPECT_TRUE(tensor.name.find("mlp") == std::string::npos || !is_zero(tensor)) << tensor.name;
+  for (const NamedTensor& tensor : adapter("whole").tensors)
+    EXPECT_FALSE(is_zero(tensor)) << tensor.name;
+}
+
+TEST_F(Training, ShardedGpusFollowOneGpusLossCurveInBf16WithGraphs) {
+  if (!on_gpu()) GTEST_SKIP() << "needs SHARDTUNE_TEST_DEVICE=cuda";
+  const std::string flags =
+      "--dtype bf16 --cuda_graphs --global_batch_size 8 --per_device_train_batch_size 2 "
+      "--max_steps 20 --lora_dropout 0.1 ";
+  train("one", flags);
+  const Figures curve = logged("one", "loss");
+  EXPECT_LT(curve.at(18), 0.9 * curve.at(0));
+  for (const int ranks : {2, 4}) {
+    train(std::to_string(ranks), flags + "--sharding full", ranks);
+    // Two roundings of bf16, and a tenth of what the curve falls by.
+    EXPECT_LT(distance(logged(std::to_string(ranks), "loss"), curve), 0x1p-7) << ranks;
   }
 }
 
