@@ -54,6 +54,8 @@ unpack_wheels() {
   [[ $(cat "$folder/.wheels" 2>/dev/null) != "$*" ]] || return 0
   say "fetching $*"
   rm -rf "$folder"
-  pip_here install --no-deps --no-compile --only-binary :all: --target "$folder" "$@"
+  # Only their headers and libraries are used, so the local Python's version must not matter.
+  pip_here install --no-deps --no-compile --only-binary :all: --python-version 3.11 \
+    --target "$folder" "$@"
   echo "$*" >"$folder/.wheels"
 }

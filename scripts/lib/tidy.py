@@ -24,7 +24,8 @@ FILES_PER_BATCH = 24
 INCLUDE = re.compile(r'^#include "(.+)"', re.MULTILINE)
 UNNAMED_NAMESPACE = re.compile(r"^namespace \{$(.*?)^\}  // namespace$", re.MULTILINE | re.DOTALL)
 DEFINITION = re.compile(
-    r"^(?:(?:struct|class|enum class|using|namespace) (\w+)|[\w[][^=({\n]*?(\w+)(?:\(|\{| =|;))",
+    r"^(?!using |namespace )"  # which may repeat
+    r"(?:(?:struct|class|enum class) (\w+)|[\w[][^=({\n]*?(\w+)(?:\(|\{| =|;))",
     re.MULTILINE,
 )
 FINDING = re.compile(r"^(?:(\S+?):\d+:\d+: )?(?:fatal )?error: .*$", re.MULTILINE)
