@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
+import format_tables
 from program import ROOT, Row
 from results import DEFAULT_PATH, Results
 from workloads import LIMITS, MEMORY_CASES, OURS, PEERS, SIMULATED, WORKLOADS
@@ -223,6 +224,7 @@ def sections(results: Results, images: Path) -> dict[str, list[str]]:
     gpu = on_one_device(results, set(WORKLOADS) - {"cpu", "sharded"})
     sharded = on_one_device(results, ["sharded"])
     peaks = on_one_device(results, ["peak"])
+    formats = on_one_device(results, ["formats"])
     cpu = on_one_device(results, ["cpu"])
     accuracy = list(on_one_device(results, ["accuracy"]).values())
     return {
@@ -232,6 +234,11 @@ def sections(results: Results, images: Path) -> dict[str, list[str]]:
         "kernels": [kernel_table(gpu)],
         "cpu": [cpu_table(cpu), setting_of(cpu.values())],
         "peak-memory": [peak_table(peaks), setting_of(peaks.values())],
+        "formats": [
+            format_tables.plot(formats, images),
+            format_tables.table(formats),
+            setting_of(formats.values()),
+        ],
         "simulated": [sharded_table(sharded), setting_of(sharded.values())],
         "accuracy": [
             accuracy_table(accuracy),

@@ -150,7 +150,9 @@ def write_expected(model: torch.nn.Module, unpacked: Tensors, folder: Path) -> N
     model = peft.PeftModel.from_pretrained(model, OUT / "start", is_trainable=True)
     rows = [torch.tensor([row]) for row in ROWS]
     labels = sum(len(row) - 1 for row in ROWS)
-    loss = sum(model(row, labels=row).loss * (row.numel() - 1) / labels for row in rows)
+    loss: torch.Tensor = sum(
+        model(row, labels=row).loss * (row.numel() - 1) / labels for row in rows
+    )
     loss.backward()
     expected = {"loss": loss.detach(), "unpacked": unpacked[SHOWN].float().contiguous()}
     for name, parameter in model.named_parameters():
