@@ -27,12 +27,14 @@ set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
 set(CMAKE_CUDA_STANDARD 20)
 find_package(CUDAToolkit 12.9 REQUIRED)
 
-set(hints ${CUDAToolkit_TARGET_DIR} ${CUDAToolkit_LIBRARY_DIR} ${CUDAToolkit_INCLUDE_DIRS}
-          ENV CUDNN_ROOT ENV CUDNN_HOME ENV NCCL_ROOT ENV NCCL_HOME)
+set(hints ENV CUDNN_ROOT ENV CUDNN_HOME ENV NCCL_ROOT ENV NCCL_HOME
+          ${CUDAToolkit_TARGET_DIR} ${CUDAToolkit_LIBRARY_DIR} ${CUDAToolkit_INCLUDE_DIRS})
 find_path(CUDNN_INCLUDE_DIR cudnn.h HINTS ${hints} PATH_SUFFIXES include REQUIRED)
-find_library(CUDNN_LIBRARY NAMES cudnn libcudnn.so.9 HINTS ${hints} PATH_SUFFIXES lib lib64 REQUIRED)
+find_library(CUDNN_LIBRARY NAMES cudnn libcudnn.so.9 NAMES_PER_DIR
+             HINTS ${hints} PATH_SUFFIXES lib lib64 REQUIRED)
 find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${hints} PATH_SUFFIXES include REQUIRED)
-find_library(NCCL_LIBRARY NAMES nccl libnccl.so.2 HINTS ${hints} PATH_SUFFIXES lib lib64 REQUIRED)
+find_library(NCCL_LIBRARY NAMES nccl libnccl.so.2 NAMES_PER_DIR
+             HINTS ${hints} PATH_SUFFIXES lib lib64 REQUIRED)
 find_path(CUDNN_FRONTEND_INCLUDE_DIR cudnn_frontend.h
           HINTS ${PROJECT_SOURCE_DIR}/.deps/cudnn-frontend ${hints} PATH_SUFFIXES include)
 if(NOT CUDNN_FRONTEND_INCLUDE_DIR)

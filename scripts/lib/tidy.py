@@ -20,12 +20,13 @@ from pathlib import Path
 ROOT = Path.cwd()
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "shardtune-lint"
 FILES_PER_BATCH = 24
+ENTRY_POINTS = ("main", "LLVMFuzzerTestOneInput")  # renamed, so that programs can share a batch
 
 INCLUDE = re.compile(r'^#include "(.+)"', re.MULTILINE)
 UNNAMED_NAMESPACE = re.compile(r"^namespace \{$(.*?)^\}  // namespace$", re.MULTILINE | re.DOTALL)
 DEFINITION = re.compile(
     r"^(?!using |namespace )"  # which may repeat
-    r"(?:(?:struct|class|enum class) (\w+)|[\w[][^=({\n]*?(\w+)(?:\(|\{| =|;))",
+    r"(?:(?:struct|class|enum class) (\w+)|(?=[\w[])[^=({\n]*?(\w+)(?:\(|\{| =|;))",
     re.MULTILINE,
 )
 FINDING = re.compile(r"^(?:(\S+?):\d+:\d+: )?(?:fatal )?error: .*$", re.MULTILINE)
@@ -93,7 +94,10 @@ def make_batches(files: list[Path], most: int) -> list[list[Path]]:
 
 def run_tidy(batch: list[Path], flags: list[str]) -> tuple[bool, str]:
     with tempfile.NamedTemporaryFile("w", suffix=".cpp") as unit:
-        unit.writelines(f'#include "{path}"\n' for path in batch)
+        for index, path in enumerate(batch):
+            for name in ENTRY_POINTS:
+                unit.write(f"#undef {name}\n#define {name} entry_point_{index}\n")
+            unit.write(f'#include "{path}"\n')
         unit.flush()
         command = ["clang-tidy", "--quiet", "--config-file=.clang-tidy", unit.name, "--", *flags]
         result = subprocess.run(command, capture_output=True, text=True, errors="replace")

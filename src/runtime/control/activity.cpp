@@ -59,12 +59,12 @@ Message Activity::beat() {
 }
 
 bool Activity::host_has_worked() {
-  const double main = read_clock(main_clock_);
+  const double on_main = read_clock(main_clock_);
   const double workers =
-      read_clock(CLOCK_PROCESS_CPUTIME_ID) - read_clock(CLOCK_THREAD_CPUTIME_ID) - main;
+      read_clock(CLOCK_PROCESS_CPUTIME_ID) - read_clock(CLOCK_THREAD_CPUTIME_ID) - on_main;
   const double elapsed = advance(sampled_at_, steady_seconds());
   const bool workers_busy = advance(worker_seconds_, workers) > kLeastBusyShare * elapsed;
-  return advance(main_seconds_, main) > 0 || workers_busy;
+  return advance(main_seconds_, on_main) > 0 || workers_busy;
 }
 
 }  // namespace shardtune::control
