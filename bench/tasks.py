@@ -154,7 +154,7 @@ def collate(rows: list[Row], config: Any, device: str) -> Row:
         longest = max(map(len, lists))
         return torch.tensor([each + [pad] * (longest - len(each)) for each in lists], device=device)
 
-    labels = [row.get("labels", row.get("label")) for row in rows]
+    labels = [row["labels" if "labels" in row else "label"] for row in rows]
     if isinstance(labels[0], list):
         batch = {"labels": padded(labels, torch_side.NO_LABEL)}
     else:

@@ -24,6 +24,7 @@ from typing import Any
 sys.modules["bitsandbytes.backends.cpu.ops"] = types.ModuleType("ops")
 os.environ["TORCHDYNAMO_DISABLE"] = "1"
 
+# ruff: noqa: E402
 import bitsandbytes.functional
 import peft
 import torch

@@ -183,6 +183,10 @@ BuiltModel Model::build(const BuildSettings& settings) const {
   std::optional<LoraConfig> adapter;
   if (settings.adapter != nullptr) {
     adapter = models::complete(*settings.adapter, facts(), settings.task);
+  } else if (is_classification(settings.task) && facts().class_names.empty()) {
+    log::warn(
+        "the model has no trained classifier, so its head is random; give an adapter with "
+        "adapter_name_or_path");
   }
 
   BuiltModel built;

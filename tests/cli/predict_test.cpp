@@ -94,9 +94,12 @@ TEST_F(Predict, AnAnswerStopsAtTheModelsLastPosition) {
   EXPECT_THAT(result.errors, HasSubstr("1 of 1 answers were cut short"));
 }
 
-TEST_F(Predict, AClassifierThatWasNeverTrainedIsRefused) {
+TEST_F(Predict, AClassifierThatWasNeverTrainedIsRefusedAndItsScoresComeWithAWarning) {
   EXPECT_THAT(refusal("predict --model_name_or_path models/esm --input_file train.jsonl"),
               HasSubstr("adapter_name_or_path"));
+  write("rows.csv", "sequence,label\nMKT,a\nGW,b\n");
+  EXPECT_THAT(succeed("eval --model_name_or_path models/esm --validation_file rows.csv").errors,
+              HasSubstr("its head is random"));
 }
 
 }  // namespace
