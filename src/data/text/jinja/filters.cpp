@@ -209,7 +209,7 @@ Value tojson(const Call& call) {
 
 // int and float.
 Value to_number(const Call& call) {
-  const Value otherwise = call.bind({"default"})[0];
+  Value otherwise = call.bind({"default"})[0];
   const Value& subject = call.subject;
   const bool to_integer = call.name == "int";
   if (!subject.is_defined() || subject.is(Kind::HugeInteger)) subject.refuse_as("a number");
