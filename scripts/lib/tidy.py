@@ -104,6 +104,12 @@ def run_tidy(batch: list[Path], flags: list[str]) -> tuple[bool, str]:
     return result.returncode == 0, result.stdout or result.stderr
 
 
+def files_behind(findings: list[re.Match[str]], batch: list[Path]) -> list[Path]:
+    """The files that hold any of the findings, themselves or in a header."""
+    places = {Path(found[1] or "") for found in findings}
+    return [path for path in batch if places & (headers_of(path) | {path})]
+
+
 def check(batch: list[Path], flags: list[str]) -> list[Path]:
     """Prints a batch's findings, and returns the files that have none."""
     clean, output = run_tidy(batch, flags)
@@ -113,16 +119,15 @@ def check(batch: list[Path], flags: list[str]) -> list[Path]:
     errors = [found for found in findings if "clang-diagnostic-error" in found[0]]
     if len(batch) > 1 and (errors or not findings):
         # Files that compile alone may not together. Those with errors go to a batch of their own.
-        broken = [path for path in batch if any(found[1] == str(path) for found in errors)]
+        broken = files_behind(errors, batch)
         if len(broken) in (0, len(batch)):
             broken = batch[len(batch) // 2 :]
         rest = [path for path in batch if path not in broken]
         return check(rest, flags) + check(broken, flags)
 
     print(output.replace(f"{ROOT}/", ""), flush=True)
-    blamed = {Path(found[1] or "") for found in findings}
-    passed = [path for path in batch if not blamed & (headers_of(path) | {path})]
-    return passed if len(passed) < len(batch) else []
+    blamed = files_behind(findings, batch)
+    return [path for path in batch if path not in blamed] if blamed else []
 
 
 def main() -> int:
