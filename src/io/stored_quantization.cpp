@@ -160,7 +160,7 @@ std::vector<GptqRule> read_gptq_rules(const Source& source, const GptqSettings& 
     rules.push_back({key.substr(skips || key.starts_with("+:") ? 2 : 0), skips,
                      skips ? common : override_gptq(dynamic.get<JsonObject>(key, {}), common)});
   }
-  std::ranges::stable_partition(rules, &GptqRule::skips);
+  std::stable_partition(rules.begin(), rules.end(), std::mem_fn(&GptqRule::skips));
   rules.push_back({"", false, common});
   return rules;
 }

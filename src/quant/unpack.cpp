@@ -33,7 +33,7 @@ struct AffineRow {
 #ifdef __x86_64__
 
 bool has_avx2() {
-  static const bool present = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("f16c");
+  static const bool present = __builtin_cpu_supports("avx2");  // F16C is older, and comes with it.
   return present;
 }
 
