@@ -100,7 +100,7 @@ bool touches(const Program& program, size_t index, Value value, bool writes_only
 
 Program assign_offsets(Graph graph, const Sizing& sizing) {
   const Buffers shared = share_buffers(graph);
-  Program program;
+  Program program{.sizing = sizing};
   program.workspaces.resize(graph.nodes.size());
   std::vector<Extent> extents(shared.buffers.size());
   std::vector<Request> on_device;

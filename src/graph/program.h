@@ -21,6 +21,7 @@ struct Placement {
 
 struct Program {
   Graph graph;
+  Sizing sizing;
   std::vector<Placement> placements;  // by value
   std::vector<Extent> workspaces;     // by node
   int64_t input_bytes = 0;  // Inputs lead the device's arena, so that one copy fills them.

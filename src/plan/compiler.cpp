@@ -15,7 +15,7 @@ namespace {
 
 constexpr int kHopper = 90;
 // An allowance for each communicator's own buffers, which depend on the links that NCCL finds.
-constexpr int64_t kNcclBytes = 256 * kMiB;
+constexpr int64_t kNcclBytes = 512 * kMiB;
 
 void check_target(const Graph& model, const PlanRequest& request) {
   const Target& target = request.target;
@@ -126,11 +126,12 @@ Plan Compiler::compile(const Choice& choice) const {
   programs->arena_bytes = std::max(kPrepareUpdateWorkspaceBytes,
                                    loading_bytes(forward_, programs->shards, request.world_size));
 
-  const auto finish = [&](Graph graph, bool reduces) {
+  const auto finish = [&](Graph graph, bool trains) {
     insert_gathers(graph, programs->shards, request.world_size);
-    if (reduces) insert_reductions(graph, plan.parameters);
+    if (trains && request.world_size > 1) insert_reductions(graph, plan.parameters);
+    // Evaluation leaves FP8 out, so that it measures the adapter as it will be served.
     Program program =
-        assign_offsets(std::move(graph), {request.target, request.limits, request.fp8});
+        assign_offsets(std::move(graph), {request.target, request.limits, trains && request.fp8});
     programs->arena_bytes = std::max(programs->arena_bytes, program.device_bytes);
     plan.memory.activations = std::max(plan.memory.activations, program.activation_bytes);
     plan.host_bytes += program.host_bytes;
@@ -147,7 +148,7 @@ Plan Compiler::compile(const Choice& choice) const {
     const std::vector<Keep> keep = keep_for(choice.thrift, plan.blocks);
     recompute(graph, keep);
     offload(graph, keep);
-    programs->train = finish(std::move(graph), request.world_size > 1);
+    programs->train = finish(std::move(graph), true);
   }
 
   plan.memory.buffers += programs->arena_bytes - plan.memory.activations;

@@ -39,11 +39,7 @@ struct Engine::State {
         arena(backend.allocate(programs.arena_bytes, Space::Device)),
         host_arena(backend.allocate(programs.train ? programs.train->host_bytes : 0, Space::Host)),
         step_state(backend.allocate(sizeof(StepState), Space::Device)),
-        machine{backend,
-                weights,
-                {plan.request.target, plan.request.limits, plan.request.fp8},
-                arena.get(),
-                host_arena.get(),
+        machine{backend, weights, arena.get(), host_arena.get(),
                 reinterpret_cast<StepState*>(step_state.get())},
         uploader(backend, input_bytes(programs), kBatchesInFlight),
         evaluator(machine, programs.evaluate, false) {

@@ -16,7 +16,6 @@ namespace shardtune {
 struct Machine {
   Backend& backend;
   WeightMemory& weights;
-  Sizing sizing;
   std::byte* arena = nullptr;
   std::byte* host_arena = nullptr;
   const StepState* step_state = nullptr;
@@ -46,7 +45,7 @@ class Executor final : private Context {
   const Node& node() const { return program_.graph.nodes[index_]; }
 
   Backend& backend() override { return machine_.backend; }
-  const Sizing& sizing() const override { return machine_.sizing; }
+  const Sizing& sizing() const override { return program_.sizing; }
   const Bucket& bucket() const override { return bucket_; }
   bool training() const override { return training_; }
   Matrix input(int index) const override { return matrix_at(node().inputs, index); }

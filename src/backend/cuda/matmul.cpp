@@ -3,7 +3,6 @@
 #include <cublasLt.h>
 
 #include <array>
-#include <cstdlib>
 #include <map>
 #include <span>
 
@@ -62,7 +61,8 @@ Operation operation_of(const Product& product) {
     set(operation, CUBLASLT_MATMUL_DESC_B_SCALE_MODE, CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F);
     set(operation, CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, product.col_scales);
     set(operation, CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, product.row_scales);
-    if (!std::getenv("X_SLOW")) set(operation, CUBLASLT_MATMUL_DESC_FAST_ACCUM, int8_t{1});
+    // A tenth faster, and the validation loss does not tell it from full f32 sums.
+    set(operation, CUBLASLT_MATMUL_DESC_FAST_ACCUM, int8_t{1});
   }
   return operation;
 }
@@ -87,24 +87,20 @@ Preference make_preference(int64_t workspace_bytes) {
 }
 
 // cuBLASLt ranks kernels for a card at full clocks, but training holds it at its power limit. There
-// the 256 x 128 tile is about 2% faster (H200, Mistral's shapes), if its waves come out nearly
-// even.
+// the 256 x 128 tile makes a Mistral 7B step 1% faster (H200), if its waves come out nearly even.
 cublasLtMatmulAlgo_t choose(std::span<const cublasLtMatmulHeuristicResult_t> ranked,
                             const Matrix& out) {
   const int64_t tiles = ceil_div(out.cols, 256) * ceil_div(out.rows, 128);
   const int64_t slots = round_up(tiles, multiprocessor_count());
   if (tiles < kManyWaves * multiprocessor_count() || tiles * 100 < slots * 96)
     return ranked.front().algo;
-  const uint32_t want =
-      std::getenv("X_TILE") ? std::atoi(std::getenv("X_TILE")) : CUBLASLT_MATMUL_TILE_256x128;
-  for (const uint32_t w : {want, want ? uint32_t{CUBLASLT_MATMUL_TILE_256x128} : 9999U})
-    for (const cublasLtMatmulHeuristicResult_t& candidate : ranked) {
-      uint32_t tile = 0;
-      check_cublas(cublasLtMatmulAlgoConfigGetAttribute(
-                       &candidate.algo, CUBLASLT_ALGO_CONFIG_TILE_ID, &tile, sizeof(tile), nullptr),
-                   "choosing a product");
-      if (tile == w) return candidate.algo;
-    }
+  for (const cublasLtMatmulHeuristicResult_t& candidate : ranked) {
+    uint32_t tile = 0;
+    check_cublas(cublasLtMatmulAlgoConfigGetAttribute(&candidate.algo, CUBLASLT_ALGO_CONFIG_TILE_ID,
+                                                      &tile, sizeof(tile), nullptr),
+                 "choosing a product");
+    if (tile == CUBLASLT_MATMUL_TILE_256x128) return candidate.algo;
+  }
   return ranked.front().algo;
 }
 

@@ -69,7 +69,9 @@ std::vector<OptionSpec> model_keys() {
           "the CPU.")
           .one_of("auto bf16 fp16 fp32")
           .shaping(),
-      KEY(fp8, "Multiply by the frozen weights in FP8. Needs a Hopper GPU.").shaping(),
+      KEY(fp8,
+          "Train with the frozen products in FP8; evaluation keeps `dtype`. Needs a Hopper GPU.")
+          .shaping(),
       KEY(random_init, "Draw random base weights from `config.json` alone, for benchmarks.")
           .shaping(),
   };
