@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# A real Slurm of two nodes on loopback, with its own key, ports and state, all inside one folder.
+# A real Slurm of two nodes on this host, with its own key, ports and state, all inside one folder.
 # Each node claims 8 GPUs that do not exist, so that the templates are accepted as they are shipped.
 
 daemons=()
@@ -28,11 +28,13 @@ free_ports() {
 }
 
 write_configuration() {
-  local folder=$1 port
+  local folder=$1 port address
   port=$(free_ports)
+  # The daemons listen on the address of the host's name alone, which may be 127.0.1.1.
+  read -r address _ < <(getent ahostsv4 "$(hostname)")
   cat >"$folder/slurm.conf" <<EOF
 ClusterName=test
-SlurmctldHost=$(hostname -s)(127.0.0.1)
+SlurmctldHost=$(hostname -s)($address)
 SlurmctldPort=$port
 SlurmUser=root
 CommunicationParameters=NoInAddrAny,NoCtldInAddrAny
@@ -57,8 +59,8 @@ MessageTimeout=30
 KillWait=60
 GresTypes=gpu
 NodeName=DEFAULT CPUs=32 RealMemory=500000 Gres=gpu:8
-NodeName=n1 NodeAddr=127.0.0.1 Port=$((port + 1))
-NodeName=n2 NodeAddr=127.0.0.1 Port=$((port + 2))
+NodeName=n1 NodeAddr=$address Port=$((port + 1))
+NodeName=n2 NodeAddr=$address Port=$((port + 2))
 PartitionName=batch Nodes=n[1-2] Default=YES PriorityTier=1
 PartitionName=urgent Nodes=n[1-2] PriorityTier=2 PreemptMode=OFF
 EOF
