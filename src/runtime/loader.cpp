@@ -33,6 +33,15 @@ class Packer {
         uploader_(backend, std::min(kSlotBytes, staging.bytes), kSlots) {}
 
   void pack(const Weight& weight, std::byte* to) {
+    try {
+      pack_by_kind(weight, to);
+    } catch (const InputError& error) {
+      refuse("{}: {}", weight.name, error.what());
+    }
+  }
+
+ private:
+  void pack_by_kind(const Weight& weight, std::byte* to) {
     const WeightStore* store = weight.source.empty() ? nullptr : options_.store;
     if (store != nullptr && stored_packing(*store, weight)) return import_packed(weight, to);
 
@@ -55,7 +64,6 @@ class Packer {
     pack_pieces(weight, DType::F32, to, copy_from(values.data()));
   }
 
- private:
   using Read = std::function<void(int64_t first_byte, int64_t bytes, std::byte* out)>;
 
   static Read copy_from(const void* host) {
