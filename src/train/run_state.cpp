@@ -5,6 +5,7 @@
 #include "core/error.h"
 #include "core/log.h"
 #include "train/parameters.h"
+#include "train/staging.h"
 
 namespace shardtune {
 namespace {
@@ -15,12 +16,6 @@ template <typename T>
 T value_or(const std::map<std::string, T>& values, const char* name, T fallback) {
   const auto found = values.find(name);
   return found == values.end() ? fallback : found->second;
-}
-
-// Pinned memory lets a GPU's copy run at the speed of its link. It is slow to get, so it is kept.
-Memory allocate_staging(Backend& backend, int64_t bytes) {
-  if (backend.target().kind == DeviceKind::Cuda) return backend.allocate(bytes, Space::Host);
-  return {new std::byte[bytes](), std::default_delete<std::byte[]>()};
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 
 #include "core/error.h"
 #include "train/batches.h"
+#include "train/staging.h"
 
 namespace shardtune {
 namespace {
@@ -16,7 +17,7 @@ constexpr float kFirstLossScale = 65536;
 Stepper::Stepper(Runner& runner)
     : runner_(runner),
       optimizer_(runner.backend(), runner.engine(), runner.setup().options),
-      mailboxes_(runner.backend().allocate(kSlots * sizeof(Mailbox), Space::Host)) {
+      mailboxes_(allocate_staging(runner.backend(), kSlots * sizeof(Mailbox))) {
   Backend& backend = runner.backend();
   for (std::unique_ptr<Event>& end : ends_) end = backend.make_event();
   const StepState first{.loss_scale = backend.target().dtype == DType::F16 ? kFirstLossScale : 1};

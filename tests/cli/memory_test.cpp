@@ -104,6 +104,14 @@ TEST_F(MemoryUse, TheFullLogitsNeverExist) {
   EXPECT_LT(peak, 4096.0 * 150'000 * 4 / (on_gpu() ? 2 : 4));
 }
 
+TEST_F(MemoryUse, RowsOfTheFullLengthTakeNotAByteMoreThanPlanned) {
+  if (on_gpu()) GTEST_SKIP() << "a GPU's libraries allocate for themselves";
+  write("train.jsonl", token_rows({16, 16, 16, 16}));
+  train("out", "--max_length 16");
+  EXPECT_LE(logged("out", "peak_memory_bytes").at(0),
+            planned(succeed("plan run.yaml --json --max_length 16"), "total"));
+}
+
 TEST_F(MemoryUse, ShortDataDoesNotPayForMaxLength) {
   train("tight", "--max_length 60");
   train("loose", "--max_length 1024");
