@@ -281,6 +281,7 @@ TEST_F(Classifier, IntegersAreIdsAndFractionsAreRegression) {
 TEST_F(Classifier, UnicodeSpellingsOfALabelAreOneLabel) {
   EXPECT_THAT(labelled({"café", "cafe\u0301", "no", "ｎｏ"}).findings().class_names,
               ElementsAre("café", "no"));
+  EXPECT_THAT(labelled({"ｎｏ", "yes", "no"}).findings().class_names, ElementsAre("no", "yes"));
   EXPECT_EQ(labelled({"\u22120.5"})[0].target, -0.5F);
 }
 

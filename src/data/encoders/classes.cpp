@@ -129,8 +129,13 @@ void LabelSurvey::add(const Cell& label, const Row& row) {
     most_ = std::max(most_, *number);
   }
   std::string key = key_of(label.text);
-  if (std::ssize(distinct_) <= kMaxClasses && !distinct_.contains(key)) {
-    distinct_[std::move(key)] = {std::string(trim(label.text)), row.place()};
+  const std::string_view spelling = trim(label.text);
+  if (const auto seen = distinct_.find(key); seen != distinct_.end()) {
+    // Names decide the ids, so a stray full-width label must not name its class by coming first.
+    std::string& name = seen->second.spelling;
+    if (name != spelling && normalized(name) == spelling) name = spelling;
+  } else if (std::ssize(distinct_) <= kMaxClasses) {
+    distinct_[std::move(key)] = {std::string(spelling), row.place()};
   }
 }
 
