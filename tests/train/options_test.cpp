@@ -50,6 +50,32 @@ TEST(Options, FlagsTakeEveryUsualFormAndOverrideTheFile) {
   EXPECT_FALSE(options.given.contains("lora_alpha"));
 }
 
+TEST(Options, TheFileMayFollowASwitchWhateverTheCaseOfItsExtension) {
+  const test::TemporaryFolder folder;
+  for (const char* name : {"run.yml", "RUN.YAML"}) {
+    const std::vector<std::string> arguments = {"--packing", folder.write(name, "seed: 1")};
+    EXPECT_EQ(changed(parse_options(arguments)), "packing: true; seed: 1") << name;
+  }
+}
+
+TEST(Options, DefaultsStayThoseThatScriptsRelyOn) {
+  EXPECT_EQ(changed(parse(R"({
+      model_revision: main, speech_task: transcribe, quantization: nf4, double_quant: true,
+      device: auto, dtype: auto, fp8: false, random_init: false, lora_r: 16, lora_alpha: 32,
+      lora_dropout: 0, use_rslora: false, lora_target_modules: all-linear, data_seed: 42,
+      prompt_format: auto, train_on: auto, max_length: 2048, max_target_length: 512,
+      long_rows: truncate, skip_bad_rows: false, packing: false, shuffle: true,
+      per_device_train_batch_size: 4, gradient_accumulation_steps: 1, num_train_epochs: 1, seed: 42,
+      optim: adamw, learning_rate: 2e-4, weight_decay: 0, max_grad_norm: 1, adam_beta1: 0.9,
+      adam_beta2: 0.999, adam_epsilon: 1e-8, lr_scheduler_type: linear, warmup_steps: 0,
+      warmup_ratio: 0, gradient_checkpointing: auto, sharding: auto, cuda_graphs: true,
+      output_dir: output, logging_steps: 10, report_to: none, eval_strategy: epoch,
+      save_strategy: steps, save_steps: 500, load_best_model_at_end: false,
+      metric_for_best_model: eval_loss, resume_from_checkpoint: auto, overwrite_output_dir: false,
+      hang_timeout: 600})")),
+            "");
+}
+
 TEST(Options, OtherToolsSpellingsMeanTheSame) {
   for (const Case& one : std::vector<Case>{
            {"r: 8\ntarget_modules: [q, v]\ntask_type: SEQ_CLS", "",

@@ -68,7 +68,8 @@ bool is_value_for(const std::string& key, const std::string& word) {
 }  // namespace
 
 bool names_yaml_file(std::string_view word) {
-  return word.ends_with(".yaml") || word.ends_with(".yml");
+  const std::string name = lower_case(word);
+  return name.ends_with(".yaml") || name.ends_with(".yml");
 }
 
 std::vector<Setting> read_yaml_settings(const std::string& text, const std::string& name) {
