@@ -20,6 +20,8 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr const char* kAdapterFolder = "adapter";
+constexpr const char* kAsideFolder = "superseded";
+constexpr const char* kConfigFile = "config.yaml";
 constexpr const char* kMetricsFile = "metrics.jsonl";
 constexpr const char* kStartAfresh =
     "use another output_dir, or delete the earlier results with --resume_from_checkpoint none "
@@ -50,6 +52,16 @@ std::string config_text(Options options) {
   options.resume_from_checkpoint = "auto";
   options.overwrite_output_dir = false;
   return options_to_yaml(options);
+}
+
+// Where no run has begun, a config.yaml is the user's own.
+void keep_users_config(const Path& folder) {
+  if (!fs::exists(folder / kConfigFile) || fs::exists(folder / kMetricsFile)) return;
+  const Path copy = folder / kAsideFolder / kConfigFile;
+  if (fs::exists(copy)) return;
+  fs::create_directories(copy.parent_path());
+  write_file(copy, read_file(folder / kConfigFile));
+  log::info("the run writes its own {}; yours is kept as {}", kConfigFile, copy.string());
 }
 
 }  // namespace
@@ -171,7 +183,7 @@ void RunFolder::clear(const Options& options) {
 
 // They belong to the run that this one branches from, and a later restart would pick them.
 void RunFolder::set_later_checkpoints_aside(int64_t step) {
-  const Path aside = path_ / "superseded";
+  const Path aside = path_ / kAsideFolder;
   for (const CheckpointFile& file : list_checkpoints(checkpoints_)) {
     if (file.step <= step) continue;
     fs::create_directories(aside);
@@ -205,11 +217,12 @@ RunState RunFolder::open(const Runner& runner, const data::TrainingData& data) {
     blank_.adapter.files.emplace(kChatTemplateFile, findings.chat_template);
 
   RunState state = start_ ? run_state_of(*start_) : RunState();
+  keep_users_config(path_);
   if (overwrites_) clear(options);
   if (branches_) set_later_checkpoints_aside(state.step);
   if (state.best_step != kNoStep && !(keeps_best_ && secure_best(state.best_step)))
     state.best_step = kNoStep;
-  write_file(path_ / "config.yaml", blank_.options);
+  write_file(path_ / kConfigFile, blank_.options);
   metrics_.emplace(path_ / kMetricsFile, state.step, state.evaluated_step);
   if (options.report_to == "tensorboard") events_.emplace(path_, state.step);
   start_.reset();

@@ -59,6 +59,27 @@ TEST_F(RunFolder, HoldsRowsAndCheckpointsOfTheStepsAskedFor) {
   EXPECT_THAT(logged("again", "eval_loss"), ElementsAre());
 }
 
+TEST_F(RunFolder, RunningAFinishedRunAgainChangesNoResult) {
+  const std::string flags = "--validation_split 0.2 --load_best_model_at_end";
+  train("out", flags);
+  const auto before = contents_of("out");
+  train("out", flags);
+  succeed("train out/config.yaml");
+  const auto after = contents_of("out");
+  EXPECT_EQ(after.size(), before.size());
+  for (const char* name : {"config.yaml", "metrics.jsonl", "adapter/adapter_model.safetensors"})
+    EXPECT_TRUE(after.at(name) == before.at(name)) << name;
+}
+
+TEST_F(RunFolder, AUsersOwnConfigYamlIsNotLost) {
+  const std::string own = "# my notes\noutput_dir: out\n" + read_file(path("run.yaml"));
+  write("out/config.yaml", own);
+  succeed("train out/config.yaml");
+  succeed("train out/config.yaml");
+  EXPECT_THAT(read_file(path("out/config.yaml")), HasSubstr("task: causal_lm\n"));
+  EXPECT_EQ(read_file(path("out/superseded/config.yaml")), own);
+}
+
 TEST_F(RunFolder, ManyRanksThatSaveEveryStepLeaveOneGoodFile) {
   train("out", "--max_steps 20 --save_steps 1 --save_total_limit 1", 4);
   ASSERT_THAT(files_in("out/checkpoints"), ElementsAre("step-000020.h5"));
