@@ -62,6 +62,13 @@ TEST_F(Keys, OfTheDataGiveWhatTheUsualColumnsWould) {
   }
 }
 
+TEST_F(Keys, Bf16WinsOverTheComputeTypeWithANote) {
+  const Result result =
+      succeed("plan run.yaml --device auto --dtype= --bf16 --bnb_4bit_compute_dtype float16");
+  EXPECT_THAT(result.output, HasSubstr(" in bf16,"));
+  EXPECT_THAT(result.errors, HasSubstr("bf16 wins over bnb_4bit_compute_dtype: float16"));
+}
+
 TEST_F(Keys, AClassifiersMetricsRiseToOneAsItLearnsItsRows) {
   write("rows.fasta", ">p\nMKVLA\n>q\nGGKV\n");
   write("labels.fasta", ">p\nHHECH\n>q\nCCEH\n");

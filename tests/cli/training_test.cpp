@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <set>
 
 #include "cli/program.h"
 #include "io/checkpoint.h"
@@ -102,6 +103,46 @@ TEST_F(Training, RecomputeSeesTheSameDropoutMaskAndEachStepAnother) {
   EXPECT_LT(distance(logged("recomputed", "grad_norm"), norms), 1e-5);
   EXPECT_GT(distance({norms.at(0)}, {norms.at(1)}), 1e-3);
   EXPECT_GT(distance(logged("reseeded", "grad_norm"), norms), 1e-3);
+}
+
+// With one label, only the first token has a gradient, so A keeps the columns that were dropped.
+TEST_F(Training, EachAdapterHasADropoutMaskOfItsOwn) {
+  write("train.jsonl", token_rows({2}));
+  train("out",
+        "--adapter_name_or_path models/adamw/start --lora_dropout 0.5 --optim sgd "
+        "--learning_rate 1");
+  const PeftAdapter start = read_adapter(path("models/adamw/start"));
+  std::set<std::vector<bool>> masks;
+  for (const NamedTensor& tensor : adapter("out").tensors) {
+    if (!tensor.name.ends_with("v_proj.lora_A.weight")) continue;
+    const std::vector<float> before = find_tensor(start.tensors, tensor.name)->floats();
+    const std::vector<float> after = tensor.floats();
+    std::vector<bool> dropped(tensor.shape[1]);
+    for (size_t i = 0; i < dropped.size(); ++i) dropped[i] = after[i] == before[i];
+    EXPECT_NEAR(std::count(dropped.begin(), dropped.end(), true), 32, 14) << tensor.name;
+    masks.insert(dropped);
+  }
+  EXPECT_EQ(masks.size(), 2U);
+}
+
+TEST_F(Training, AnEmbeddingKeepsTheModelsSizeAndOneWithAddedTokensIsRefused) {
+  std::filesystem::copy(path("models/llama"), path("padded"));
+  write_shape("padded", 1, 16, 400);  // its tokenizer has fewer tokens
+  write("train.jsonl", R"({"text": "one two"})");
+  train("out", "--model_name_or_path padded --random_init --modules_to_save embed_tokens");
+  PeftAdapter grown = adapter("out");
+  const auto table =
+      std::ranges::find(grown.tensors, "model.embed_tokens.weight", &NamedTensor::name);
+  ASSERT_NE(table, grown.tensors.end());
+  EXPECT_THAT(table->shape, ElementsAre(400, 16));
+
+  *table = NamedTensor::of_floats(table->name, {404, 16}, std::vector(size_t{404} * 16, 1.0F));
+  write_adapter(path("grown"), grown);
+  for (const std::string use :
+       {"train --train_file", "eval --validation_file", "predict --input_file"}) {
+    EXPECT_THAT(refusal(use + " train.jsonl --adapter_name_or_path grown"),
+                AllOf(HasSubstr("[404, 16]"), HasSubstr("[400, 16]")));
+  }
 }
 
 TEST_F(Training, RanksWithNothingToDoKeepStepWithTheRest) {
