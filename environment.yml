@@ -20,6 +20,7 @@ dependencies:
   - hdf5=*=nompi*
   - libboost-devel
   - libcurl
+  - libiconv
   - libsndfile
   - libutf8proc
   - nlohmann_json

@@ -2,6 +2,7 @@ add_subdirectory(text)
 
 include(GNUInstallDirs)
 find_package(simdjson REQUIRED)
+find_package(Iconv REQUIRED)
 find_package(ZLIB REQUIRED)
 find_path(PCRE2_INCLUDE_DIR pcre2.h REQUIRED)
 find_library(PCRE2_LIBRARY pcre2-8 REQUIRED)
@@ -15,7 +16,7 @@ find_library(SOXR_LIBRARY soxr REQUIRED)
 shardtune_layer(data LINK shardtune_core shardtune_text EXCLUDE "/src/data/(text|parquet)/")
 target_include_directories(shardtune_data SYSTEM PRIVATE
   ${PCRE2_INCLUDE_DIR} ${UTF8PROC_INCLUDE_DIR} ${SNDFILE_INCLUDE_DIR} ${SOXR_INCLUDE_DIR})
-target_link_libraries(shardtune_data PRIVATE simdjson::simdjson ZLIB::ZLIB
+target_link_libraries(shardtune_data PRIVATE simdjson::simdjson Iconv::Iconv ZLIB::ZLIB
   ${PCRE2_LIBRARY} ${UTF8PROC_LIBRARY} ${SNDFILE_LIBRARY} ${SOXR_LIBRARY} ${CMAKE_DL_LIBS})
 
 set(module_folder ${CMAKE_INSTALL_LIBDIR}/shardtune)

@@ -1,6 +1,6 @@
 #include "data/preview.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <optional>
