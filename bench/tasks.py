@@ -14,7 +14,7 @@ import sys
 import tempfile
 import traceback
 import wave
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -51,6 +51,8 @@ class Trial:
     batch: int = 4
     learning_rate: float = 1e-3
     options: Row = field(default_factory=dict)
+    # If set, `model` lends its tokenizer to random weights in this family's default shape.
+    random_family: str | None = None
 
 
 def text_trial(model: str, targets: list[str]) -> Trial:
@@ -114,7 +116,18 @@ TRIALS = {
     ),
     "gpt2": text_trial("openai-community/gpt2", ["c_attn"]),
     "gpt-neo-125m": text_trial("EleutherAI/gpt-neo-125m", ["q_proj", "v_proj"]),
+    "opt-125m-random": replace(
+        text_trial("openai-community/gpt2", ["q_proj", "v_proj"]), random_family="opt"
+    ),
 }
+
+
+def write_random_model(family: str, tokenizer: str, folder: Path) -> str:
+    torch.manual_seed(0)
+    config = transformers.AutoConfig.for_model(family)
+    transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
+    transformers.AutoTokenizer.from_pretrained(tokenizer).save_pretrained(folder)
+    return str(folder)
 
 
 def read_clip(path: Path) -> tuple[torch.Tensor, int]:
@@ -175,6 +188,8 @@ class Experiment:
         self.trial, self.scratch, self.device = trial, scratch, args.device
         self.shardtune = Shardtune(args.program, args.time_limit)
         self.folder = str(args.models / Path(trial.model).name) if args.models else trial.model
+        if trial.random_family:
+            self.folder = write_random_model(trial.random_family, self.folder, scratch / "model")
         rows = rows_of(trial, args.data, scratch)
         self.train = write_rows(scratch / "train.jsonl", rows[: trial.rows[0]])
         self.held_out = write_rows(scratch / "held-out.jsonl", rows[trial.rows[0] :])
