@@ -11,7 +11,7 @@ using ::testing::HasSubstr;
 constexpr Target kHopper{DeviceKind::Cuda, DType::BF16, 90};
 
 Plan plan_for(PlanRequest request, std::optional<int64_t> memory_limit) {
-  static const auto kModel = Toy{.blocks = 12, .hidden = 4096, .dtype = DType::BF16}.graph();
+  static const auto kModel = Toy{.blocks = 12, .hidden = 8192, .dtype = DType::BF16}.graph();
   request.memory_limit = memory_limit;
   return make_plan(kModel, request);
 }
