@@ -8,6 +8,7 @@
 #include "core/hash.h"
 #include "core/log.h"
 #include "core/text.h"
+#include "io/output_file.h"
 #include "io/weight_store.h"
 #include "train/adapter_options.h"
 #include "train/options/parse.h"
@@ -52,6 +53,20 @@ std::string config_text(Options options) {
   options.resume_from_checkpoint = "auto";
   options.overwrite_output_dir = false;
   return options_to_yaml(options);
+}
+
+// A job that is killed while it writes NAME leaves NAME.<pid>.tmp. The folder's lock is ours, so
+// nobody is still writing one.
+void remove_unfinished_files(const Path& folder) {
+  const std::array<Path, 3> own_names = {kConfigFile, kMetricsFile, report::kPageFile};
+  for (const Path& place : {folder, folder / kAdapterFolder, folder / kAsideFolder}) {
+    std::error_code missing;
+    for (const fs::directory_entry& entry : fs::directory_iterator(place, missing)) {
+      const Path name = entry.path().stem().stem();
+      const bool is_ours = place != folder || std::ranges::count(own_names, name) > 0;
+      if (is_ours && entry.path().extension() == kTemporarySuffix) fs::remove(entry.path());
+    }
+  }
 }
 
 // Where no run has begun, a config.yaml is the user's own.
@@ -217,6 +232,7 @@ RunState RunFolder::open(const Runner& runner, const data::TrainingData& data) {
     blank_.adapter.files.emplace(kChatTemplateFile, findings.chat_template);
 
   RunState state = start_ ? run_state_of(*start_) : RunState();
+  remove_unfinished_files(path_);
   keep_users_config(path_);
   if (overwrites_) clear(options);
   if (branches_) set_later_checkpoints_aside(state.step);

@@ -97,6 +97,17 @@ TEST_F(RunFolder, SavingA7bModelsAdapterStallsAGpuForUnderATenthOfASecond) {
   EXPECT_THAT(process.errors(), HasSubstr("saving step 1 held training up for 0.0"));
 }
 
+TEST_F(RunFolder, FilesThatAKilledJobLeftHalfWrittenAreRemovedAndNoOthers) {
+  train("out", "--max_steps 1");
+  const Words left = {"out/config.yaml.77.tmp", "out/metrics.jsonl.77.tmp",
+                      "out/report.html.77.tmp", "out/adapter/adapter_config.json.77.tmp"};
+  for (const std::string& name : left) write(name, "half");
+  write("out/notes.txt.77.tmp", "the user's");
+  train("out", "--max_steps 1");
+  for (const std::string& name : left) EXPECT_FALSE(std::filesystem::exists(path(name))) << name;
+  EXPECT_TRUE(std::filesystem::exists(path("out/notes.txt.77.tmp")));
+}
+
 TEST_F(RunFolder, EarlierResultsAreReplacedOnlyOnRequest) {
   train("out", "--save_steps 1");
   const auto before = contents_of("out");

@@ -58,6 +58,7 @@ check() {
 drain() { eventually "the queue is empty" queue_is_empty; }
 job_shows() { [[ $(scontrol show job "$job") == *"$1"* ]]; }
 says() { grep -q -- "$2" "$1.out"; }
+saved_times() { (($(grep -c "which is saved" "$1.out") == $2)); }
 same_adapter() { cmp {"$1","$2"}/adapter/adapter_model.safetensors; }
 steps_in() { if [[ -e $1/metrics.jsonl ]]; then wc -l <"$1/metrics.jsonl"; else echo 0; fi; }
 has_passed() { (($(steps_in "$1") > $2)); }
@@ -84,13 +85,14 @@ pause_after_progress broken
 # Slurm sends SIGCONT before SIGTERM.
 srun --partition=urgent --nodes=2 --exclusive true 2>urgent.log
 await_restart 1
-check "a preempted job saves" says broken "received SIGTERM"
+# Either Slurm's own SIGTERM or the one that the script passes on may reach a rank first.
+check "a preempted job saves" saved_times broken 1
 pause_after_progress broken
 scancel --batch --signal=USR1 "$job"
 eventually "the signal reaches rank 0" grep -q '^ShdPnd:.*200$' "/proc/$paused/status"
 kill -CONT "$paused"
 await_restart 2
-check "the batch script passes the time limit's signal on" says broken "received SIGUSR1"
+check "the batch script passes the time limit's signal on" saved_times broken 2
 pause_after_progress broken
 kill -KILL "$paused"
 await_restart 3
