@@ -10,6 +10,7 @@
 #include <cstring>
 
 #include "core/error.h"
+#include "core/output_file.h"
 
 namespace shardtune {
 namespace {
@@ -62,20 +63,9 @@ void commit_file(const Path& temporary, const Path& path) {
 }
 
 void write_file(const Path& path, std::string_view contents) {
-  const Path temporary = fmt::format("{}.{}.tmp", path.string(), ::getpid());
-  try {
-    const Descriptor file(temporary, O_WRONLY | O_CREAT | O_TRUNC);
-    if (!file.is_open()) fail_to_write(path);
-    while (!contents.empty()) {
-      const ssize_t written = ::write(file.number(), contents.data(), contents.size());
-      if (written < 0 && errno != EINTR) fail_to_write(path);
-      if (written > 0) contents.remove_prefix(written);
-    }
-    commit_file(temporary, path);
-  } catch (...) {
-    ::unlink(temporary.c_str());
-    throw;
-  }
+  OutputFile file(path);
+  file.append(contents.data(), contents.size());
+  file.commit();
 }
 
 Path cache_folder() {

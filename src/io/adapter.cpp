@@ -6,8 +6,8 @@
 #include <utility>
 
 #include "core/error.h"
+#include "core/output_file.h"
 #include "io/json_file.h"
-#include "io/output_file.h"
 #include "io/safetensors.h"
 
 namespace shardtune {

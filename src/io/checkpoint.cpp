@@ -6,8 +6,8 @@
 #include "core/error.h"
 #include "core/hash.h"
 #include "core/log.h"
+#include "core/output_file.h"
 #include "io/hdf5_file.h"
-#include "io/output_file.h"
 
 namespace shardtune {
 namespace {

@@ -16,8 +16,8 @@
 #include "core/error.h"
 #include "core/log.h"
 #include "core/math.h"
+#include "core/output_file.h"
 #include "core/text.h"
-#include "io/output_file.h"
 
 namespace shardtune {
 namespace {

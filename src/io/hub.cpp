@@ -10,10 +10,10 @@
 
 #include "core/error.h"
 #include "core/log.h"
+#include "core/output_file.h"
 #include "io/download.h"
 #include "io/http.h"
 #include "io/hub_settings.h"
-#include "io/output_file.h"
 #include "io/pattern.h"
 #include "io/weight_files.h"
 

@@ -9,8 +9,8 @@
 
 #include "core/error.h"
 #include "core/math.h"
+#include "core/output_file.h"
 #include "io/json_file.h"
-#include "io/output_file.h"
 
 namespace shardtune {
 namespace {

@@ -7,9 +7,9 @@
 
 #include "core/error.h"
 #include "core/log.h"
+#include "core/output_file.h"
 #include "core/text.h"
 #include "io/json_file.h"
-#include "io/output_file.h"
 #include "io/safetensors.h"
 
 namespace shardtune {

@@ -6,9 +6,9 @@
 
 #include "core/error.h"
 #include "core/log.h"
+#include "core/output_file.h"
 #include "data/text/chat.h"
 #include "io/json_file.h"
-#include "io/output_file.h"
 #include "io/pattern.h"
 #include "io/weight_store.h"
 #include "ops/scope.h"

@@ -1,4 +1,4 @@
-#include "io/output_file.h"
+#include "core/output_file.h"
 
 #include <fcntl.h>
 #include <unistd.h>
