@@ -1,6 +1,6 @@
 // The input is a file written by torch.save, in the zip or the legacy format.
 
-#include "io/torch_file.h"
+#include "io/weights/torch_file.h"
 
 #include "tensors.h"
 

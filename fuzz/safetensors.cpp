@@ -1,6 +1,6 @@
 // The input is a safetensors file.
 
-#include "io/safetensors.h"
+#include "io/weights/safetensors.h"
 
 #include "tensors.h"
 

@@ -1,10 +1,10 @@
 // The input is a template, and then perhaps a form feed and the JSON of its messages.
 
-#include "data/text/jinja/evaluator.h"
-#include "data/text/json.h"
-#include "data/text/messages.h"
-#include "data/text/unicode.h"
 #include "target.h"
+#include "text/jinja/evaluator.h"
+#include "text/json.h"
+#include "text/messages.h"
+#include "text/unicode.h"
 
 namespace shardtune::text {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 // What the parsers of weight files promise.
 
-#include "io/tensor_file.h"
+#include "io/weights/tensor_file.h"
 #include "target.h"
 
 namespace shardtune::fuzz {

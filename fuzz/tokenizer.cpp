@@ -1,11 +1,11 @@
 // The input is a text and then a tokenizer's files, each after a line such as "@@ tokenizer.json".
 
-#include "data/text/tokenizer.h"
+#include "text/tokenizer.h"
 
 #include <numeric>
 
-#include "data/text/unicode.h"
 #include "target.h"
+#include "text/unicode.h"
 
 namespace shardtune {
 namespace {

@@ -5,6 +5,7 @@ target_include_directories(test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(test_support PUBLIC shardtune_core GTest::gmock GTest::gtest)
 # Unoptimized tests build in half the time, and the work that they time is in the library.
 target_compile_options(test_support PUBLIC -O0 ${SHARDTUNE_WARNINGS})
+target_precompile_headers(test_support PRIVATE ${SHARDTUNE_COMMON_HEADERS} <gmock/gmock.h>)
 set_source_files_properties(support/files.cpp PROPERTIES
   COMPILE_DEFINITIONS SHARDTUNE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 
@@ -15,6 +16,7 @@ function(shardtune_tests name)
   file(GLOB sources CONFIGURE_DEPENDS *.cpp)
   add_executable(${name}_tests ${sources})
   target_link_libraries(${name}_tests PRIVATE ${ARG_LINK} test_support GTest::gtest_main)
+  target_precompile_headers(${name}_tests REUSE_FROM test_support)
   set_target_properties(${name}_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
   add_test(NAME ${name} COMMAND ${name}_tests)
 endfunction()

@@ -14,6 +14,12 @@ has_nvidia_gpu() {
     grep -qsx 0x10de /sys/bus/pci/devices/*/vendor
 }
 
+# Such as "86-real;90-real". Empty if no driver answers.
+local_architectures() {
+  { nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null || true; } |
+    sed -nE 's/^([0-9]+)\.([0-9])$/\1\2-real/p' | sort -u | paste -sd ';'
+}
+
 # 13.0 is 1300.
 version_of_nvcc() {
   "$1" --version 2>/dev/null | awk -F '[ .,]' '/release/ { print $6 * 100 + $7 }'
@@ -60,17 +66,20 @@ has_header() {
 
 # Prints the shell lines that configure the build. A machine with a GPU gets CUDA or an error.
 set_up_cuda() {
-  local wanted=${SHARDTUNE_CUDA:-AUTO} nvcc='' roots=()
+  local wanted=${SHARDTUNE_CUDA:-AUTO} architectures=${CUDAARCHS:-} nvcc='' roots=()
   case $wanted in
     OFF | wheels) ;;
     AUTO | ON) nvcc=$(find_nvcc) ;;
     *) die "SHARDTUNE_CUDA is '$wanted'; it must be AUTO, ON, OFF or wheels" ;;
   esac
-  if [[ $wanted == OFF ]] || { [[ $wanted == AUTO && -z $nvcc ]] && ! has_nvidia_gpu; }; then
-    [[ $wanted == OFF ]] || say "no NVIDIA GPU and no CUDA 12.9 or later: building for the CPU alone"
+  if [[ $wanted == OFF ]] || { [[ $wanted == AUTO ]] && ! has_nvidia_gpu; }; then
+    [[ $wanted == OFF ]] ||
+      say "no NVIDIA GPU: building for the CPU alone. SHARDTUNE_CUDA=ON builds for GPUs elsewhere"
     echo "cuda=OFF"
     return
   fi
+  [[ $wanted != AUTO || -n $architectures ]] || architectures=$(local_architectures)
+  say "building for the CPU and for GPUs of ${architectures:-every supported architecture}"
 
   if [[ -n $nvcc ]]; then
     roots=("${nvcc%/bin/nvcc}" /usr /usr/local "${CONDA_PREFIX:-}" "${CUDNN_ROOT:-}"
@@ -79,7 +88,7 @@ set_up_cuda() {
     nvcc=$(fetch_toolkit)
   fi
   local major=$(($(version_of_nvcc "$nvcc") / 100))
-  printf 'cuda=ON\nexport CUDACXX=%q\n' "$nvcc"
+  printf 'cuda=ON\narchitectures=%q\nexport CUDACXX=%q\n' "$architectures" "$nvcc"
   if ! has_header cudnn.h "${roots[@]}"; then
     unpack_wheels "$deps/cudnn" "nvidia-cudnn-cu$major==$cudnn_version" >&2
     printf 'export CUDNN_ROOT=%q\n' "$deps/cudnn/nvidia/cudnn"

@@ -1,4 +1,4 @@
-"""What AutoTokenizer makes of some texts, in the form that tests/data/text reads."""
+"""What AutoTokenizer makes of some texts, in the form that tests/text reads."""
 
 import json
 import random

@@ -1,7 +1,7 @@
 // The entry point for outside programs.
 
 #include "shardtune/shardtune.h"
-#include "train/options/parse.h"
+#include "options/parse.h"
 #include "train/train.h"
 
 namespace shardtune {

@@ -7,8 +7,8 @@
 #include <string_view>
 #include <variant>
 
-#include "runtime/job.h"
-#include "train/options.h"
+#include "options/options.h"
+#include "runtime/job/job.h"
 
 namespace shardtune::cli {
 

@@ -8,11 +8,11 @@
 #include "cli/commands.h"
 #include "core/log.h"
 #include "core/text.h"
+#include "options/table.h"
 #include "parallel/environment.h"
-#include "runtime/device.h"
-#include "runtime/measure.h"
-#include "train/options/table.h"
-#include "train/setup.h"
+#include "runtime/engine/measure.h"
+#include "runtime/job/device.h"
+#include "setup/setup.h"
 
 namespace shardtune::cli {
 namespace {

@@ -1,7 +1,7 @@
 #include "cli/commands.h"
 #include "core/error.h"
-#include "train/evaluation.h"
-#include "train/options/parse.h"
+#include "infer/evaluation.h"
+#include "options/parse.h"
 
 namespace shardtune::cli {
 

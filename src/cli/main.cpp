@@ -8,8 +8,8 @@
 #include "cli/commands.h"
 #include "core/error.h"
 #include "core/text.h"
-#include "train/options/help.h"
-#include "train/options/parse.h"
+#include "options/help.h"
+#include "options/parse.h"
 
 namespace shardtune::cli {
 namespace {

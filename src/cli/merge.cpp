@@ -1,4 +1,4 @@
-#include "train/merge/merge.h"
+#include "export/merge.h"
 
 #include <fmt/core.h>
 

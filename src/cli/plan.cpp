@@ -5,7 +5,7 @@
 #include "core/error.h"
 #include "core/log.h"
 #include "core/text.h"
-#include "train/planning.h"
+#include "setup/planning.h"
 
 namespace shardtune::cli {
 namespace {

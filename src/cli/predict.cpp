@@ -2,7 +2,7 @@
 
 #include "cli/commands.h"
 #include "core/error.h"
-#include "train/prediction.h"
+#include "infer/prediction.h"
 
 namespace shardtune::cli {
 

@@ -2,7 +2,7 @@
 #include "core/error.h"
 #include "core/files.h"
 #include "data/summary.h"
-#include "train/setup.h"
+#include "setup/setup.h"
 
 namespace shardtune::cli {
 

@@ -7,7 +7,7 @@
 #include "core/log.h"
 #include "data/preview.h"
 #include "data/summary.h"
-#include "train/setup.h"
+#include "setup/setup.h"
 
 namespace shardtune::cli {
 

@@ -1,11 +1,11 @@
 // `shardtune status`: what a run's job is doing, or how it ended.
 
-#include "runtime/status.h"
+#include "runtime/job/status.h"
 
 #include <fmt/core.h>
 
 #include "cli/commands.h"
-#include "runtime/output_claim.h"
+#include "runtime/job/output_claim.h"
 
 namespace shardtune::cli {
 

@@ -1,5 +1,3 @@
-add_subdirectory(text)
-
 include(GNUInstallDirs)
 find_package(simdjson REQUIRED)
 find_package(Iconv REQUIRED)
@@ -13,7 +11,7 @@ find_library(SNDFILE_LIBRARY sndfile REQUIRED)
 find_path(SOXR_INCLUDE_DIR soxr.h REQUIRED)
 find_library(SOXR_LIBRARY soxr REQUIRED)
 
-shardtune_layer(data LINK shardtune_core shardtune_text EXCLUDE "/src/data/(text|parquet)/")
+shardtune_layer(data LINK shardtune_core shardtune_text EXCLUDE "/src/data/parquet/")
 target_include_directories(shardtune_data SYSTEM PRIVATE
   ${PCRE2_INCLUDE_DIR} ${UTF8PROC_INCLUDE_DIR} ${SNDFILE_INCLUDE_DIR} ${SOXR_INCLUDE_DIR})
 target_link_libraries(shardtune_data PRIVATE simdjson::simdjson Iconv::Iconv ZLIB::ZLIB

@@ -7,7 +7,7 @@
 #include <span>
 
 #include "data/readers/json.h"
-#include "data/text/tokenizer.h"
+#include "text/tokenizer.h"
 
 namespace shardtune::data {
 namespace {

@@ -5,6 +5,6 @@ find_package(nlohmann_json REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(PCRE2 REQUIRED IMPORTED_TARGET libpcre2-8)
 
-shardtune_layer(io LINK shardtune_quant)
+shardtune_layer(io COLD LINK shardtune_quant)
 target_link_libraries(shardtune_io PRIVATE CURL::libcurl HDF5::HDF5 OpenSSL::Crypto
                                            nlohmann_json::nlohmann_json PkgConfig::PCRE2)

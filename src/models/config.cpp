@@ -7,7 +7,7 @@
 
 #include "core/error.h"
 #include "core/math.h"
-#include "io/weight_store.h"
+#include "io/weights/weight_store.h"
 
 namespace shardtune::models {
 namespace {

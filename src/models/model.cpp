@@ -6,9 +6,9 @@
 #include "core/error.h"
 #include "core/log.h"
 #include "core/text.h"
-#include "io/stored_quantization.h"
-#include "io/weight_store.h"
-#include "models/adaptation.h"
+#include "io/weights/stored_quantization.h"
+#include "io/weights/weight_store.h"
+#include "models/adapter/adaptation.h"
 #include "models/family.h"
 
 namespace shardtune {

@@ -1,1 +1,1 @@
-shardtune_layer(ops LINK shardtune_graph)
+shardtune_layer(ops COLD LINK shardtune_graph)

@@ -1,10 +1,10 @@
 find_package(MPI REQUIRED COMPONENTS C)
 
 if(SHARDTUNE_WITH_CUDA)
-  shardtune_layer(parallel LINK shardtune_graph EXCLUDE "/no_nccl.cpp")
+  shardtune_layer(parallel COLD LINK shardtune_graph EXCLUDE "/no_nccl.cpp")
   target_link_libraries(shardtune_parallel PRIVATE CUDA::cudart_static shardtune_nccl)
 else()
-  shardtune_layer(parallel LINK shardtune_graph EXCLUDE "/parallel/nccl/")
+  shardtune_layer(parallel COLD LINK shardtune_graph EXCLUDE "/parallel/nccl/")
 endif()
 target_link_libraries(shardtune_parallel PRIVATE MPI::MPI_C)
 target_compile_definitions(shardtune_parallel PRIVATE OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)

@@ -8,9 +8,9 @@
 
 #include "core/error.h"
 #include "core/random.h"
-#include "train/batches.h"
+#include "options/parse.h"
+#include "setup/batches.h"
 #include "train/loop.h"
-#include "train/options/parse.h"
 #include "train/train.h"
 
 namespace shardtune {

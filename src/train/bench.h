@@ -4,9 +4,9 @@
 #include <map>
 #include <string>
 
+#include "options/options.h"
 #include "plan/plan.h"
-#include "runtime/job.h"
-#include "train/options.h"
+#include "runtime/job/job.h"
 
 namespace shardtune {
 

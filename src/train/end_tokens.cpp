@@ -5,8 +5,8 @@
 
 #include "core/log.h"
 #include "core/text.h"
-#include "data/text/tokenizer.h"
-#include "io/weight_store.h"
+#include "io/weights/weight_store.h"
+#include "text/tokenizer.h"
 
 namespace shardtune {
 namespace {

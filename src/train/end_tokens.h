@@ -2,7 +2,7 @@
 // A base model may never have seen its chat template's end token. LoRA cannot teach it one, and
 // the tuned model would never stop.
 
-#include "train/setup.h"
+#include "setup/setup.h"
 
 namespace shardtune {
 

@@ -8,7 +8,7 @@
 
 #include "core/error.h"
 #include "core/log.h"
-#include "train/evaluation.h"
+#include "infer/evaluation.h"
 #include "train/schedule.h"
 
 namespace shardtune {

@@ -1,13 +1,12 @@
 #include "train/metrics_log.h"
 
 #include <cerrno>
-#include <cmath>
 #include <cstring>
 
 #include "core/error.h"
 #include "core/text.h"
 #include "io/json_file.h"
-#include "train/options/table.h"
+#include "options/table.h"
 
 namespace shardtune {
 namespace {
@@ -22,22 +21,6 @@ bool was_saved(const std::string& line, int64_t step, int64_t evaluated_step) {
 }
 
 }  // namespace
-
-std::optional<double> find_metric(const Metrics& metrics, std::string_view name) {
-  for (const auto& [key, value] : metrics) {
-    if (key == name) return value;
-  }
-  return std::nullopt;
-}
-
-std::string to_json_line(const Metrics& metrics) {
-  std::vector<std::string> members;
-  for (const auto& [name, value] : metrics) {
-    members.push_back(std::isfinite(value) ? fmt::format("\"{}\": {}", name, value)
-                                           : fmt::format("\"{}\": null", name));
-  }
-  return "{" + join(members) + "}";
-}
 
 MetricsLog::MetricsLog(Path file, int64_t step, int64_t evaluated_step) : file_(std::move(file)) {
   std::string kept;

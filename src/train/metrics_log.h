@@ -3,23 +3,11 @@
 
 #include <cstdint>
 #include <fstream>
-#include <optional>
-#include <string>
-#include <string_view>
-#include <utility>
-#include <vector>
 
 #include "core/files.h"
+#include "objectives/metrics/metrics.h"
 
 namespace shardtune {
-
-// Named figures, in the order that they are shown.
-using Metrics = std::vector<std::pair<std::string, double>>;
-
-std::optional<double> find_metric(const Metrics& metrics, std::string_view name);
-
-// One JSON object. A figure that is not finite becomes null.
-std::string to_json_line(const Metrics& metrics);
 
 class MetricsLog {
  public:

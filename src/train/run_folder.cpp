@@ -9,9 +9,9 @@
 #include "core/log.h"
 #include "core/output_file.h"
 #include "core/text.h"
-#include "io/weight_store.h"
-#include "train/adapter_options.h"
-#include "train/options/parse.h"
+#include "io/weights/weight_store.h"
+#include "options/parse.h"
+#include "setup/adapter_options.h"
 #include "train/report/model_card.h"
 #include "train/report/page.h"
 

@@ -4,8 +4,8 @@
 
 #include "core/error.h"
 #include "core/log.h"
-#include "train/parameters.h"
-#include "train/staging.h"
+#include "models/adapter/parameters.h"
+#include "runtime/engine/staging.h"
 
 namespace shardtune {
 namespace {

@@ -5,9 +5,9 @@
 #include <cstdint>
 #include <string>
 
-#include "io/checkpoint.h"
+#include "io/checkpoint/checkpoint.h"
+#include "setup/runner.h"
 #include "train/optimizer.h"
-#include "train/runner.h"
 
 namespace shardtune {
 

@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "train/options.h"
+#include "options/options.h"
 
 namespace shardtune {
 

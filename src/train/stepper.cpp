@@ -4,8 +4,8 @@
 #include <utility>
 
 #include "core/error.h"
-#include "train/batches.h"
-#include "train/staging.h"
+#include "runtime/engine/staging.h"
+#include "setup/batches.h"
 
 namespace shardtune {
 namespace {

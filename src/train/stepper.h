@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "data/order.h"
+#include "setup/runner.h"
 #include "train/optimizer.h"
-#include "train/runner.h"
 
 namespace shardtune {
 

@@ -7,12 +7,12 @@
 #include "core/log.h"
 #include "core/text.h"
 #include "data/summary.h"
-#include "train/batches.h"
+#include "infer/evaluation.h"
+#include "models/adapter/parameters.h"
+#include "options/parse.h"
+#include "setup/batches.h"
 #include "train/end_tokens.h"
-#include "train/evaluation.h"
 #include "train/loop.h"
-#include "train/options/parse.h"
-#include "train/parameters.h"
 
 namespace shardtune {
 namespace {

@@ -4,9 +4,9 @@
 #include <functional>
 
 #include "core/files.h"
-#include "runtime/job.h"
+#include "options/options.h"
+#include "runtime/job/job.h"
 #include "train/metrics_log.h"
-#include "train/options.h"
 
 namespace shardtune {
 

@@ -1,7 +1,7 @@
 // `preview` and `prepare`, and what `train` says about its data.
 
 #include "cli/program.h"
-#include "io/tensor_file.h"
+#include "io/weights/tensor_file.h"
 
 namespace shardtune::test {
 namespace {

@@ -3,7 +3,7 @@
 #include <cstdlib>
 
 #include "cli/program.h"
-#include "io/checkpoint.h"
+#include "io/checkpoint/checkpoint.h"
 
 namespace shardtune::test {
 namespace {

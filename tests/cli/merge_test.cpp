@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "cli/program.h"
-#include "io/weight_store.h"
+#include "io/weights/weight_store.h"
 
 namespace shardtune::test {
 namespace {

@@ -8,8 +8,8 @@
 #include <string>
 #include <vector>
 
-#include "io/adapter.h"
 #include "io/json_file.h"
+#include "io/peft/adapter.h"
 #include "support/process.h"
 
 namespace shardtune::test {

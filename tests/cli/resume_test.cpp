@@ -4,7 +4,7 @@
 #include <csignal>
 
 #include "cli/program.h"
-#include "io/checkpoint.h"
+#include "io/checkpoint/checkpoint.h"
 
 namespace shardtune::test {
 namespace {

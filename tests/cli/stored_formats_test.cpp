@@ -3,7 +3,7 @@
 #include "support/stored_formats.h"
 
 #include "cli/program.h"
-#include "io/tensor_file.h"
+#include "io/weights/tensor_file.h"
 
 namespace shardtune::test {
 namespace {

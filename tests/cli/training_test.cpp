@@ -5,8 +5,8 @@
 #include <set>
 
 #include "cli/program.h"
-#include "io/checkpoint.h"
-#include "io/weight_store.h"
+#include "io/checkpoint/checkpoint.h"
+#include "io/weights/weight_store.h"
 
 namespace shardtune::test {
 namespace {

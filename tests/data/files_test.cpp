@@ -7,7 +7,7 @@
 #include "data/fixture.h"
 #include "data/readers/formats.h"
 #include "data/readers/json.h"
-#include "data/text/tokenizer.h"
+#include "text/tokenizer.h"
 
 namespace shardtune::data {
 namespace {

@@ -10,8 +10,8 @@
 #include <thread>
 
 #include "core/random.h"
-#include "io/checkpoint.h"
-#include "runtime/output_claim.h"
+#include "io/checkpoint/checkpoint.h"
+#include "runtime/job/output_claim.h"
 #include "support/process.h"
 
 namespace shardtune {

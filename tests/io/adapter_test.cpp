@@ -1,9 +1,9 @@
-#include "io/adapter.h"
+#include "io/peft/adapter.h"
 
 #include <cmath>
 
 #include "io/json_file.h"
-#include "io/safetensors.h"
+#include "io/weights/safetensors.h"
 #include "support/files.h"
 #include "support/stored_formats.h"
 

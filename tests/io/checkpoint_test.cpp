@@ -1,4 +1,4 @@
-#include "io/checkpoint.h"
+#include "io/checkpoint/checkpoint.h"
 
 #include <sys/resource.h>
 
@@ -7,7 +7,7 @@
 #include <fstream>
 #include <thread>
 
-#include "io/tensor_file.h"
+#include "io/weights/tensor_file.h"
 #include "support/files.h"
 
 namespace shardtune::test {

@@ -1,9 +1,9 @@
-#include "io/hub.h"
+#include "io/hub/hub.h"
 
 #include <algorithm>
 #include <cstdlib>
 
-#include "io/hub_settings.h"
+#include "io/hub/settings.h"
 #include "mock_hub.h"
 #include "support/files.h"
 

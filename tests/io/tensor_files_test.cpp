@@ -4,10 +4,10 @@
 #include <bit>
 
 #include "io/json_file.h"
-#include "io/safetensors.h"
-#include "io/torch_file.h"
-#include "io/weight_store.h"
-#include "io/weight_writer.h"
+#include "io/weights/safetensors.h"
+#include "io/weights/torch_file.h"
+#include "io/weights/weight_store.h"
+#include "io/weights/weight_writer.h"
 #include "support/files.h"
 
 namespace shardtune::test {

@@ -55,7 +55,7 @@ TEST(Layers, CudaNcclMpiAndAsioStayInTheCodeThatWrapsThem) {
       {"<nccl", {"backend/cuda/", "parallel/nccl/"}},
       {"<mpi.h", {"parallel/"}},
       {"\"parallel/mpi.h", {"parallel/"}},
-      {"<boost/asio", {"runtime/control/"}}};
+      {"<boost/asio", {"runtime/job/control/"}}};
   for (const Include& include : every_include()) {
     for (const auto& [prefix, folders] : homes) {
       if (!include.name.starts_with(prefix)) continue;

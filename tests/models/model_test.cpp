@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "io/safetensors.h"
-#include "io/tensor_file.h"
+#include "io/weights/safetensors.h"
+#include "io/weights/tensor_file.h"
 #include "models/reference_case.h"
 #include "ops/scope.h"
 #include "support/files.h"

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
+#include "infer/greedy.h"
 #include "models/reference_case.h"
 #include "support/files.h"
-#include "train/greedy.h"
 
 namespace shardtune::test {
 namespace {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <random>
 
-#include "io/safetensors.h"
-#include "io/tensor_file.h"
+#include "io/weights/safetensors.h"
+#include "io/weights/tensor_file.h"
 #include "models/reference_case.h"
 #include "support/files.h"
 

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <cmath>
 
-#include "io/tensor_file.h"
+#include "io/weights/tensor_file.h"
+#include "models/adapter/parameters.h"
 #include "ops/scope.h"
 #include "support/files.h"
-#include "train/parameters.h"
 
 namespace shardtune::test {
 namespace {

@@ -6,11 +6,11 @@
 #include <string>
 #include <vector>
 
-#include "io/adapter.h"
 #include "io/json_file.h"
-#include "io/weight_store.h"
+#include "io/peft/adapter.h"
+#include "io/weights/weight_store.h"
 #include "models/model.h"
-#include "runtime/engine.h"
+#include "runtime/engine/engine.h"
 
 namespace shardtune::test {
 

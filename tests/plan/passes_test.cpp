@@ -10,7 +10,7 @@
 #include "ops/passes.h"
 #include "plan/programs.h"
 #include "plan/toy_model.h"
-#include "runtime/engine.h"
+#include "runtime/engine/engine.h"
 #include "support/files.h"
 
 namespace shardtune::test {

@@ -1,9 +1,9 @@
 // Weight files that do not belong to the model.
 
-#include "runtime/stored_weights.h"
+#include "runtime/engine/stored_weights.h"
 
 #include "core/shape.h"
-#include "io/safetensors.h"
+#include "io/weights/safetensors.h"
 #include "plan/toy_model.h"
 #include "support/files.h"
 

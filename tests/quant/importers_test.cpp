@@ -4,8 +4,8 @@
 #include <cmath>
 #include <functional>
 
-#include "io/safetensors.h"
-#include "io/stored_quantization.h"
+#include "io/weights/safetensors.h"
+#include "io/weights/stored_quantization.h"
 #include "support/files.h"
 #include "support/packed.h"
 #include "support/stored_formats.h"

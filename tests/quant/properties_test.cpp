@@ -7,7 +7,7 @@
 #include <cstdlib>
 
 #include "core/random.h"
-#include "io/safetensors.h"
+#include "io/weights/safetensors.h"
 #include "support/files.h"
 #include "support/packed.h"
 

@@ -4,7 +4,7 @@
 #include <cstring>
 #include <limits>
 
-#include "io/tensor_file.h"
+#include "io/weights/tensor_file.h"
 #include "support/files.h"
 #include "support/packed.h"
 

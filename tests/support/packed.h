@@ -4,7 +4,7 @@
 #include <string_view>
 #include <vector>
 
-#include "io/weight_store.h"
+#include "io/weights/weight_store.h"
 #include "quant/quantize.h"
 #include "quant/sections.h"
 

@@ -1,5 +1,7 @@
 file(GLOB kernels CONFIGURE_DEPENDS *.cu)
 target_sources(shardtune_backend PRIVATE ${kernels})
+set_source_files_properties(${kernels} TARGET_DIRECTORY shardtune_backend PROPERTIES
+  SKIP_PRECOMPILE_HEADERS ON)
 set(flags --expt-relaxed-constexpr -Xcompiler=-Wall,-Wextra,-Wno-missing-field-initializers)
 if(SHARDTUNE_WERROR)
   list(APPEND flags --Werror=all-warnings)
@@ -9,7 +11,7 @@ target_link_libraries(shardtune_backend PRIVATE CUDA::cudart_static CUDA::cublas
 
 # cuDNN's frontend is slow to compile, and only describes graphs.
 set_source_files_properties(cudnn_plan.cpp TARGET_DIRECTORY shardtune_backend PROPERTIES
-  COMPILE_OPTIONS -O0 COMPILE_DEFINITIONS CUDNN_FRONTEND_SKIP_JSON_LIB)
+  SKIP_PRECOMPILE_HEADERS ON COMPILE_OPTIONS -O0 COMPILE_DEFINITIONS CUDNN_FRONTEND_SKIP_JSON_LIB)
 
 # fmt 9 turns constexpr off under nvcc, and then fails to compile as C++20.
 target_compile_definitions(shardtune_backend PRIVATE

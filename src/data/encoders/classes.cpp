@@ -13,7 +13,7 @@
 #include "core/text.h"
 #include "data/encoders/columns.h"
 #include "data/example.h"
-#include "data/text/unicode.h"
+#include "text/unicode.h"
 
 namespace shardtune::data {
 namespace {

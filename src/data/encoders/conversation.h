@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "data/readers/row.h"
-#include "data/text/chat.h"
+#include "text/chat.h"
 
 namespace shardtune::data {
 

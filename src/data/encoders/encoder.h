@@ -12,8 +12,8 @@
 #include "data/encoders/classes.h"
 #include "data/load.h"
 #include "data/readers/row.h"
-#include "data/text/chat.h"
-#include "data/text/tokenizer.h"
+#include "text/chat.h"
+#include "text/tokenizer.h"
 
 namespace shardtune::data {
 

@@ -6,7 +6,7 @@
 #include "core/error.h"
 #include "core/text.h"
 #include "data/readers/json.h"
-#include "data/text/unicode.h"
+#include "text/unicode.h"
 
 namespace shardtune::data {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "core/error.h"
-#include "io/weight_store.h"
+#include "io/weights/weight_store.h"
 #include "models/family.h"
 #include "models/rope.h"
 

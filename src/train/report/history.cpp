@@ -6,7 +6,7 @@
 #include "core/error.h"
 #include "core/text.h"
 #include "io/json_file.h"
-#include "train/options/parse.h"
+#include "options/parse.h"
 
 namespace shardtune::report {
 namespace {

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <string>
 
-#include "io/adapter.h"
+#include "io/peft/adapter.h"
 #include "train/report/history.h"
 
 namespace shardtune::report {

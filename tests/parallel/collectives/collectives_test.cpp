@@ -8,8 +8,8 @@
 #include "core/math.h"
 #include "core/random.h"
 #include "parallel/communicator.h"
-#include "runtime/device.h"
-#include "runtime/job.h"
+#include "runtime/job/device.h"
+#include "runtime/job/job.h"
 #include "support/process.h"
 
 namespace shardtune {

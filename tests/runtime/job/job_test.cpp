@@ -8,7 +8,7 @@
 
 #include "core/random.h"
 #include "parallel/environment.h"
-#include "runtime/output_claim.h"
+#include "runtime/job/output_claim.h"
 #include "support/process.h"
 
 namespace shardtune {

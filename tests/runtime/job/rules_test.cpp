@@ -1,9 +1,9 @@
 // The rules for devices, hangs and time limits, on machines and clocks that are made up.
 
-#include "runtime/control/stop_causes.h"
-#include "runtime/control/supervisor.h"
-#include "runtime/device_choice.h"
-#include "runtime/status.h"
+#include "runtime/job/control/stop_causes.h"
+#include "runtime/job/control/supervisor.h"
+#include "runtime/job/device_choice.h"
+#include "runtime/job/status.h"
 #include "support/files.h"
 
 namespace shardtune {

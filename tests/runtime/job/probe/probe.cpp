@@ -9,7 +9,7 @@
 #include <thread>
 
 #include "core/error.h"
-#include "runtime/job.h"
+#include "runtime/job/job.h"
 
 namespace shardtune {
 namespace {

@@ -1,0 +1,1 @@
+shardtune_layer(export COLD LINK shardtune_setup)

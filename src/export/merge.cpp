@@ -1,0 +1,187 @@
+#include "export/merge.h"
+
+#include <algorithm>
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "core/error.h"
+#include "core/log.h"
+#include "core/output_file.h"
+#include "export/tensors.h"
+#include "io/json_file.h"
+#include "io/pattern.h"
+#include "io/weights/weight_store.h"
+#include "models/adapter/parameters.h"
+#include "ops/scope.h"
+#include "runtime/engine/stored_weights.h"
+#include "text/chat.h"
+
+namespace shardtune {
+namespace {
+
+namespace fs = std::filesystem;
+
+// The type that was asked for; else the run's, if that has 16 bits; else that of the base.
+DType choose_dtype(const Setup& setup, const JsonObject& config) {
+  if (const std::optional<DType> asked = dtype_of(setup.options)) return *asked;
+  const std::string trained = setup.adapter->info.value_or(AdapterInfo{}).dtype;
+  const auto stored = config.get("dtype", config.get<std::string>("torch_dtype", ""));
+  return trained == "fp16" || (trained != "bf16" && stored == "float16") ? DType::F16 : DType::BF16;
+}
+
+void describe_classifier(const Setup& setup, Json& config) {
+  const std::string model_class =
+      config.contains("architectures") && config["architectures"].is_array()
+          ? config["architectures"].dump()
+          : "";
+  const std::string family = match_start(R"(\["(\w+?)(?:For[A-Z]|LMHead|Model))", model_class)
+                                 .value_or(setup.model.facts().family);
+  const bool per_token = setup.task == Task::TokenClassification;
+  config["architectures"] = {
+      fmt::format("{}For{}Classification", family, per_token ? "Token" : "Sequence")};
+  const std::vector<std::string>& names = setup.options.class_names;
+  const int64_t count = setup.options.num_labels.value_or(2);
+  for (const char* key : {"id2label", "label2id", "num_labels", "_num_labels"}) config.erase(key);
+  for (int64_t id = 0; id < count; ++id) {
+    const std::string name = names.empty() ? fmt::format("LABEL_{}", id) : names.at(id);
+    config["id2label"][std::to_string(id)] = name;
+    config["label2id"][name] = id;
+  }
+  if (!per_token)
+    config["problem_type"] = count == 1 ? "regression" : "single_label_classification";
+}
+
+// T5 scales what enters its head only while the head is tied, so the factor moves into the head.
+void untie_head(const JsonObject& original, MergedTensors& merged, Json& config) {
+  config["tie_word_embeddings"] = false;
+  if (original.get<std::string>("model_type") != "t5" ||
+      !original.get("scale_decoder_outputs", true)) {
+    return;
+  }
+  config["scale_decoder_outputs"] = false;
+  PendingTensor& head = *std::ranges::find(merged.tensors, "lm_head.weight", &PendingTensor::name);
+  head.values = [unscaled = head.values, width = static_cast<float>(head.shape[1])] {
+    std::vector<float> values = unscaled();
+    for (float& value : values) value /= std::sqrt(width);
+    return values;
+  };
+}
+
+Json merged_config(const Setup& setup, const JsonObject& original, DType dtype) {
+  Json config = original.json();
+  for (const char* key :
+       {"quantization_config", "compression_config", "_name_or_path", "auto_map"}) {
+    config.erase(key);
+  }
+  const char* type = dtype == DType::F32 ? "float32" : dtype == DType::F16 ? "float16" : "bfloat16";
+  config["torch_dtype"] = type;
+  config["dtype"] = type;
+  if (is_classification(setup.task)) describe_classifier(setup, config);
+  return config;
+}
+
+void copy_input_settings(const Path& from, const Path& to) {
+  std::vector<std::string> names = Tokenizer::file_names();
+  names.insert(names.end(),
+               {"preprocessor_config.json", "processor_config.json", "normalizer.json"});
+  for (const std::string& name : names) {
+    if (fs::exists(from / name)) write_file(to / name, read_file(from / name));
+  }
+}
+
+// So that the merged model is prompted as in training, and stops where `predict` does.
+void write_generation_settings(const Setup& setup, const Path& to) {
+  if (is_classification(setup.task)) return;
+  const Options& options = setup.options;
+  const ModelFacts& facts = setup.model.facts();
+  const Path original = setup.folder / "generation_config.json";
+  Json settings = fs::exists(original) ? JsonObject::read(original).json() : Json::object();
+  std::vector<int32_t> end_ids = facts.eos_ids;
+  const auto add_end = [&](std::optional<int32_t> id) {
+    if (id && std::ranges::count(end_ids, *id) == 0) end_ids.push_back(*id);
+  };
+  if (setup.task == Task::CausalLm && Tokenizer::exists_in(setup.folder)) {
+    const Tokenizer tokenizer = Tokenizer::open(setup.folder);
+    add_end(tokenizer.eos_id());
+    if (!options.chat_template.empty()) {
+      const ChatTemplate used =
+          find_chat_template(setup.folder, options.chat_template).value_or(ChatTemplate{});
+      write_file(to / kChatTemplateFile, used.source);
+      add_end(ChatFormat(used, tokenizer, options.template_date).end_of_turn_id());
+    }
+  }
+  if (!end_ids.empty())
+    settings["eos_token_id"] = end_ids.size() == 1 ? Json(end_ids[0]) : Json(end_ids);
+  for (const auto& [key, id] : {std::pair{"bos_token_id", facts.bos_id},
+                                {"pad_token_id", facts.pad_id},
+                                {"decoder_start_token_id", facts.decoder_start_id}}) {
+    if (id && !settings.contains(key)) settings[key] = *id;
+  }
+  if (!options.language.empty() && settings.contains("lang_to_id")) {
+    settings["language"] = options.language;
+    settings["task"] = options.speech_task;
+    settings.erase("forced_decoder_ids");
+  }
+  settings.erase(
+      "_from_model_config");  // With it, transformers may rebuild these from config.json.
+  write_json(to / "generation_config.json", settings);
+}
+
+Setup open_base(const Options& options) {
+  Setup setup = open_model(options, {.tokenizer = true, .weights = true});
+  if (!setup.store)
+    refuse("the adapter's base was random (random_init), so there is nothing to merge into");
+  if (!setup.adapter->info && !options.given.contains("quantization"))
+    setup.options.quantization = "none";
+  const std::string& stored = setup.model.facts().stored_quantization;
+  if (!stored.empty() || setup.options.quantization != "none") {
+    log::info("the adapter is added to the base's unpacked values ({})",
+              stored.empty() ? setup.options.quantization : stored);
+  }
+  return setup;
+}
+
+void write_folder(const Setup& setup, const BuiltModel& built, const Path& to) {
+  const auto original = JsonObject::read(setup.folder / "config.json");
+  const DType dtype = choose_dtype(setup, original);
+  Json config = merged_config(setup, original, dtype);
+  MergedTensors merged = merged_tensors(setup, built);
+  if (merged.head_was_untied) untie_head(original, merged, config);
+  copy_input_settings(setup.folder, to);
+  write_generation_settings(setup, to);
+  write_weights(to, merged.tensors, dtype);
+  // Last, so that what a killed merge leaves does not load.
+  write_json(to / "config.json", config);
+}
+
+}  // namespace
+
+void merge(const Options& options) {
+  if (options.adapter_name_or_path.empty()) {
+    refuse("adapter_name_or_path is not set: give the adapter to merge, such as output/adapter");
+  }
+  const Path to = options.to;
+  if (to.empty()) refuse("to is not set: give a new folder for the merged model");
+  const bool existed = fs::exists(to);
+  if (existed && !(fs::is_directory(to) && fs::is_empty(to))) {
+    refuse("to: {} is in use; give a new or empty folder", to.string());
+  }
+
+  const Setup setup = open_base(options);
+  const BuiltModel built = build_model(setup, DType::F32, /*training=*/false);
+  const std::vector<Weight>& weights = weights_of(*built.graph);
+  check_stored_weights(*setup.store, weights);
+  check_adapter_fits(*setup.adapter, options.adapter_name_or_path, weights, setup.store.get(),
+                     /*training=*/false);
+  make_folder(to);
+  try {
+    write_folder(setup, built, to);
+  } catch (...) {
+    std::error_code ignored;
+    for (const auto& entry : fs::directory_iterator(to, ignored)) fs::remove(entry, ignored);
+    if (!existed) fs::remove(to, ignored);
+    throw;
+  }
+}
+
+}  // namespace shardtune

@@ -1,0 +1,11 @@
+#pragma once
+// Folds an adapter into the base that it was trained against, as a plain Hugging Face folder.
+
+#include "options/options.h"
+
+namespace shardtune {
+
+// Writes the folder `options.to`, which must be new or empty. A failure leaves it as it was.
+void merge(const Options& options);
+
+}  // namespace shardtune

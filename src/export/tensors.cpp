@@ -1,0 +1,153 @@
+#include "export/tensors.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+#include <utility>
+
+#include "core/error.h"
+#include "io/weights/weight_store.h"
+#include "ops/scope.h"
+#include "quant/dense.h"
+
+namespace shardtune {
+namespace {
+
+std::string_view module_of(std::string_view tensor) { return tensor.substr(0, tensor.rfind('.')); }
+std::string_view top_of(std::string_view tensor) { return tensor.substr(0, tensor.find('.')); }
+
+// As training saw it, [out, in]: a matrix that was quantized on load is quantized again, since the
+// adapter has learned to make up for that rounding.
+std::vector<float> frozen_values(const WeightStore& store, const Weight& weight) {
+  const PackedLayout& layout = weight.layout;
+  const std::string_view module = module_of(weight.source);
+  const bool is_packed = layout.format != Format::Dense;
+  std::vector<std::byte> packed(is_packed ? packed_bytes(layout) : 0);
+  std::vector<float> values;
+  if (is_packed && store.packed_layout(module, layout.rows, layout.cols)) {
+    store.import_packed(module, layout, packed.data());
+  } else {
+    values = store.read_floats(*store.find(weight.source));
+    if (weight.transposed) values = transposed(values, layout.cols, layout.rows);
+    if (!is_packed) return values;
+    quantize(values.data(), DType::F32, layout, packed.data());
+  }
+  values.resize(weight.elements());
+  unpack_rows({layout, packed.data()}, 0, layout.rows, values.data(), layout.cols);
+  return values;
+}
+
+// One of the model's parameters. Tied ones have the same `weight`, or at least the same source.
+struct Parameter {
+  std::string name;
+  const Weight* weight;
+  Treatment treatment;
+  bool is_head = false;
+
+  bool is_changed() const { return weight->trainable || treatment.lora_rank > 0; }
+};
+
+std::vector<float> merged_values(const Setup& setup, const Parameter& parameter) {
+  const Weight& weight = *parameter.weight;
+  const std::vector<NamedTensor>& trained = setup.adapter->tensors;
+  if (const NamedTensor* whole = find_tensor(trained, parameter.name)) return whole->floats();
+
+  std::vector<float> values = frozen_values(*setup.store, weight);
+  if (const Treatment& lora = parameter.treatment; lora.lora_rank > 0) {
+    const auto factor = [&](char letter) {
+      const std::string name = fmt::format("{}.lora_{}.weight", module_of(parameter.name), letter);
+      return find_tensor(trained, name)->floats();
+    };
+    add_low_rank(values, factor('B'), factor('A'), lora.lora_rank, lora.lora_scale);
+  }
+  if (weight.transposed) return transposed(values, weight.layout.rows, weight.layout.cols);
+  return values;
+}
+
+// The graph holds a frozen tied matrix once, under the name of the embedding that comes first.
+std::vector<Parameter> parameters_of(const BuiltModel& built) {
+  const std::vector<Weight>& weights = weights_of(*built.graph);
+  std::map<std::string, Parameter> parameters;
+  for (const Weight& weight : weights) {
+    if (!weight.source.empty()) parameters[weight.name] = {weight.name, &weight};
+  }
+  for (const TreatedModule& treated : built.modules) {
+    const Module& module = treated.module;
+    if (module.kind != ModuleKind::Linear && module.kind != ModuleKind::Embedding) continue;
+    Parameter& parameter = parameters[module.path + ".weight"];
+    parameter = {module.path + ".weight", parameter.weight, treated.treatment, module.is_head};
+    if (parameter.weight != nullptr) continue;
+    const auto table = std::ranges::find_if(weights, [&](const Weight& weight) {
+      return weight.role == WeightRole::Table && !weight.trainable &&
+             weight.shape == std::vector{module.out_features, module.in_features};
+    });
+    ST_ASSERT(table != weights.end());
+    parameter.weight = &*table;
+  }
+  std::vector<Parameter> listed;
+  listed.reserve(parameters.size());
+  for (auto& entry : parameters) listed.push_back(std::move(entry.second));
+  return listed;
+}
+
+// Parts of the base that we do not compute with but transformers expects, such as ESM's contact
+// head. Left out are other tasks' heads, and what a quantizer keeps beside a weight.
+std::vector<const StoredTensor*> bystanders(const WeightStore& store,
+                                            const std::vector<Parameter>& parameters) {
+  std::set<std::string_view> tops;
+  std::set<std::string_view> modules;
+  for (const Parameter& parameter : parameters) {
+    tops.insert(top_of(parameter.name));
+    modules.insert({module_of(parameter.name), module_of(parameter.weight->source)});
+  }
+  std::vector<const StoredTensor*> found;
+  for (const StoredTensor& tensor : store.tensors()) {
+    const std::string_view module = module_of(tensor.name);
+    if (is_floating(tensor.dtype) && tops.contains(top_of(tensor.name)) &&
+        !modules.contains(module) && !modules.contains(module_of(module))) {
+      found.push_back(&tensor);
+    }
+  }
+  return found;
+}
+
+}  // namespace
+
+MergedTensors merged_tensors(const Setup& setup, const BuiltModel& built) {
+  const WeightStore& store = *setup.store;
+  const std::vector<Parameter> parameters = parameters_of(built);
+  std::set<std::string> changed_sources;
+  for (const Parameter& parameter : parameters) {
+    if (parameter.is_changed()) changed_sources.insert(parameter.weight->source);
+  }
+
+  MergedTensors merged;
+  std::set<std::string> written;
+  const auto add = [&](const std::string& name, const Parameter& parameter) {
+    if (!written.insert(name).second) return;
+    merged.tensors.push_back({name, parameter.weight->shape,
+                              [&setup, parameter] { return merged_values(setup, parameter); }});
+  };
+  // Tied parameters stay one tensor, unless training has moved any of them.
+  for (const Parameter& parameter : parameters) {
+    const std::string& source = parameter.weight->source;
+    const bool stands_alone = changed_sources.contains(source);
+    add(stands_alone ? parameter.name : source, parameter);
+    if (stands_alone && parameter.is_head && parameter.name.ends_with(".weight")) {
+      merged.head_was_untied |= std::ranges::any_of(parameters, [&](const Parameter& other) {
+        return other.name != parameter.name && other.weight->source == source;
+      });
+    }
+  }
+  // T5's shared table is no module's own.
+  for (const Parameter& parameter : parameters) {
+    add(parameter.weight->source, {parameter.weight->source, parameter.weight});
+  }
+  for (const StoredTensor* tensor : bystanders(store, parameters)) {
+    merged.tensors.push_back(
+        {tensor->name, tensor->shape, [&store, tensor] { return store.read_floats(*tensor); }});
+  }
+  return merged;
+}
+
+}  // namespace shardtune

@@ -1,0 +1,1 @@
+shardtune_layer(infer COLD LINK shardtune_setup)

@@ -1,0 +1,156 @@
+#include "io/peft/adapter.h"
+
+#include <algorithm>
+#include <charconv>
+#include <nlohmann/json.hpp>
+#include <utility>
+
+#include "core/error.h"
+#include "core/output_file.h"
+#include "io/json_file.h"
+#include "io/weights/safetensors.h"
+
+namespace shardtune {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view kConfigFile = "adapter_config.json";
+constexpr std::string_view kInfoFile = "shardtune.json";
+constexpr std::string_view kWeightsFile = "adapter_model.safetensors";
+constexpr std::string_view kOlderWeightsFile = "adapter_model.bin";
+
+constexpr std::array<std::pair<const char*, std::string AdapterInfo::*>, 8> kTextFields = {{
+    {"model_name_or_path", &AdapterInfo::model_name_or_path},
+    {"model_revision", &AdapterInfo::model_revision},
+    {"task", &AdapterInfo::task},
+    {"quantization", &AdapterInfo::quantization},
+    {"dtype", &AdapterInfo::dtype},
+    {"prompt_format", &AdapterInfo::prompt_format},
+    {"language", &AdapterInfo::language},
+    {"speech_task", &AdapterInfo::speech_task},
+}};
+
+void check_lora_pair(const PeftAdapter& adapter, const NamedTensor& tensor, const Path& file) {
+  for (const auto& [own, other] : {std::pair{".lora_A.weight", ".lora_B.weight"},
+                                   std::pair{".lora_B.weight", ".lora_A.weight"}}) {
+    if (!tensor.name.ends_with(own)) continue;
+    const std::string module = tensor.name.substr(0, tensor.name.rfind(own));
+    if (find_tensor(adapter.tensors, module + other) == nullptr) {
+      refuse("{}: it has {} but no {}{}", file.string(), tensor.name, module, other);
+    }
+    const int64_t rank = adapter.config.rank_of(module);
+    const size_t rank_axis = tensor.name.ends_with("A.weight") ? 0 : 1;
+    if (tensor.shape.size() < 2 || tensor.shape[rank_axis] != rank) {
+      refuse("{}: {} has shape {}, but {} gives it rank {}", file.string(), tensor.name,
+             format_shape(tensor.shape), kConfigFile, rank);
+    }
+  }
+}
+
+// Older releases of PEFT took "norm" to mean input_layernorm too. The tensors show what was saved.
+void name_loosely_matched_module(LoraConfig& config, std::string_view tensor_name) {
+  const std::string_view module = tensor_name.substr(0, tensor_name.rfind('.'));
+  const auto is_suffix = [&](const std::string& name) { return module.ends_with(name); };
+  if (!config.saves_whole(module) && std::ranges::any_of(config.modules_to_save, is_suffix)) {
+    config.modules_to_save.emplace_back(module);
+  }
+}
+
+}  // namespace
+
+AdapterInfo parse_adapter_info(std::string_view json_text, const std::string& source) {
+  const auto json = JsonObject::parse(json_text, source);
+  AdapterInfo info{.double_quant = json.get<bool>("double_quant", false),
+                   .num_labels = json.get<int64_t>("num_labels", 0),
+                   .class_names = json.get<std::vector<std::string>>("class_names", {})};
+  for (const auto& [key, field] : kTextFields) info.*field = json.get<std::string>(key, "");
+  const auto digits = json.get<std::string>("base_fingerprint", "0");
+  const char* end = digits.data() + digits.size();
+  if (std::from_chars(digits.data(), end, info.base_fingerprint, 16).ptr != end) {
+    refuse("{}: \"base_fingerprint\" must be hexadecimal", source);
+  }
+  const auto options = json.get<JsonObject>("options", {});
+  for (const std::string& key : options.keys()) info.options[key] = options.get<std::string>(key);
+  return info;
+}
+
+std::string to_json_text(const AdapterInfo& info) {
+  Json json = {{"double_quant", info.double_quant}};
+  for (const auto& [key, field] : kTextFields) {
+    if (!(info.*field).empty()) json[key] = info.*field;
+  }
+  if (info.num_labels > 0) json["num_labels"] = info.num_labels;
+  if (!info.class_names.empty()) json["class_names"] = info.class_names;
+  if (info.base_fingerprint != 0) {
+    json["base_fingerprint"] = fmt::format("{:016x}", info.base_fingerprint);
+  }
+  if (!info.options.empty()) json["options"] = info.options;
+  return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+}
+
+PeftAdapter read_adapter_settings(const Path& folder) {
+  const Path config = folder / kConfigFile;
+  if (!fs::exists(config)) {
+    refuse(
+        "{}: there is no {} here, so it is no adapter{}", folder.string(), kConfigFile,
+        fs::exists(folder / "adapter" / kConfigFile) ? "; name the adapter/ folder inside it" : "");
+  }
+  PeftAdapter adapter{.config = parse_lora_config(read_file(config), config.string())};
+  if (const Path info = folder / kInfoFile; fs::exists(info)) {
+    adapter.info = parse_adapter_info(read_file(info), info.string());
+  }
+  for (const std::string_view name : {kChatTemplateFile, kModelCardFile}) {
+    if (fs::exists(folder / name)) adapter.files.emplace(name, read_file(folder / name));
+  }
+  return adapter;
+}
+
+PeftAdapter read_adapter(const Path& folder) {
+  PeftAdapter adapter = read_adapter_settings(folder);
+  const bool older = !fs::exists(folder / kWeightsFile) && fs::exists(folder / kOlderWeightsFile);
+  const Path file = folder / (older ? kOlderWeightsFile : kWeightsFile);
+  for (const NamedTensor& stored : read_tensors(file)) {
+    if (!stored.name.starts_with(kPeftPrefix) || !is_floating(stored.dtype)) {
+      refuse("{}: {} is not as PEFT writes tensors: floating-point, and named {}...", file.string(),
+             stored.name, kPeftPrefix);
+    }
+    if (!stored.is_finite()) {
+      refuse("{}: {} holds NaN or infinite values; the run that wrote it diverged", file.string(),
+             stored.name);
+    }
+    adapter.tensors.push_back(NamedTensor::of_floats(stored.name.substr(kPeftPrefix.size()),
+                                                     stored.shape, stored.floats()));
+  }
+  if (adapter.tensors.empty()) refuse("{}: it holds no tensors", file.string());
+  for (const NamedTensor& tensor : adapter.tensors) {
+    check_lora_pair(adapter, tensor, file);
+    name_loosely_matched_module(adapter.config, tensor.name);
+  }
+  return adapter;
+}
+
+void write_adapter(const Path& folder, const PeftAdapter& adapter) {
+  std::vector<NamedTensor> tensors = adapter.tensors;
+  for (NamedTensor& tensor : tensors) {
+    if (!tensor.is_finite()) fail("{} is not finite, so the adapter was not saved", tensor.name);
+    tensor.name.insert(0, kPeftPrefix);
+  }
+  for (const auto& [name, text] : adapter.files) {
+    if (Path(name).filename() != name) refuse("an adapter cannot hold a file named {}", name);
+  }
+  make_folder(folder);
+  const bool replaces = fs::exists(folder / kConfigFile);
+  write_safetensors(folder / kWeightsFile, tensors);
+  // What an earlier adapter left would be read as part of this one.
+  if (replaces && !adapter.info) fs::remove(folder / kInfoFile);
+  if (replaces && !adapter.files.contains(std::string(kChatTemplateFile))) {
+    fs::remove(folder / kChatTemplateFile);
+  }
+  for (const auto& [name, text] : adapter.files) write_file(folder / name, text);
+  if (adapter.info) write_file(folder / kInfoFile, to_json_text(*adapter.info));
+  // Last, so that a folder which has it is complete.
+  write_file(folder / kConfigFile, to_json_text(adapter.config));
+}
+
+}  // namespace shardtune

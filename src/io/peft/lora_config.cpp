@@ -1,0 +1,257 @@
+#include "io/peft/lora_config.h"
+
+#include <algorithm>
+#include <cctype>
+#include <cmath>
+#include <initializer_list>
+
+#include "core/error.h"
+#include "core/log.h"
+#include "core/text.h"
+#include "io/json_file.h"
+#include "io/pattern.h"
+
+namespace shardtune {
+namespace {
+
+bool is_one_of(std::string_view word, std::initializer_list<std::string_view> words) {
+  return std::ranges::find(words, word) != words.end();
+}
+
+bool ends_in_module(std::string_view path, std::string_view name) {
+  return path.ends_with(name) &&
+         (path.size() == name.size() || path[path.size() - name.size() - 1] == '.');
+}
+
+bool is_in_chosen_layer(const LoraConfig& config, std::string_view module) {
+  std::optional<std::string> index;
+  if (config.layers_pattern.empty()) index = match_start(R"(.*?\.[^.]*\.(\d+)\.)", module);
+  for (const std::string& pattern : config.layers_pattern) {
+    if (!index) index = match_start(fmt::format(R"((?:^|.*?\.){}\.(\d+)\.)", pattern), module);
+  }
+  return std::ranges::any_of(config.layers_to_transform,
+                             [&](int64_t layer) { return index == std::to_string(layer); });
+}
+
+template <typename T>
+T value_for(std::string_view module, const std::vector<std::pair<std::string, T>>& patterns,
+            T fallback) {
+  for (const auto& [pattern, value] : patterns) {
+    if (matches_whole(fmt::format(R"((.*\.)?({}))", pattern), module)) return value;
+  }
+  return fallback;
+}
+
+// PEFT gains variants often, each behind a "use_" flag or a "_config" object, so those that we do
+// not know are refused with the rest.
+void refuse_variants(const JsonObject& json) {
+  const auto refuse_key = [&](std::string_view key) {
+    refuse("{}: \"{}\": {:.80} is not supported; use a plain LoRA or rsLoRA adapter", json.source(),
+           key, json.text_of(key));
+  };
+  if (json.get<std::string>("peft_type", "LORA") != "LORA") refuse_key("peft_type");
+  if (json.get<std::string>("bias", "none") != "none") refuse_key("bias");
+  // The other kinds of start change the base weights whenever PEFT loads the adapter.
+  if (json.holds<std::string>("init_lora_weights") &&
+      !is_one_of(json.get<std::string>("init_lora_weights"), {"gaussian", "eva", "orthogonal"})) {
+    refuse_key("init_lora_weights");
+  }
+  for (const std::string& key : json.keys()) {
+    if (!json.is_set(key) || is_one_of(key, {"alpha_pattern",
+                                             "auto_mapping",
+                                             "base_model_name_or_path",
+                                             "bias",
+                                             "corda_config",
+                                             "eva_config",
+                                             "exclude_modules",
+                                             "fan_in_fan_out",
+                                             "inference_mode",
+                                             "init_lora_weights",
+                                             "layers_pattern",
+                                             "layers_to_transform",
+                                             "loftq_config",
+                                             "lora_alpha",
+                                             "lora_dropout",
+                                             "megatron_core",
+                                             "modules_to_save",
+                                             "peft_type",
+                                             "peft_version",
+                                             "qalora_group_size",
+                                             "r",
+                                             "rank_pattern",
+                                             "revision",
+                                             "runtime_config",
+                                             "target_modules",
+                                             "task_type",
+                                             "use_rslora"})) {
+      continue;
+    }
+    if (key.starts_with("use_") || key.ends_with("_config") ||
+        is_one_of(key, {"alora_invocation_tokens", "ensure_weight_tying", "layer_replication",
+                        "lora_bias", "target_parameters", "trainable_token_indices"})) {
+      refuse_key(key);
+    }
+    log::warn("{}: ignoring the unknown key \"{}\", as PEFT does", json.source(), key);
+  }
+}
+
+template <typename T>
+std::vector<T> one_or_list(const JsonObject& json, std::string_view key) {
+  return json.holds<T>(key) ? std::vector<T>{json.get<T>(key)} : json.get<std::vector<T>>(key, {});
+}
+
+ModuleSelector read_selector(const JsonObject& json, std::string_view key) {
+  if (json.holds<std::string>(key)) return {.pattern = json.get<std::string>(key)};
+  return {.names = json.get<std::vector<std::string>>(key, {})};
+}
+
+template <typename T>
+std::vector<std::pair<std::string, T>> read_patterns(const JsonObject& json, std::string_view text,
+                                                     const std::string& key) {
+  std::vector<std::pair<std::string, T>> patterns;
+  const auto object = json.get<JsonObject>(key, {});
+  for (const std::string& pattern : keys_in_order(text, {key})) {
+    patterns.emplace_back(pattern, object.get<T>(pattern));
+  }
+  return patterns;
+}
+
+// Each writes one JSON value, with null for what is empty.
+std::string to_json(int64_t number) { return std::to_string(number); }
+std::string to_json(double number) { return fmt::format("{}", number); }
+std::string to_json(bool flag) { return flag ? "true" : "false"; }
+std::string to_json(const std::string& text) { return text.empty() ? "null" : json_string(text); }
+
+template <typename T>
+std::string to_json(const std::vector<T>& items) {
+  std::vector<std::string> texts;
+  texts.reserve(items.size());
+  for (const T& item : items) texts.push_back(to_json(item));
+  return items.empty() ? "null" : fmt::format("[{}]", join(texts));
+}
+
+template <typename T>
+std::string to_json(const std::vector<std::pair<std::string, T>>& entries) {
+  std::vector<std::string> texts;
+  texts.reserve(entries.size());
+  for (const auto& [key, value] : entries)
+    texts.push_back(json_string(key) + ": " + to_json(value));
+  return fmt::format("{{{}}}", join(texts));
+}
+
+std::string to_json(const ModuleSelector& selector) {
+  return selector.names.empty() ? to_json(selector.pattern) : to_json(selector.names);
+}
+
+}  // namespace
+
+bool ModuleSelector::matches(std::string_view module) const {
+  if (!pattern.empty()) return matches_whole(pattern, module);
+  return std::ranges::any_of(names, [&](const auto& name) { return ends_in_module(module, name); });
+}
+
+bool LoraConfig::wants_all_linear() const {
+  return std::ranges::equal(target_modules.pattern, std::string_view("all-linear"), {},
+                            [](unsigned char c) { return std::tolower(c); });
+}
+
+bool LoraConfig::targets(std::string_view module) const {
+  if (exclude_modules.matches(module) || saves_whole(module)) return false;
+  if (wants_all_linear()) return true;
+  if (!target_modules.matches(module)) return false;
+  // A pattern or a whole path is not narrowed by layer.
+  return layers_to_transform.empty() || !target_modules.pattern.empty() ||
+         std::ranges::count(target_modules.names, module) > 0 || is_in_chosen_layer(*this, module);
+}
+
+bool LoraConfig::saves_whole(std::string_view module) const {
+  const std::string path = fmt::format(".{}.", module);
+  return std::ranges::any_of(modules_to_save, [&](const std::string& name) {
+    return path.find(fmt::format(".{}.", name)) != std::string::npos;
+  });
+}
+
+int64_t LoraConfig::rank_of(std::string_view module) const {
+  return value_for(module, rank_pattern, rank);
+}
+
+double LoraConfig::scale_of(std::string_view module) const {
+  const auto module_rank = static_cast<double>(rank_of(module));
+  return value_for(module, alpha_pattern, alpha) /
+         (use_rslora ? std::sqrt(module_rank) : module_rank);
+}
+
+std::string_view peft_task_type(Task task) {
+  switch (task) {
+    case Task::CausalLm:
+      return "CAUSAL_LM";
+    case Task::Seq2Seq:
+      return "SEQ_2_SEQ_LM";
+    case Task::SequenceClassification:
+      return "SEQ_CLS";
+    case Task::TokenClassification:
+      return "TOKEN_CLS";
+    case Task::Speech:
+      break;
+  }
+  return "";
+}
+
+LoraConfig parse_lora_config(std::string_view json_text, const std::string& source) {
+  const auto json = JsonObject::parse(json_text, source);
+  refuse_variants(json);
+  LoraConfig config{.base_model_name_or_path = json.get<std::string>("base_model_name_or_path", ""),
+                    .revision = json.get<std::string>("revision", ""),
+                    .task_type = json.get<std::string>("task_type", ""),
+                    .rank = json.get<int64_t>("r", 8),
+                    .alpha = json.get<double>("lora_alpha", 8),
+                    .dropout = json.get<double>("lora_dropout", 0),
+                    .use_rslora = json.get<bool>("use_rslora", false),
+                    .fan_in_fan_out = json.get<bool>("fan_in_fan_out", false),
+                    .target_modules = read_selector(json, "target_modules"),
+                    .exclude_modules = read_selector(json, "exclude_modules"),
+                    .layers_to_transform = one_or_list<int64_t>(json, "layers_to_transform"),
+                    .layers_pattern = one_or_list<std::string>(json, "layers_pattern"),
+                    .rank_pattern = read_patterns<int64_t>(json, json_text, "rank_pattern"),
+                    .alpha_pattern = read_patterns<double>(json, json_text, "alpha_pattern"),
+                    .modules_to_save = json.get<std::vector<std::string>>("modules_to_save", {})};
+  std::erase(config.layers_pattern, "");
+  if (config.rank < 1 || std::ranges::any_of(config.rank_pattern,
+                                             [](const auto& entry) { return entry.second < 1; })) {
+    refuse("{}: \"r\" and each rank in \"rank_pattern\" must be at least 1", source);
+  }
+  if (config.dropout < 0 || config.dropout >= 1) {
+    refuse("{}: \"lora_dropout\" is {}, but must be from 0 to below 1", source, config.dropout);
+  }
+  return config;
+}
+
+// By hand, since the order of the patterns matters. The keys are those that older releases of PEFT
+// and serving engines know too.
+std::string to_json_text(const LoraConfig& config) {
+  std::vector<std::string> lines = {R"("peft_type": "LORA")"};
+  const auto add = [&](std::string_view key, const auto& value) {
+    lines.push_back(fmt::format("\"{}\": {}", key, to_json(value)));
+  };
+  add("task_type", config.task_type);
+  add("base_model_name_or_path", config.base_model_name_or_path);
+  add("revision", config.revision);
+  add("r", config.rank);
+  add("lora_alpha", config.alpha);
+  add("lora_dropout", config.dropout);
+  add("use_rslora", config.use_rslora);
+  add("bias", std::string("none"));
+  add("fan_in_fan_out", config.fan_in_fan_out);
+  add("target_modules", config.target_modules);
+  if (!config.exclude_modules.empty()) add("exclude_modules", config.exclude_modules);
+  add("layers_to_transform", config.layers_to_transform);
+  add("layers_pattern", config.layers_pattern);
+  add("rank_pattern", config.rank_pattern);
+  add("alpha_pattern", config.alpha_pattern);
+  add("modules_to_save", config.modules_to_save);
+  add("init_lora_weights", true);
+  add("inference_mode", true);
+  return fmt::format("{{\n  {}\n}}\n", join(lines, ",\n  "));
+}
+
+}  // namespace shardtune

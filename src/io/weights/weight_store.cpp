@@ -1,0 +1,194 @@
+#include "io/weights/weight_store.h"
+
+#include <algorithm>
+#include <array>
+#include <deque>
+#include <map>
+#include <utility>
+
+#include "core/error.h"
+#include "core/hash.h"
+#include "io/json_file.h"
+#include "io/weights/stored_quantization.h"
+#include "io/weights/tensor_file.h"
+#include "io/weights/weight_files.h"
+#include "quant/importer.h"
+
+namespace shardtune {
+namespace {
+
+struct Location {
+  const TensorFile* file;
+  const TensorRecord* record;
+};
+
+class StoredModule final : public ModuleTensors {
+ public:
+  StoredModule(const WeightStore& store, std::string_view module)
+      : store_(store), module_(module) {}
+
+  std::optional<TensorForm> find(std::string_view suffix) const override {
+    const StoredTensor* stored = tensor(suffix);
+    if (stored == nullptr) return std::nullopt;
+    return TensorForm{stored->dtype, stored->shape};
+  }
+
+  void read(std::string_view suffix, void* out) const override {
+    const StoredTensor* stored = tensor(suffix);
+    ST_ASSERT(stored != nullptr);
+    store_.read(*stored, 0, stored->elements() * size_of(stored->dtype), out);
+  }
+
+  std::string where() const override {
+    return fmt::format("{}: {}", store_.folder().string(), module_);
+  }
+
+ private:
+  const StoredTensor* tensor(std::string_view suffix) const {
+    return store_.find(fmt::format("{}.{}", module_, suffix));
+  }
+
+  const WeightStore& store_;
+  std::string_view module_;
+};
+
+// A name as older checkpoints of BERT's kind have it.
+std::string older_spelling(std::string_view name) {
+  for (const auto& [now, then] :
+       {std::pair<std::string_view, std::string_view>{"weight", "gamma"}, {"bias", "beta"}}) {
+    if (name.ends_with(fmt::format("LayerNorm.{}", now))) {
+      return fmt::format("{}{}", name.substr(0, name.size() - now.size()), then);
+    }
+  }
+  return std::string(name);
+}
+
+uint64_t hash_settings(const Path& config) {
+  if (!std::filesystem::exists(config)) return 0;
+  const auto json = JsonObject::read(config);
+  uint64_t hash = 0;
+  for (const std::string& key : json.keys()) {
+    if (key.starts_with('_') || key == "transformers_version" || key == "use_cache") continue;
+    hash = hash_text(json.text_of(key), hash_text(key, hash));
+  }
+  return hash;
+}
+
+}  // namespace
+
+struct WeightStore::State {
+  Path folder;
+  std::optional<StoredQuantization> quantization;
+  std::deque<TensorFile> files;
+  std::vector<StoredTensor> tensors;  // sorted by name
+  std::map<std::string, Location> locations;
+
+  const StoredTensor* find_exactly(std::string_view name) const {
+    const auto found = std::ranges::lower_bound(tensors, name, {}, &StoredTensor::name);
+    return found != tensors.end() && found->name == name ? &*found : nullptr;
+  }
+
+  void open(const WeightFiles& listed) {
+    for (const std::string& name : listed.names) {
+      const TensorFile& file = files.emplace_back(folder / name);
+      for (const TensorRecord& record : file.records()) {
+        const auto entry = listed.index.find(record.name);
+        if (entry != listed.index.end() && entry->second != name) continue;
+        locations[record.name] = {&file, &record};
+      }
+    }
+    for (const auto& [tensor, name] : listed.index) {
+      if (!locations.contains(tensor)) {
+        refuse(
+            "{}: the index puts {} in this file, but it is not there; the shards are of "
+            "different models",
+            (folder / name).string(), tensor);
+      }
+    }
+    for (const auto& [name, at] : locations) {
+      tensors.push_back({name, at.file->path(), at.record->dtype, at.record->shape});
+    }
+  }
+};
+
+WeightStore::WeightStore(const Path& folder) : state_(std::make_unique<State>()) {
+  state_->folder = folder;
+  state_->quantization = StoredQuantization::read(folder);
+  const WeightFiles listed = find_weight_files(
+      folder, [&](const std::string& name) { return std::filesystem::exists(folder / name); });
+  if (listed.names.empty()) {
+    refuse(
+        "{}: it has no weights: no model.safetensors or pytorch_model.bin, and no index of "
+        "shards. For a benchmark without them, set random_init: true",
+        folder.string());
+  }
+  state_->open(listed);
+}
+
+WeightStore::WeightStore(WeightStore&&) noexcept = default;
+WeightStore::~WeightStore() = default;
+
+const Path& WeightStore::folder() const { return state_->folder; }
+const std::vector<StoredTensor>& WeightStore::tensors() const { return state_->tensors; }
+
+const StoredTensor* WeightStore::find(std::string_view name) const {
+  for (const std::string_view path : {name, name.substr(name.find('.') + 1)}) {
+    if (const StoredTensor* tensor = state_->find_exactly(path)) return tensor;
+    if (const StoredTensor* tensor = state_->find_exactly(older_spelling(path))) return tensor;
+  }
+  return nullptr;
+}
+
+void WeightStore::read(const StoredTensor& tensor, int64_t first_byte, int64_t bytes,
+                       void* out) const {
+  const Location& at = state_->locations.at(tensor.name);
+  at.file->read(*at.record, first_byte, bytes, out);
+}
+
+std::vector<float> WeightStore::read_floats(const StoredTensor& tensor) const {
+  const int64_t width = size_of(tensor.dtype);
+  std::vector<float> values(tensor.elements());
+  std::vector<std::byte> piece(std::min(kMiB, tensor.elements()) * width);
+  for (int64_t first = 0; first < tensor.elements(); first += kMiB) {
+    const int64_t count = std::min(kMiB, tensor.elements() - first);
+    read(tensor, first * width, count * width, piece.data());
+    to_float(piece.data(), tensor.dtype, count, values.data() + first);
+  }
+  return values;
+}
+
+std::optional<PackedLayout> WeightStore::packed_layout(std::string_view module,
+                                                       int64_t out_features,
+                                                       int64_t in_features) const {
+  const StoredModule tensors(*this, module);
+  if (!tensors.are_quantized()) return std::nullopt;
+  if (!state_->quantization) {
+    refuse("{} is stored quantized, but config.json has no quantization_config that says how",
+           tensors.where());
+  }
+  return state_->quantization->importer_for(module)->check(tensors, out_features, in_features);
+}
+
+void WeightStore::import_packed(std::string_view module, const PackedLayout& layout,
+                                std::byte* out) const {
+  ST_ASSERT(packed_layout(module, layout.rows, layout.cols) == layout);
+  state_->quantization->importer_for(module)->import(StoredModule(*this, module), layout, out);
+}
+
+// Checkpoints hold this number, so what goes into it must never change.
+uint64_t WeightStore::fingerprint() const {
+  uint64_t hash = hash_settings(folder() / "config.json");
+  std::array<std::byte, 4 * kKiB> sample{};
+  for (const StoredTensor& tensor : tensors()) {
+    hash = hash_text(
+        fmt::format("{} {} {}", tensor.name, name_of(tensor.dtype), format_shape(tensor.shape)),
+        hash);
+    const int64_t bytes = tensor.elements() * size_of(tensor.dtype);
+    const int64_t count = std::min(bytes, std::ssize(sample));
+    read(tensor, (bytes - count) / 2, count, sample.data());
+    hash = hash_bytes(sample.data(), count, hash);
+  }
+  return hash;
+}
+
+}  // namespace shardtune

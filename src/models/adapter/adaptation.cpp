@@ -1,0 +1,124 @@
+#include "models/adapter/adaptation.h"
+
+#include <algorithm>
+#include <functional>
+
+#include "core/error.h"
+#include "core/text.h"
+
+namespace shardtune::models {
+namespace {
+
+// PEFT lists these for every classifier, whichever the model has.
+bool is_classifier_name(std::string_view name) {
+  return name == "classifier" || name == "score" || name == "pre_classifier";
+}
+
+std::string last_part(const std::string& path) { return path.substr(path.rfind('.') + 1); }
+
+void add_once(std::vector<std::string>& names, std::string name) {
+  if (std::ranges::find(names, name) == names.end()) names.push_back(std::move(name));
+}
+
+std::vector<std::string> names_of(const std::vector<TreatedModule>& modules,
+                                  const std::function<bool(const TreatedModule&)>& wanted) {
+  std::vector<std::string> names;
+  for (const TreatedModule& treated : modules) {
+    if (wanted(treated)) add_once(names, last_part(treated.module.path));
+  }
+  return names;
+}
+
+bool is_inner_linear(const Module& module) {
+  return module.kind == ModuleKind::Linear && !module.is_head;
+}
+
+[[noreturn]] void refuse_unmatched(std::string_view key, const std::string& name,
+                                   const std::vector<std::string>& candidates) {
+  const std::optional<std::string> nearest = nearest_word(name, candidates);
+  refuse("{}: \"{}\" matches no module of this model{} It has {}", key, name,
+         nearest ? fmt::format("; did you mean {}?", *nearest) : ".", join(candidates));
+}
+
+}  // namespace
+
+LoraConfig complete(LoraConfig adapter, const ModelFacts& facts, Task task) {
+  const std::vector<std::string>& names = adapter.target_modules.names;
+  if (adapter.target_modules.empty() || names == std::vector<std::string>{"peft-default"}) {
+    adapter.target_modules = {.names = facts.peft_default_targets};
+  } else if (names == std::vector<std::string>{"all-linear"}) {
+    adapter.target_modules = {.pattern = "all-linear"};
+  }
+  adapter.task_type = peft_task_type(task);
+  adapter.fan_in_fan_out = facts.fan_in_fan_out;
+  return adapter;
+}
+
+Treatment treatment_of(const Module& module, const LoraConfig& adapter) {
+  if (adapter.saves_whole(module.path)) {
+    // A convolution stays frozen here, and check_outcome says why.
+    return {.trained_whole = module.kind != ModuleKind::Convolution};
+  }
+  if ((adapter.wants_all_linear() && !is_inner_linear(module)) || !adapter.targets(module.path))
+    return {};
+  if (module.kind == ModuleKind::Convolution) {
+    refuse("lora_target_modules takes in {}, but convolutions stay frozen; remove it", module.path);
+  }
+  if (module.kind != ModuleKind::Linear) {
+    refuse(
+        "lora_target_modules takes in {}, but LoRA goes on linear layers alone; to train it, "
+        "move {} to modules_to_save",
+        module.path, last_part(module.path));
+  }
+  return {.lora_rank = adapter.rank_of(module.path),
+          .lora_scale = static_cast<float>(adapter.scale_of(module.path)),
+          .lora_dropout = static_cast<float>(adapter.dropout)};
+}
+
+void check_names(const LoraConfig& adapter, const std::vector<TreatedModule>& modules) {
+  const auto any = [&](auto matches) {
+    return std::ranges::any_of(modules,
+                               [&](const auto& each) { return matches(each.module.path); });
+  };
+  for (const std::string& name : adapter.target_modules.names) {
+    const ModuleSelector one{.names = {name}};
+    if (any([&](const auto& path) { return one.matches(path); })) continue;
+    refuse_unmatched("lora_target_modules", name, names_of(modules, [](const auto& each) {
+                       return is_inner_linear(each.module);
+                     }));
+  }
+  for (const std::string& name : adapter.modules_to_save) {
+    const LoraConfig one{.modules_to_save = {name}};
+    if (any([&](const auto& path) { return one.saves_whole(path); })) continue;
+    if (is_classifier_name(name) && adapter.task_type.ends_with("_CLS")) continue;
+    refuse_unmatched("modules_to_save", name, names_of(modules, [](const auto&) { return true; }));
+  }
+}
+
+void check_outcome(const LoraConfig& adapter, const std::vector<Weight>& weights) {
+  for (const Weight& weight : weights) {
+    const std::string module = weight.name.substr(0, weight.name.rfind('.'));
+    if (weight.trainable || weight.source.empty() || !adapter.saves_whole(module)) continue;
+    refuse("modules_to_save takes in {}, which always stays frozen; name the modules beside it",
+           module);
+  }
+  if (std::ranges::none_of(weights, [](const auto& w) { return w.role == WeightRole::LoraA; })) {
+    const ModuleSelector& targets = adapter.target_modules;
+    refuse("lora_target_modules ({}) leaves no module with an adapter; all-linear fits any model",
+           targets.names.empty() ? targets.pattern : join(targets.names));
+  }
+}
+
+LoraConfig spelled_out(LoraConfig adapter, const std::vector<TreatedModule>& modules) {
+  if (adapter.wants_all_linear()) {
+    adapter.target_modules = {
+        .names = names_of(modules, [](const auto& each) { return each.treatment.lora_rank > 0; })};
+  }
+  for (const auto& [module, treatment] : modules) {
+    const std::string top = module.path.substr(0, module.path.find('.'));
+    if (module.is_head && is_classifier_name(top)) add_once(adapter.modules_to_save, top);
+  }
+  return adapter;
+}
+
+}  // namespace shardtune::models

@@ -1,0 +1,106 @@
+#include "models/adapter/parameters.h"
+
+#include <algorithm>
+#include <set>
+
+#include "core/error.h"
+#include "io/weights/weight_store.h"
+#include "quant/dense.h"
+
+namespace shardtune {
+namespace {
+
+// PEFT may save an embedding or head beside the adapter though it was not trained.
+bool repeats_the_base(const NamedTensor& tensor, const std::vector<Weight>& weights,
+                      const WeightStore* store) {
+  constexpr std::string_view kWrapper = ".base_layer";
+  std::string name = tensor.name;
+  if (const size_t at = name.find(kWrapper); at != std::string::npos)
+    name.erase(at, kWrapper.size());
+  const auto weight = std::ranges::find(weights, name, &Weight::name);
+  const StoredTensor* stored =
+      store != nullptr && weight != weights.end() ? store->find(weight->source) : nullptr;
+  return stored != nullptr && stored->shape == tensor.shape &&
+         store->read_floats(*stored) == tensor.floats();
+}
+
+// PEFT's all-linear also adapts stored linears that the task never runs, such as ESM's contact
+// head.
+bool adapts_an_idle_module(const NamedTensor& tensor, const std::vector<Weight>& weights,
+                           const WeightStore* store) {
+  const size_t at = tensor.name.rfind(".lora_");
+  if (store == nullptr || at == std::string::npos) return false;
+  const std::string base = tensor.name.substr(0, at) + ".weight";
+  return store->find(base) != nullptr && std::ranges::count(weights, base, &Weight::name) == 0;
+}
+
+}  // namespace
+
+int64_t count_trainable(const std::vector<Weight>& weights) {
+  int64_t count = 0;
+  for (const Weight& weight : weights) count += weight.trainable ? weight.elements() : 0;
+  return count;
+}
+
+std::vector<NamedTensor> tensors_of_parameters(const std::vector<Weight>& weights,
+                                               const ParameterLayout& layout, const float* flat) {
+  std::vector<NamedTensor> tensors;
+  for (const ParameterLayout::Slot& slot : layout.slots) {
+    const Weight& weight = weights[slot.weight];
+    const std::span<const float> held(flat + slot.offset, weight.elements());
+    const PackedLayout& matrix = weight.layout;
+    tensors.push_back(weight.transposed
+                          ? NamedTensor::of_floats(weight.name, weight.shape,
+                                                   transposed(held, matrix.rows, matrix.cols))
+                          : NamedTensor::of_floats(weight.name, weight.shape, held));
+  }
+  return tensors;
+}
+
+void fill_parameters(const std::vector<Weight>& weights, const ParameterLayout& layout,
+                     std::span<const NamedTensor> tensors, float* flat) {
+  for (const ParameterLayout::Slot& slot : layout.slots) {
+    const Weight& weight = weights[slot.weight];
+    const NamedTensor* tensor = find_tensor(tensors, weight.name);
+    if (tensor == nullptr) continue;
+    ST_ASSERT(tensor->elements() == weight.elements());
+    std::vector<float> values = tensor->floats();
+    if (weight.transposed) values = transposed(values, weight.layout.cols, weight.layout.rows);
+    std::ranges::copy(values, flat + slot.offset);
+  }
+}
+
+void check_adapter_fits(const PeftAdapter& adapter, const std::string& source,
+                        const std::vector<Weight>& weights, const WeightStore* store,
+                        bool training) {
+  std::set<std::string_view> used;
+  for (const Weight& weight : weights) {
+    if (!weight.trainable) continue;
+    used.insert(weight.name);
+    const NamedTensor* tensor = find_tensor(adapter.tensors, weight.name);
+    const bool is_lora = weight.role == WeightRole::LoraA || weight.role == WeightRole::LoraB;
+    const bool is_listed =
+        adapter.config.saves_whole(weight.name.substr(0, weight.name.rfind('.')));
+    if (tensor == nullptr && (is_lora || is_listed || (weight.may_be_new && !training))) {
+      refuse("{}: there is no tensor {}; was it made for another model, task or set of targets?",
+             source, weight.name);
+    }
+    if (tensor != nullptr && tensor->shape != weight.shape) {
+      refuse(
+          "{}: {} has shape {}, but this model needs {}; was it made for another model, "
+          "vocabulary, rank or number of classes?",
+          source, weight.name, format_shape(tensor->shape), format_shape(weight.shape));
+    }
+  }
+  for (const NamedTensor& tensor : adapter.tensors) {
+    if (!used.contains(tensor.name) && !repeats_the_base(tensor, weights, store) &&
+        !adapts_an_idle_module(tensor, weights, store)) {
+      refuse(
+          "{}: this model has no place for the tensor {} of shape {}; was it made for another "
+          "model, task or set of targets?",
+          source, tensor.name, format_shape(tensor.shape));
+    }
+  }
+}
+
+}  // namespace shardtune

@@ -1,0 +1,106 @@
+// Scores of generated text.
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <string>
+#include <utility>
+
+#include "objectives/metrics/scores.h"
+#include "text/unicode.h"
+
+namespace shardtune::metrics {
+namespace {
+
+using Units = std::vector<std::string>;
+
+// rouge-score knows only ASCII letters and digits.
+Units rouge_words(std::string_view sentence) {
+  Units words(1);
+  for (const char letter : text::to_lower(text::repair_utf8(sentence))) {
+    if ((letter >= 'a' && letter <= 'z') || (letter >= '0' && letter <= '9')) {
+      words.back() += letter;
+    } else if (!words.back().empty()) {
+      words.emplace_back();
+    }
+  }
+  if (words.back().empty()) words.pop_back();
+  return words;
+}
+
+Units characters(std::string_view sentence) {
+  const std::string valid = text::repair_utf8(sentence);
+  const std::string_view rest =
+      text::strip_right(text::strip_left(valid, text::is_python_space), text::is_python_space);
+  Units letters;
+  for (size_t i = 0; i < rest.size(); i += letters.back().size()) {
+    letters.emplace_back(rest.substr(i, text::char_at(rest, i).size));
+  }
+  return letters;
+}
+
+// For jiwer, a space or a run of any white space ends a word, but a lone tab or newline does not.
+Units words(std::string_view sentence) {
+  const Units letters = characters(sentence);
+  const auto is_space = [&](size_t i) {
+    return text::is_python_space(text::char_at(letters[i], 0).code);
+  };
+  Units found(letters.empty() ? 0 : 1);
+  for (size_t i = 0; i < letters.size(); ++i) {
+    if (!is_space(i) || (letters[i] != " " && !is_space(i - 1) && !is_space(i + 1))) {
+      found.back() += letters[i];
+    } else if (!found.back().empty()) {
+      found.emplace_back();
+    }
+  }
+  return found;
+}
+
+// The cheapest way to turn one into the other, when inserting and deleting cost 1.
+int64_t edit_distance(const Units& a, const Units& b, int64_t substitution_cost) {
+  std::vector<int64_t> row(b.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (const std::string& unit : a) {
+    int64_t diagonal = row[0]++;
+    for (size_t j = 1; j <= b.size(); ++j) {
+      const int64_t substituted = diagonal + (unit == b[j - 1] ? 0 : substitution_cost);
+      diagonal = std::exchange(row[j], std::min({substituted, row[j] + 1, row[j - 1] + 1}));
+    }
+  }
+  return row.back();
+}
+
+Edits edits_between(const Units& reference, const Units& prediction) {
+  return {edit_distance(reference, prediction, 1), std::ssize(reference)};
+}
+
+}  // namespace
+
+double rouge_l(std::string_view reference, std::string_view prediction) {
+  const Units a = rouge_words(reference);
+  const Units b = rouge_words(prediction);
+  if (a.empty() || b.empty()) return 0;
+  // Without substitutions, the words left unedited are the longest common subsequence.
+  return 1 - static_cast<double>(edit_distance(a, b, 2)) / static_cast<double>(a.size() + b.size());
+}
+
+Edits& Edits::operator+=(const Edits& other) {
+  edits += other.edits;
+  reference_length += other.reference_length;
+  return *this;
+}
+
+double Edits::rate() const {
+  if (reference_length == 0) return NAN;
+  return static_cast<double>(edits) / static_cast<double>(reference_length);
+}
+
+Edits word_edits(std::string_view reference, std::string_view prediction) {
+  return edits_between(words(reference), words(prediction));
+}
+
+Edits character_edits(std::string_view reference, std::string_view prediction) {
+  return edits_between(characters(reference), characters(prediction));
+}
+
+}  // namespace shardtune::metrics

@@ -1,0 +1,98 @@
+#include "options/help.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "core/text.h"
+#include "options/values.h"
+
+namespace shardtune {
+namespace {
+
+constexpr size_t kHelpWidth = 100;
+constexpr size_t kHelpIndent = 6;
+
+std::string code_words(std::string_view words) {
+  return "`" + join(split_words(words), "`, `") + "`";
+}
+
+// Empty where the key is unset by default.
+std::string default_of(const OptionSpec& spec) {
+  if (!spec.shown_default.empty()) return std::string(spec.shown_default);
+  std::string text = value_text(spec, Options());
+  std::erase_if(text, [](char c) { return c == '[' || c == ']' || c == '"'; });
+  return text.empty() || text == "null" ? "" : "`" + text + "`";
+}
+
+std::string wrapped(std::string text) {
+  std::erase(text, '`');
+  std::string lines;
+  size_t column = kHelpWidth;
+  for (const std::string& word : split_words(text)) {
+    const bool breaks = column + 1 + word.size() > kHelpWidth;
+    lines += (breaks ? "\n" + std::string(kHelpIndent, ' ') : " ") + word;
+    column = (breaks ? kHelpIndent : column + 1) + word.size();
+  }
+  return lines;
+}
+
+std::string help_entry(const OptionSpec& spec) {
+  std::string entry = fmt::format("  --{}", spec.key);
+  if (!spec.choices.empty()) entry += " " + join(split_words(spec.choices), "|");
+  const std::string initial = default_of(spec);
+  return entry +
+         wrapped(std::string(spec.meaning) +
+                 (initial.empty() ? "" : " Default: " + initial + ".")) +
+         "\n";
+}
+
+}  // namespace
+
+std::string options_help(std::string_view keys) {
+  const std::vector<std::string> wanted = split_words(keys);
+  const auto is_wanted = [&](std::string_view name) {
+    return std::ranges::find(wanted, name) != wanted.end();
+  };
+  std::string help;
+  for (const OptionGroup& group : option_groups()) {
+    std::string entries;
+    for (const OptionSpec& spec : group.specs) {
+      if (is_wanted(group.name) || is_wanted(spec.key)) entries += help_entry(spec);
+    }
+    if (entries.empty()) continue;
+    if (group.name == kCommandGroup) {
+      help.insert(0, "\nFor this command:\n" + entries);
+    } else {
+      help += fmt::format("\n{}:\n{}", group.title, entries);
+    }
+  }
+  return help;
+}
+
+std::string options_markdown() {
+  std::string page;
+  for (const OptionGroup& group : option_groups()) {
+    page += fmt::format("## {}\n\n| key | default | meaning |\n|---|---|---|\n", group.title);
+    for (const OptionSpec& spec : group.specs) {
+      page += fmt::format("| `{}` | {} | {}{} |\n", spec.key, default_of(spec), spec.meaning,
+                          spec.choices.empty() ? "" : " One of " + code_words(spec.choices) + ".");
+    }
+    page += "\n";
+  }
+  page += "## Other names\n\n| written | read as |\n|---|---|\n";
+  for (const Synonym& synonym : key_synonyms())
+    page += fmt::format("| `{}` | `{}` |\n", synonym.spelling, synonym.key);
+  for (const ChoiceSynonym& synonym : choice_synonyms()) {
+    page += fmt::format("| `{}`: {} | `{}` |\n", synonym.key, code_words(synonym.spellings),
+                        synonym.choice);
+  }
+  page += "\n## Accepted, with no effect\n\n| key | values | why |\n|---|---|---|\n";
+  for (const FixedSetting& fixed : fixed_settings()) {
+    page += fmt::format("| `{}` | {} | {} |\n", fixed.key,
+                        fixed.accepted.empty() ? "any" : code_words(fixed.accepted), fixed.reason);
+  }
+  return page;
+}
+
+}  // namespace shardtune

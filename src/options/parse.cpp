@@ -1,0 +1,270 @@
+#include "options/parse.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstring>
+#include <ctime>
+#include <map>
+
+#include "core/error.h"
+#include "core/log.h"
+#include "core/text.h"
+
+namespace shardtune {
+namespace {
+
+// Keys of other tools that say only part of what one of ours does.
+constexpr auto kPartialKeys =
+    std::to_array<std::string_view>({"load_in_4bit", "load_in_8bit", "bnb_4bit_quant_type", "bf16",
+                                     "fp16", "bnb_4bit_compute_dtype", "torch_dtype"});
+
+[[noreturn]] void refuse_unknown(const Setting& setting) {
+  std::vector<std::string> known(kPartialKeys.begin(), kPartialKeys.end());
+  for (const OptionGroup& group : option_groups()) {
+    for (const OptionSpec& spec : group.specs) known.emplace_back(spec.key);
+  }
+  for (const Synonym& synonym : key_synonyms()) known.emplace_back(synonym.spelling);
+  const std::optional<std::string> nearest = nearest_word(lower_case(setting.key), known);
+  refuse("{}: unknown key '{}'; {}", setting.origin, setting.key,
+         nearest ? fmt::format("did you mean '{}'?", *nearest) : "--help lists the keys");
+}
+
+[[noreturn]] void refuse_conflict(const Setting& first, const Setting& second) {
+  refuse("two settings disagree; remove one of them\n  {}\n  {}", first.describe(),
+         second.describe());
+}
+
+void check_fixed(const FixedSetting& fixed, const Setting& setting) {
+  if (fixed.accepted.empty() || setting.values.empty()) return;
+  const std::vector<std::string> accepted = split_words(fixed.accepted);
+  const std::string value = lower_case(join(setting.values));
+  const std::optional<bool> truth = parse_boolean(value);
+  if (std::ranges::none_of(accepted, [&](const std::string& word) {
+        return word == value || (truth && truth == parse_boolean(word));
+      })) {
+    refuse("{}: only {} is accepted: {}", setting.describe(), accepted.front(), fixed.reason);
+  }
+}
+
+bool is_date(const std::string& text) {
+  std::tm parts{};
+  const char* end = strptime(text.c_str(), "%Y-%m-%d", &parts);
+  return text.size() == std::strlen("YYYY-MM-DD") && end != nullptr && *end == 0;
+}
+
+// Gathers settings into options, and remembers which one set each key.
+class Builder {
+ public:
+  void add(const Setting& setting);
+  Options finish();
+
+ private:
+  void assign(std::string_view key, const Setting& value, const Setting& source);
+  void assign(std::string_view key, std::string value, const Setting& source);
+  const Setting* source_of(std::string_view key) const;
+  const Setting* partial(std::string_view key) const;
+  const Setting* switched(std::string_view key, bool on) const;
+  void resolve_quantization();
+  void resolve_dtype();
+  void resolve_rivals();
+
+  Options options_;
+  bool replaces_model_ = false;
+  std::map<std::string, Setting, std::less<>> sources_;
+  std::map<std::string, Setting, std::less<>> partials_;
+};
+
+const Setting* Builder::source_of(std::string_view key) const {
+  const auto found = sources_.find(key);
+  return found == sources_.end() || !options_.given.contains(found->first) ? nullptr
+                                                                           : &found->second;
+}
+
+const Setting* Builder::partial(std::string_view key) const {
+  const auto found = partials_.find(key);
+  return found == partials_.end() || found->second.values.empty() ? nullptr : &found->second;
+}
+
+const Setting* Builder::switched(std::string_view key, bool on) const {
+  const Setting* setting = partial(key);
+  if (setting == nullptr || join(setting->values) == "auto") return nullptr;
+  const std::optional<bool> value = parse_boolean(join(setting->values));
+  if (!value) refuse("{}: expected true or false", setting->describe());
+  return *value == on ? setting : nullptr;
+}
+
+void Builder::assign(std::string_view key, const Setting& value, const Setting& source) {
+  const OptionSpec& spec = *find_option(key);
+  const Setting* earlier = source_of(key);
+  if (earlier != nullptr && earlier->overrides && !source.overrides) return;
+  const bool rivals = earlier != nullptr && earlier->overrides == source.overrides;
+  if (rivals && value.values.empty()) return;
+  const std::string before = value_text(spec, options_);
+  store_value(spec, value, options_);
+  if (rivals && value_text(spec, options_) != before) refuse_conflict(*earlier, source);
+  if (key == "model_name_or_path" && earlier != nullptr)
+    replaces_model_ = value_text(spec, options_) != before;
+  sources_.insert_or_assign(std::string(key), source);
+}
+
+void Builder::assign(std::string_view key, std::string value, const Setting& source) {
+  Setting derived = source;
+  derived.values = {std::move(value)};
+  assign(key, derived, source);
+}
+
+void Builder::add(const Setting& setting) {
+  std::string_view key = setting.key;
+  const auto synonym = std::ranges::find(key_synonyms(), key, &Synonym::spelling);
+  if (synonym != key_synonyms().end()) key = synonym->key;
+  const auto fixed = std::ranges::find(fixed_settings(), key, &FixedSetting::key);
+  const std::string text = join(setting.values);
+  const double number = parse_number(text).value_or(NAN);
+
+  if (fixed != fixed_settings().end()) {
+    check_fixed(*fixed, setting);
+  } else if (std::ranges::find(kPartialKeys, key) != kPartialKeys.end()) {
+    const Setting* earlier = partial(key);
+    if (earlier != nullptr && !setting.overrides && earlier->values != setting.values) {
+      refuse_conflict(*earlier, setting);
+    }
+    partials_.insert_or_assign(setting.key, setting);
+  } else if (find_option(key) == nullptr) {
+    refuse_unknown(setting);
+  } else if ((key == "max_steps" && number == -1) || (key == "validation_split" && number == 0) ||
+             (key == "save_total_limit" && number == 0)) {
+    assign(key, "", setting);
+  } else if (key == "warmup_steps" && number > 0 && number < 1) {
+    assign("warmup_ratio", setting, setting);
+  } else if (key == "quantization" && setting.values.empty()) {
+    assign(key, "none", setting);
+  } else if (setting.key != "assistant_only_loss" || parse_boolean(text) != false) {
+    assign(key, setting, setting);
+  }
+}
+
+void Builder::resolve_quantization() {
+  const auto is_four_bit = [&] { return options_.quantization.ends_with('4'); };
+  const Setting* four = switched("load_in_4bit", true);
+  const Setting* not_four = switched("load_in_4bit", false);
+  const Setting* eight = switched("load_in_8bit", true);
+  // As in transformers, the 4-bit type matters only where 4 bits are used.
+  if (const Setting* type = partial("bnb_4bit_quant_type"); type != nullptr) {
+    const std::string name = lower_case(join(type->values));
+    if (name != "nf4" && name != "fp4") refuse("{}: expected nf4 or fp4", type->describe());
+    if (not_four == nullptr && eight == nullptr) assign("quantization", name, *type);
+  }
+  if (four != nullptr) assign("quantization", is_four_bit() ? options_.quantization : "nf4", *four);
+  if (eight != nullptr) assign("quantization", "int8", *eight);
+  if (not_four != nullptr && is_four_bit()) assign("quantization", "none", *not_four);
+  const Setting* not_eight = switched("load_in_8bit", false);
+  if (not_eight != nullptr && options_.quantization == "int8")
+    assign("quantization", "none", *not_eight);
+}
+
+void Builder::resolve_dtype() {
+  const Setting* strong = nullptr;
+  for (const char* name : {"bf16", "fp16"}) {
+    if (const Setting* on = switched(name, true); on != nullptr) {
+      assign("dtype", name, *on);
+      strong = on;
+    }
+  }
+  for (const char* key : {"bnb_4bit_compute_dtype", "torch_dtype"}) {
+    const Setting* weak = partial(key);
+    if (weak == nullptr || join(weak->values) == "auto") continue;
+    Options alone;
+    store_value(*find_option("dtype"), *weak, alone);
+    if (strong == nullptr) {
+      assign("dtype", *weak, *weak);
+    } else if (alone.dtype != options_.dtype) {
+      log::info("{} wins over {}: {}", strong->key, key, join(weak->values));
+    }
+  }
+  for (const char* name : {"bf16", "fp16"}) {
+    const Setting* off = switched(name, false);
+    const Setting* source = source_of("dtype");
+    // Beside a compute type, "bf16: false" only turns mixed precision off.
+    if (off == nullptr || (source != nullptr && source->key != "dtype")) continue;
+    if (options_.dtype == name || (source == nullptr && off->key == "bf16"))
+      assign("dtype", "fp32", *off);
+  }
+}
+
+// Pairs of keys that answer one question in two ways.
+void Builder::resolve_rivals() {
+  const auto choose = [&](const char* first_key, const char* second_key, bool both_allowed) {
+    const Setting* first = source_of(first_key);
+    const Setting* second = source_of(second_key);
+    if (first == nullptr || second == nullptr) return;
+    if (first->overrides == second->overrides) {
+      if (!both_allowed) refuse_conflict(*first, *second);
+      return;
+    }
+    store_value(*find_option(first->overrides ? second_key : first_key), {}, options_);
+  };
+  choose("warmup_steps", "warmup_ratio", options_.warmup_steps == 0 || options_.warmup_ratio == 0);
+  if (options_.validation_split) choose("validation_file", "validation_split", false);
+  // A flag would have no effect if the file's other key stayed.
+  const auto overridden = [&](const char* key) {
+    return source_of(key) != nullptr && source_of(key)->overrides;
+  };
+  if (overridden("gradient_accumulation_steps"))
+    choose("gradient_accumulation_steps", "global_batch_size", true);
+  if (overridden("num_train_epochs")) choose("num_train_epochs", "max_steps", true);
+  // A pinned revision belongs to the file's model.
+  if (replaces_model_) choose("model_name_or_path", "model_revision", true);
+  if (overridden("eval_steps")) choose("eval_steps", "eval_strategy", true);
+}
+
+Options Builder::finish() {
+  resolve_quantization();
+  resolve_dtype();
+  resolve_rivals();
+  if (const Setting* date = source_of("template_date");
+      date != nullptr && !is_date(options_.template_date)) {
+    refuse("{}: expected a date as YYYY-MM-DD", date->describe());
+  }
+  if (options_.eval_steps && !options_.given.contains("eval_strategy")) {
+    options_.eval_strategy = "steps";
+    options_.given.insert("eval_strategy");
+  }
+  if (!options_.metric_for_best_model.starts_with("eval_"))
+    options_.metric_for_best_model.insert(0, "eval_");
+  return options_;
+}
+
+}  // namespace
+
+Options make_options(const std::vector<Setting>& settings) {
+  Builder builder;
+  for (const Setting& setting : settings) builder.add(setting);
+  return builder.finish();
+}
+
+std::string options_to_yaml(const Options& options) {
+  std::string yaml;
+  for (const OptionGroup& group : option_groups()) {
+    if (group.name == kCommandGroup) continue;
+    yaml += fmt::format("{}# {}\n", yaml.empty() ? "" : "\n", group.title);
+    for (const OptionSpec& spec : group.specs)
+      yaml += fmt::format("{}: {}\n", spec.key, value_text(spec, options));
+  }
+  return yaml;
+}
+
+std::vector<std::string> differences_in_result(const Options& before, const Options& now) {
+  std::vector<std::string> lines;
+  for (const OptionGroup& group : option_groups()) {
+    for (const OptionSpec& spec : group.specs) {
+      const std::string was = value_text(spec, before);
+      const std::string is = value_text(spec, now);
+      if (spec.shapes_result && was != is)
+        lines.push_back(fmt::format("{}: {}, was {}", spec.key, is, was));
+    }
+  }
+  return lines;
+}
+
+}  // namespace shardtune

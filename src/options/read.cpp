@@ -1,0 +1,155 @@
+// From a YAML file or a command line to settings.
+
+#include <yaml-cpp/yaml.h>
+
+#include <algorithm>
+
+#include "core/error.h"
+#include "core/log.h"
+#include "data/readers/text_input.h"
+#include "options/parse.h"
+
+namespace shardtune {
+namespace {
+
+constexpr size_t kLargestFileBytes = 1 << 20;
+
+std::string with_underscores(std::string key) {
+  std::ranges::replace(key, '-', '_');
+  return key;
+}
+
+bool takes_any_value(const std::string& key) {
+  return std::ranges::any_of(fixed_settings(), [&](const FixedSetting& fixed) {
+    return fixed.key == key && fixed.accepted.empty();
+  });
+}
+
+Setting setting_of(const YAML::Node& key, const YAML::Node& value, const std::string& name) {
+  Setting setting{.key = with_underscores(key.Scalar()),
+                  .is_list = value.IsSequence(),
+                  .origin = fmt::format("{}:{}", name, key.Mark().line + 1)};
+  bool nested = value.IsMap();
+  if (value.IsScalar()) setting.values.push_back(value.Scalar());
+  for (size_t i = 0; value.IsSequence() && i < value.size(); ++i) {
+    nested = nested || !value[i].IsScalar();
+    setting.values.push_back(value[i].Scalar());
+  }
+  if (nested && !takes_any_value(setting.key)) {
+    refuse(
+        "{}: {} holds nested keys, but options are flat: write each as `key: value` at the "
+        "start of a line",
+        setting.origin, setting.key);
+  }
+  return setting;
+}
+
+// Whether the flag means "true" with no value after it.
+bool is_switch(std::string_view key) {
+  for (const Synonym& synonym : key_synonyms()) {
+    if (synonym.spelling == key && synonym.key == "train_on") return true;
+    if (synonym.spelling == key) key = synonym.key;
+  }
+  const OptionSpec* spec = find_option(key);
+  return spec == nullptr || key == "gradient_checkpointing" ||
+         std::holds_alternative<bool Options::*>(spec->field) ||
+         std::holds_alternative<std::optional<bool> Options::*>(spec->field);
+}
+
+// A switch of ours takes the next word only if that could be meant for it, since the word may be
+// the YAML file or a folder.
+bool is_value_for(const std::string& key, const std::string& word) {
+  if (word.starts_with("--")) return false;
+  if (!is_switch(key) || parse_boolean(word) || word == "auto") return true;
+  std::error_code ignored;
+  return !names_yaml_file(word) && !std::filesystem::is_directory(word, ignored);
+}
+
+}  // namespace
+
+bool names_yaml_file(std::string_view word) {
+  const std::string name = lower_case(word);
+  return name.ends_with(".yaml") || name.ends_with(".yml");
+}
+
+std::vector<Setting> read_yaml_settings(const std::string& text, const std::string& name) {
+  std::vector<YAML::Node> documents;
+  try {
+    documents = YAML::LoadAll(text);
+  } catch (const YAML::Exception& error) {
+    refuse("{}:{}: this is not valid YAML: {}", name, error.mark.line + 1, error.msg);
+  }
+  std::erase_if(documents, [](const YAML::Node& document) { return document.IsNull(); });
+  if (documents.size() > 1)
+    refuse("{}: expected one YAML document, but `---` begins another", name);
+  std::vector<Setting> settings;
+  for (const YAML::Node& document : documents) {
+    if (!document.IsMap()) refuse("{}: expected lines of the form `key: value`", name);
+    for (const auto& entry : document)
+      settings.push_back(setting_of(entry.first, entry.second, name));
+  }
+  return settings;
+}
+
+CommandLine split_command_line(std::span<const std::string> arguments) {
+  CommandLine line;
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    const std::string& argument = arguments[i];
+    if (!argument.starts_with("--")) {
+      if (argument.starts_with('-')) refuse("{}: flags start with two dashes", argument);
+      line.words.push_back(argument);
+      continue;
+    }
+    const size_t equals = argument.find('=');
+    const std::string key = with_underscores(argument.substr(0, equals).substr(2));
+    std::string value = "true";
+    if (equals != std::string::npos) {
+      value = argument.substr(equals + 1);
+    } else if (i + 1 < arguments.size() && is_value_for(key, arguments[i + 1])) {
+      value = arguments[++i];
+    } else if (!is_switch(key)) {
+      refuse("{} needs a value", argument);
+    }
+    // The last of a repeated flag wins, so that a script's own flags can be overridden.
+    std::erase_if(line.flags, [&](const Setting& earlier) { return earlier.key == key; });
+    line.flags.push_back(
+        {.key = key, .values = {value}, .origin = "command line", .overrides = true});
+  }
+  return line;
+}
+
+std::vector<Setting> read_yaml_file(const std::string& path) {
+  data::TextInput input(path, data::file_bytes(path),
+                        [](const std::string& warning) { log::warn("{}", warning); });
+  std::string text(input.peek(kLargestFileBytes + 1));
+  if (text.size() > kLargestFileBytes) refuse("{} is too large to be a file of options", path);
+  // Text copied from a web page has no-break spaces, which YAML does not take for spaces.
+  constexpr std::string_view kPastedColon = ":\xc2\xa0";
+  for (size_t at = text.find(kPastedColon); at != std::string::npos;
+       at = text.find(kPastedColon, at)) {
+    text.replace(at, kPastedColon.size(), ": ");
+  }
+  return read_yaml_settings(text, path);
+}
+
+Options parse_options(std::span<const std::string> arguments) {
+  const CommandLine line = split_command_line(arguments);
+  std::vector<Setting> settings;
+  for (const std::string& word : line.words) {
+    if (&word != line.words.data() || (word != arguments.front() && !names_yaml_file(word))) {
+      refuse(
+          "unexpected argument '{}': give one YAML file, then --key value, with a list as a,b,c "
+          "and a glob in quotes",
+          word);
+    }
+    settings = read_yaml_file(word);
+  }
+  settings.insert(settings.end(), line.flags.begin(), line.flags.end());
+  return make_options(settings);
+}
+
+Options options_from_yaml(const std::string& text, const std::string& name) {
+  return make_options(read_yaml_settings(text, name));
+}
+
+}  // namespace shardtune

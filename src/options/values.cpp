@@ -1,0 +1,224 @@
+#include "options/values.h"
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <charconv>
+#include <cmath>
+#include <cstdlib>
+
+#include "core/error.h"
+#include "core/math.h"
+#include "core/text.h"
+
+namespace shardtune {
+namespace {
+
+bool has_word(std::string_view words, const std::string& word) {
+  const std::vector<std::string> all = split_words(words);
+  return std::ranges::find(all, word) != all.end();
+}
+
+const std::string& single_value(const Setting& setting) {
+  if (setting.values.size() != 1) refuse("{}: expected one value, not a list", setting.describe());
+  return setting.values.front();
+}
+
+void check_range(const OptionRange& range, double value, const Setting& setting) {
+  if (value < range.low || (range.excludes_low && value == range.low)) {
+    refuse("{}: it must be {} {}", setting.describe(), range.excludes_low ? "above" : "at least",
+           range.low);
+  }
+  if (value > range.high || (range.excludes_high && value == range.high)) {
+    refuse("{}: it must be {} {}", setting.describe(), range.excludes_high ? "below" : "at most",
+           range.high);
+  }
+}
+
+int64_t read_bytes(const Setting& setting) {
+  static constexpr auto kUnits =
+      std::to_array<std::pair<std::string_view, double>>({{"kib", kKiB},
+                                                          {"mib", kMiB},
+                                                          {"gib", kGiB},
+                                                          {"tib", kKiB * kGiB},
+                                                          {"k", kKiB},
+                                                          {"m", kMiB},
+                                                          {"g", kGiB},
+                                                          {"kb", 1e3},
+                                                          {"mb", 1e6},
+                                                          {"gb", 1e9},
+                                                          {"tb", 1e12},
+                                                          {"b", 1},
+                                                          {"", 1}});
+  const std::string text = lower_case(single_value(setting));
+  const size_t digits = text.find_last_of("0123456789") + 1;
+  const std::string unit = join(split_words(text.substr(digits)));
+  const std::optional<double> amount = parse_number(text.substr(0, digits));
+  for (const auto& [name, bytes] : kUnits) {
+    // A bare "24" means gigabytes to a person, and would be a limit that nothing fits.
+    if (name == unit && amount && *amount * bytes >= kKiB && *amount * bytes < 0x1p62) {
+      return std::llround(*amount * bytes);
+    }
+  }
+  refuse("{}: expected a size with its unit, such as 22GiB", setting.describe());
+}
+
+void read(const OptionSpec& /*spec*/, const Setting& setting, bool& field) {
+  const std::optional<bool> value = parse_boolean(single_value(setting));
+  if (!value) refuse("{}: expected true or false", setting.describe());
+  field = *value;
+}
+
+void read(const OptionSpec& spec, const Setting& setting, double& field) {
+  const std::optional<double> value = parse_number(single_value(setting));
+  if (!value) refuse("{}: expected a number", setting.describe());
+  check_range(spec.range, *value, setting);
+  field = *value;
+}
+
+void read(const OptionSpec& spec, const Setting& setting, int64_t& field) {
+  if (spec.form == OptionForm::Bytes) {
+    field = read_bytes(setting);
+    return;
+  }
+  const std::string& text = single_value(setting);
+  const char* end = text.data() + text.size();
+  const auto parsed = std::from_chars(text.data(), end, field);
+  if (parsed.ec != std::errc() || parsed.ptr != end) {
+    const std::optional<double> value = parse_number(text);  // such as 500.0 or 1e3
+    if (!value || *value != std::floor(*value) || std::abs(*value) > 0x1p53) {
+      refuse("{}: expected a whole number", setting.describe());
+    }
+    field = static_cast<int64_t>(*value);
+  }
+  check_range(spec.range, static_cast<double>(field), setting);
+}
+
+void read(const OptionSpec& spec, const Setting& setting, std::string& field) {
+  field = single_value(setting);
+  std::string word = lower_case(field);
+  const std::optional<bool> truth = parse_boolean(word);
+  if (truth && !has_word(spec.choices, word)) word = *truth ? "true" : "false";
+  for (const ChoiceSynonym& synonym : choice_synonyms()) {
+    if (synonym.key == spec.key && has_word(synonym.spellings, word)) field = word = synonym.choice;
+  }
+  if (!spec.choices.empty()) {
+    if (!has_word(spec.choices, word)) {
+      refuse("{}: expected one of {}", setting.describe(), join(split_words(spec.choices)));
+    }
+    field = word;
+  }
+  // No shell expands what a YAML file holds.
+  const char* home = std::getenv("HOME");
+  if (spec.form == OptionForm::File && field.starts_with("~/") && home != nullptr) {
+    field.replace(0, 1, home);
+  }
+}
+
+void read(const OptionSpec& /*spec*/, const Setting& setting, std::vector<std::string>& field) {
+  field = setting.is_list ? setting.values : split_words(setting.values.front(), ',');
+}
+
+template <typename T>
+void read(const OptionSpec& spec, const Setting& setting, std::optional<T>& field) {
+  field.reset();
+  const std::string word = lower_case(single_value(setting));
+  if (word != "none" && word != "null") read(spec, setting, field.emplace());
+}
+
+std::string text_of(bool value) { return value ? "true" : "false"; }
+std::string text_of(int64_t value) { return std::to_string(value); }
+
+std::string text_of(double value) {
+  std::string text = fmt::format("{}", value);
+  // YAML 1.1 readers take an exponent without a point for a string.
+  const size_t exponent = text.find('e');
+  if (exponent != std::string::npos && text.find('.') == std::string::npos) {
+    text.insert(exponent, ".0");
+  }
+  return text;
+}
+
+std::string text_of(const std::string& value) {
+  const auto is_plain = [](unsigned char c) {
+    return std::isalnum(c) != 0 ||
+           std::string_view("_-./").find(static_cast<char>(c)) != std::string_view::npos;
+  };
+  if (value.empty()) return "null";
+  const bool starts_as_word =
+      std::isalpha(static_cast<unsigned char>(value[0])) != 0 || value[0] == '/';
+  if (starts_as_word && std::ranges::all_of(value, is_plain) && !parse_boolean(value) &&
+      lower_case(value) != "null") {
+    return value;
+  }
+  std::string quoted = "\"";
+  for (const char c : value) {
+    if (c == '"' || c == '\\') quoted += '\\';
+    const auto code = static_cast<unsigned char>(c);
+    quoted += code < ' ' ? fmt::format("\\x{:02x}", code) : std::string(1, c);
+  }
+  return quoted + '"';
+}
+
+std::string text_of(const std::vector<std::string>& values) {
+  std::vector<std::string> items;
+  items.reserve(values.size());
+  for (const std::string& value : values) items.push_back(value.empty() ? "\"\"" : text_of(value));
+  return "[" + join(items) + "]";
+}
+
+template <typename T>
+std::string text_of(const std::optional<T>& value) {
+  return value ? text_of(*value) : "null";
+}
+
+}  // namespace
+
+std::string Setting::describe() const {
+  return fmt::format("{}: {}: {}", origin, key, values.empty() ? "null" : join(values));
+}
+
+std::string lower_case(std::string_view text) {
+  std::string lowered(text);
+  for (char& c : lowered) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  return lowered;
+}
+
+std::optional<bool> parse_boolean(std::string_view text) {
+  const std::string word = lower_case(text);
+  if (has_word("true yes on 1", word)) return true;
+  if (has_word("false no off 0", word)) return false;
+  return std::nullopt;
+}
+
+std::optional<double> parse_number(std::string_view text) {
+  std::string digits(text.starts_with('+') ? text.substr(1) : text);
+  std::erase(digits, '_');
+  double value = 0;
+  const char* end = digits.data() + digits.size();
+  const auto parsed = std::from_chars(digits.data(), end, value);
+  if (parsed.ec != std::errc() || parsed.ptr != end || !std::isfinite(value)) return std::nullopt;
+  return value;
+}
+
+void store_value(const OptionSpec& spec, const Setting& setting, Options& options) {
+  std::visit(
+      [&](auto field) {
+        const bool is_null =
+            setting.values.empty() || (!setting.is_list && setting.values[0].empty());
+        if (is_null) {
+          options.*field = Options().*field;
+          options.given.erase(std::string(spec.key));
+        } else {
+          read(spec, setting, options.*field);
+          options.given.emplace(spec.key);
+        }
+      },
+      spec.field);
+}
+
+std::string value_text(const OptionSpec& spec, const Options& options) {
+  return std::visit([&](auto field) { return text_of(options.*field); }, spec.field);
+}
+
+}  // namespace shardtune

@@ -1,0 +1,74 @@
+#pragma once
+// Queues a program's nodes on the back end.
+
+#include <map>
+#include <memory>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "graph/program.h"
+#include "runtime/engine/weight_memory.h"
+
+namespace shardtune {
+
+// What all of a rank's programs run in.
+struct Machine {
+  Backend& backend;
+  WeightMemory& weights;
+  std::byte* arena = nullptr;
+  std::byte* host_arena = nullptr;
+  const StepState* step_state = nullptr;
+  std::set<std::string> notes;
+};
+
+class Executor final : private Context {
+ public:
+  Executor(Machine& machine, const Program& program, bool training);
+
+  const Program& program() const { return program_; }
+  // Lets each op start its slow set-up.
+  void prepare(const Bucket& bucket);
+  // Writes the bytes that lead the arena, on the host.
+  void write_inputs(const MicroBatch& batch, const Bucket& bucket, std::byte* to);
+  void run(const Bucket& bucket, bool last_micro_batch);
+  // run(), with the seconds that the compute lane spends on each class of op. Waits for them.
+  std::map<std::string, double> run_timed(const Bucket& bucket);
+  // Where a value lies, in the latest bucket.
+  Matrix matrix(Value value) const;
+
+ private:
+  void run_node(size_t index);
+  Matrix matrix_at(const std::vector<Value>& values, int index) const {
+    return matrix(values.at(index));
+  }
+  const Node& node() const { return program_.graph.nodes[index_]; }
+
+  Backend& backend() override { return machine_.backend; }
+  const Sizing& sizing() const override { return program_.sizing; }
+  const Bucket& bucket() const override { return bucket_; }
+  bool training() const override { return training_; }
+  Matrix input(int index) const override { return matrix_at(node().inputs, index); }
+  Matrix output(int index) const override { return matrix_at(node().outputs, index); }
+  Workspace workspace() const override;
+  PackedMatrix weight(WeightId id) const override;
+  float* gradient(WeightId id) const override { return machine_.weights.gradient(id); }
+  const StepState* step_state() const override { return machine_.step_state; }
+  float* loss_sum() const override { return machine_.weights.loss_sum(); }
+  void note(const std::string& line) override;
+  void gather_unit(int unit, void* whole) override { machine_.weights.gather(unit, whole); }
+  void reduce_gradients(int64_t offset, int64_t count) override {
+    machine_.weights.reduce_gradients(offset, count);
+  }
+
+  Machine& machine_;
+  const Program& program_;
+  bool training_;
+  std::unique_ptr<Event> fork_;
+  std::vector<std::unique_ptr<Event>> tickets_;
+  std::vector<float> floats_;
+  Bucket bucket_;
+  size_t index_ = 0;
+};
+
+}  // namespace shardtune

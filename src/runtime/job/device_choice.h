@@ -1,0 +1,29 @@
+#pragma once
+// The rules by which ranks get their devices, apart from the machine that they are applied to.
+
+#include <string>
+#include <vector>
+
+#include "runtime/job/device.h"
+
+namespace shardtune {
+
+// What one rank finds where it runs.
+struct RankSurvey {
+  std::string host;
+  std::vector<GpuInfo> gpus;  // those that it can see
+  std::string why_no_gpu;
+  bool slurm_granted_gpus = false;
+  std::string nccl_host_id;  // NCCL_HOSTID
+  std::vector<int> cores;    // those that it may run on
+};
+
+struct DeviceChoice {
+  std::vector<Device> devices;  // by rank
+  std::string reason;
+};
+
+// Refuses as bind_device does.
+DeviceChoice choose_devices(const std::vector<RankSurvey>& ranks, DeviceRequest request);
+
+}  // namespace shardtune

@@ -1,0 +1,1 @@
+shardtune_layer(setup COLD LINK shardtune_options)

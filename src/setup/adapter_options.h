@@ -1,0 +1,20 @@
+#pragma once
+// What a run writes into an adapter about its options, and what a later command takes back.
+
+#include "data/dataset.h"
+#include "io/peft/adapter.h"
+#include "options/options.h"
+
+namespace shardtune {
+
+// The adapter's rank, alpha and targets replace the options'. The rest of what it records fills
+// in the options that were not given.
+void adopt_adapter(const PeftAdapter& adapter, const Path& folder, Options& options);
+
+// `given` is the adapter that the run starts from, or null.
+LoraConfig lora_config_of(const Options& options, const PeftAdapter* given);
+
+// For shardtune.json. `options` are resolved.
+AdapterInfo adapter_info_of(const Options& options, const data::Findings& findings);
+
+}  // namespace shardtune

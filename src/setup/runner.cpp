@@ -1,0 +1,75 @@
+#include "setup/runner.h"
+
+#include <algorithm>
+
+#include "core/error.h"
+#include "core/log.h"
+#include "core/text.h"
+#include "models/adapter/parameters.h"
+#include "ops/scope.h"
+
+namespace shardtune {
+namespace {
+
+// The host also holds the data, the program and a checkpoint on its way to disk.
+int64_t usable_bytes(int64_t free, DeviceKind kind) {
+  return kind == DeviceKind::Cpu ? free - free / 10 : free - std::max(128 * kMiB, free / 100);
+}
+
+}  // namespace
+
+Runner::Runner(Job& job, const Setup& setup, const WorkloadFor& workload)
+    : job_(job), setup_(setup), backend_(open_backend(setup.device, setup.target)) {
+  const Options& options = setup.options;
+  job.enter("planning");
+  const Machine machine = describe_machine();
+  auto [built, plan] = plan_model(setup, machine, workload(options));
+  if (plan.fits == false) refuse("{}", explain_misfit(setup, machine, workload, plan));
+  built_ = std::move(built);
+  if (setup.adapter) {
+    check_adapter_fits(*setup.adapter, options.adapter_name_or_path, weights_of(*built_.graph),
+                       setup.store.get(), plan.request.training);
+  }
+  log::info("{}", describe(plan));
+
+  job.enter("loading the model");
+  if (setup.target.kind == DeviceKind::Cuda) job.note_gpu_in_use();
+  engine_ = std::make_unique<Engine>(
+      *backend_, job.world(), std::move(plan),
+      EngineOptions{.store = setup.store.get(),
+                    .seed = static_cast<uint64_t>(options.seed),
+                    .initializer_range = setup.model.facts().initializer_range,
+                    .cuda_graphs = options.cuda_graphs,
+                    .simulated_bytes_per_s = options.simulated_link_gbps.value_or(0) * 1e9,
+                    .on_progress = [&job](double /*share*/) { job.progress(); }});
+  if (setup.adapter) load_adapter(*setup.adapter);
+}
+
+Machine Runner::describe_machine() const {
+  const Options& options = setup_.options;
+  const int64_t free = world().min(
+      usable_bytes(backend_->free_bytes() / setup_.device.ranks_sharing, setup_.target.kind));
+  if (options.memory_limit > free) {
+    log::warn("memory_limit is {}, but each rank has only {}",
+              format_bytes(options.memory_limit.value_or(0)), format_bytes(free));
+  }
+  const int64_t limit = std::min(free, options.memory_limit.value_or(free));
+  if (options.simulated_link_gbps) return imagined_machine(options, setup_.target, limit);
+  return {.target = setup_.target,
+          .world_size = world().size(),
+          .ranks_per_node = world().smallest_node(),
+          .memory_limit = limit};
+}
+
+void Runner::load_adapter(const PeftAdapter& adapter) {
+  const ParameterLayout& layout = engine_->plan().parameters;
+  const int64_t bytes = layout.count * size_of(DType::F32);
+  std::vector<float> flat(layout.count);
+  backend_->copy(flat.data(), engine_->parameters(), bytes);
+  backend_->synchronize();
+  fill_parameters(engine_->weights(), layout, adapter.tensors, flat.data());
+  backend_->copy(engine_->parameters(), flat.data(), bytes);
+  backend_->synchronize();
+}
+
+}  // namespace shardtune

@@ -1,0 +1,1 @@
+shardtune_tests(metrics LINK shardtune_objectives)

@@ -1,0 +1,1 @@
+shardtune_tests(options LINK shardtune_options)

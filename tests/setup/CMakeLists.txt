@@ -1,0 +1,1 @@
+shardtune_tests(setup LINK shardtune_setup)

@@ -1,0 +1,104 @@
+#include "setup/batches.h"
+
+#include <algorithm>
+#include <set>
+
+#include "support/files.h"
+
+namespace shardtune {
+namespace {
+
+using testing::ElementsAre;
+
+data::Dataset dataset_of(Task task, const std::vector<data::Example>& examples,
+                         int64_t num_labels = 0) {
+  return {{.task = task, .num_labels = num_labels}, examples};
+}
+
+data::Dataset rows_of(const std::vector<int>& lengths) {
+  std::vector<data::Example> examples;
+  examples.reserve(lengths.size());
+  for (const int length : lengths)
+    examples.push_back({.ids = std::vector(length, 7), .labels = std::vector(length, 7)});
+  return dataset_of(Task::CausalLm, examples);
+}
+
+std::multiset<int64_t> examples_in(const std::vector<Round>& rounds) {
+  std::multiset<int64_t> examples;
+  for (const Round& round : rounds) {
+    for (const std::vector<int64_t>& share : round.shares)
+      examples.insert(share.begin(), share.end());
+  }
+  return examples;
+}
+
+TEST(Batches, EachRowPredictsTheNextLabelOfItsOwnExample) {
+  const data::Dataset dataset =
+      dataset_of(Task::CausalLm,
+                 {{.ids = {5, 6, 7}, .labels = {5, -100, 7}}, {.ids = {8, 9}, .labels = {8, 9}}});
+  const std::vector<int64_t> both = {0, 1};
+  const MicroBatch batch = make_batch(dataset, both, {});
+  EXPECT_THAT(batch.tokens.positions, ElementsAre(0, 1, 2, 0, 1));
+  EXPECT_THAT(batch.tokens.offsets, ElementsAre(0, 3, 5));
+  EXPECT_THAT(batch.label_rows, ElementsAre(1, 3));
+  EXPECT_THAT(batch.labels, ElementsAre(7, 9));
+  EXPECT_EQ(sizes_of(batch), sizes_of(dataset, both));
+}
+
+TEST(Batches, ASequenceClassifierReadsTheFirstTokenOrTheLastThatIsNotPadding) {
+  const data::Dataset dataset = dataset_of(Task::SequenceClassification,
+                                           {{.ids = {5, 6, 0}, .labels = {0}, .target = 0.5},
+                                            {.ids = {8, 9}, .labels = {0}, .target = 2}},
+                                           1);
+  const std::vector<int64_t> both = {0, 1};
+  EXPECT_THAT(make_batch(dataset, both, {.pad_id = 0}).label_rows, ElementsAre(1, 4));
+  EXPECT_THAT(make_batch(dataset, both, {.pooling = Pooling::FirstToken}).label_rows,
+              ElementsAre(0, 3));
+  EXPECT_THAT(make_batch(dataset, both, {}).targets, ElementsAre(0.5, 2));
+}
+
+TEST(Batches, DropoutKeysFollowTheExampleAndNotItsNeighbours) {
+  const data::Dataset dataset = rows_of({2, 2});
+  const auto keys = [&](const std::vector<int64_t>& examples, int64_t step) {
+    return make_batch(dataset, examples, {}, dropout_key(42, step)).tokens.dropout_keys;
+  };
+  const std::vector<uint32_t> both = keys({0, 1}, 1);
+  EXPECT_EQ(std::set(both.begin(), both.end()).size(), 4U);
+  EXPECT_THAT(keys({1}, 1), ElementsAre(both[2], both[3]));
+  EXPECT_NE(keys({1}, 2), keys({1}, 1));
+}
+
+TEST(Batches, RanksGetEvenTokensAndTheSameNumberOfRounds) {
+  const data::Dataset dataset = rows_of({50, 48, 10, 12, 2});
+  const std::vector<data::Item> items = {{0}, {1}, {2}, {3}, {4}};
+  const std::vector<Round> rounds = deal_step(dataset, items, 2, 3);
+  ASSERT_EQ(rounds.size(), 1U);
+  EXPECT_EQ(rounds[0].sizes.tokens, 62);
+
+  const std::vector<Round> thin = deal_step(dataset, items, 4, 1);
+  ASSERT_EQ(thin.size(), 2U);
+  EXPECT_EQ(thin[1].shares.size(), 4U);
+  EXPECT_THAT(examples_in(thin), ElementsAre(0, 1, 2, 3, 4));
+}
+
+TEST(Batches, EvaluationIsCutToTheLimitsAndCountsEachExampleOnce) {
+  const data::Dataset dataset = rows_of({30, 4, 4, 25, 4, 4, 4});
+  Bucket limits = limits_for(dataset, 1);
+  limits.segments = 8;
+  const std::vector<Round> rounds = deal_all(dataset, 3, 3, limits);
+  EXPECT_THAT(examples_in(rounds), ElementsAre(0, 1, 2, 3, 4, 5, 6));
+  for (const Round& round : rounds) {
+    EXPECT_TRUE(limits.holds(round.sizes));
+    EXPECT_LE(round.sizes.segments, 3);
+  }
+}
+
+TEST(Batches, LimitsAreExactForAShortRunAndABoundForAnEndlessOne) {
+  const data::Dataset dataset = rows_of({30, 2, 20, 3});
+  const data::Order order(dataset, {.global_batch_size = 2, .shuffle = false});
+  EXPECT_EQ(limits_for(dataset, order, 10, 1, 2).tokens, 32);
+  EXPECT_EQ(limits_for(dataset, order, 1'000'000'000, 1, 2).tokens, 50);
+}
+
+}  // namespace
+}  // namespace shardtune

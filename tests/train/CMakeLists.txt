@@ -1,1 +1,0 @@
-shardtune_tests(train LINK shardtune_train)

@@ -1,1 +1,0 @@
-shardtune_tests(metrics LINK shardtune_train)
