@@ -13,7 +13,6 @@ if(SHARDTUNE_WITH_CUDA)
 endif()
 set_target_properties(shardtune shardtune_library PROPERTIES
   INSTALL_RPATH "${library_folders}" INSTALL_RPATH_USE_LINK_PATH ON)
-set_property(TARGET shardtune_library APPEND PROPERTY INSTALL_RPATH $ORIGIN/shardtune)
 
 set(data_folder ${CMAKE_INSTALL_DATADIR}/shardtune)
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/shardtune)

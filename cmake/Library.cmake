@@ -14,5 +14,4 @@ set_target_properties(shardtune_library PROPERTIES
   OUTPUT_NAME shardtune
   EXPORT_NAME shardtune
   VERSION ${PROJECT_VERSION}
-  SOVERSION ${PROJECT_VERSION_MAJOR}
-  BUILD_RPATH $ORIGIN)  # where the Parquet module lies
+  SOVERSION ${PROJECT_VERSION_MAJOR})

@@ -17,7 +17,7 @@ std::string_view take_until(std::string_view& input, std::string_view separator)
 }
 
 void tokenize(std::string_view input) {
-  const std::string sample = text::repair_utf8(take_until(input, "\n@@ "));
+  const std::string sample = repair_utf8(take_until(input, "\n@@ "));
   std::vector<std::pair<std::string, std::string>> files;
   while (!input.empty()) {
     const std::string_view name = take_until(input, "\n");
@@ -35,7 +35,7 @@ void tokenize(std::string_view input) {
   std::vector<int32_t> any_ids(32);
   std::iota(any_ids.begin(), any_ids.end(), -1);
   for (const auto& ids : {encoding.ids, any_ids}) {
-    ST_ASSERT(text::is_utf8(tokenizer.decode(ids, Specials::With)));
+    ST_ASSERT(is_utf8(tokenizer.decode(ids, Specials::With)));
   }
 }
 

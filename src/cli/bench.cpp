@@ -2,8 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <nlohmann/json.hpp>
-
 #include "cli/commands.h"
 #include "cli/plan_json.h"
 
@@ -11,22 +9,22 @@ namespace shardtune::cli {
 
 int run_bench(const Options& options, Job& job) {
   const Benchmark result = bench(options, job);
-  nlohmann::ordered_json json = {{"tokens_per_s", result.tokens_per_s},
-                                 {"peak_memory_bytes", result.peak_memory_bytes},
-                                 {"planned_memory_bytes", result.plan.memory.total()},
-                                 {"mean_tokens_per_s", result.mean_tokens_per_s},
-                                 {"step_s", result.step_seconds},
-                                 {"first_step_s", result.first_step_seconds},
-                                 {"steps", result.steps},
-                                 {"skipped_steps", result.skipped_steps},
-                                 {"loss", result.loss},
-                                 {"grad_norm", result.grad_norm},
-                                 {"device", result.device},
-                                 {"dtype", result.dtype},
-                                 {"captured_graphs", result.captured_graphs},
-                                 {"simulated", options.simulated_link_gbps.has_value()},
-                                 {"plan", plan_json(result.plan)}};
-  if (options.profile) json["profile"] = result.kernel_seconds;
+  Json json = {{"tokens_per_s", result.tokens_per_s},
+               {"peak_memory_bytes", result.peak_memory_bytes},
+               {"planned_memory_bytes", result.plan.memory.total()},
+               {"mean_tokens_per_s", result.mean_tokens_per_s},
+               {"step_s", result.step_seconds},
+               {"first_step_s", result.first_step_seconds},
+               {"steps", result.steps},
+               {"skipped_steps", result.skipped_steps},
+               {"loss", result.loss},
+               {"grad_norm", result.grad_norm},
+               {"device", result.device},
+               {"dtype", result.dtype},
+               {"captured_graphs", result.captured_graphs},
+               {"simulated", options.simulated_link_gbps.has_value()},
+               {"plan", plan_json(result.plan)}};
+  if (options.profile) json.set("profile", result.kernel_seconds);
   if (job.world().is_root()) fmt::print("{}\n", json.dump());
   return kExitDone;
 }

@@ -1,4 +1,3 @@
-#include <nlohmann/json.hpp>
 
 #include "cli/commands.h"
 #include "cli/plan_json.h"
@@ -41,14 +40,9 @@ Workload largest_workload(const Setup& setup, const Options& options, bool evalu
   return workload;
 }
 
-template <typename T>
-nlohmann::ordered_json or_null(const std::optional<T>& value) {
-  return value ? nlohmann::ordered_json(*value) : nullptr;
-}
-
 }  // namespace
 
-nlohmann::ordered_json plan_json(const Plan& plan) {
+Json plan_json(const Plan& plan) {
   const MemoryUse& use = plan.memory;
   return {{"world_size", plan.request.world_size},
           {"sharding", name_of(plan.sharding)},
@@ -58,8 +52,8 @@ nlohmann::ordered_json plan_json(const Plan& plan) {
           {"recomputed_blocks", plan.recomputed_blocks},
           {"offloaded_blocks", plan.offloaded_blocks},
           {"optimizer_on_host", plan.optimizer_on_host},
-          {"fits", or_null(plan.fits)},
-          {"memory_limit", or_null(plan.request.memory_limit)},
+          {"fits", plan.fits},
+          {"memory_limit", plan.request.memory_limit},
           {"bytes_per_rank",
            {{"base_weights", use.base_weights},
             {"adapters", use.adapters},

@@ -24,6 +24,14 @@ size_t edit_distance(std::string_view a, std::string_view b) {
   return row.back();
 }
 
+std::string shift_letters(std::string_view text, char from, char to) {
+  std::string shifted(text);
+  for (char& c : shifted) {
+    if (c >= from && c <= from + ('z' - 'a')) c = static_cast<char>(c - from + to);
+  }
+  return shifted;
+}
+
 }  // namespace
 
 std::string format_bytes(int64_t bytes) {
@@ -42,6 +50,23 @@ std::string join(const std::vector<std::string>& words, std::string_view separat
   }
   return joined;
 }
+
+std::vector<std::string> split_words(std::string_view text, char separator) {
+  std::vector<std::string> words;
+  for (size_t begin = 0; begin < text.size();) {
+    const size_t end = std::min(text.find(separator, begin), text.size());
+    const std::string_view piece = text.substr(begin, end - begin);
+    if (const size_t first = piece.find_first_not_of(' '); first != std::string_view::npos) {
+      words.emplace_back(piece.substr(first, piece.find_last_not_of(' ') - first + 1));
+    }
+    begin = end + 1;
+  }
+  return words;
+}
+
+std::string lower_case(std::string_view text) { return shift_letters(text, 'A', 'a'); }
+
+std::string upper_case(std::string_view text) { return shift_letters(text, 'a', 'A'); }
 
 std::optional<std::string> nearest_word(std::string_view word,
                                         const std::vector<std::string>& candidates) {

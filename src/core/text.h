@@ -1,5 +1,5 @@
 #pragma once
-// Small pieces of messages.
+// Small operations on strings, and pieces of messages.
 
 #include <cstdint>
 #include <optional>
@@ -13,6 +13,12 @@ namespace shardtune {
 std::string format_bytes(int64_t bytes);
 
 std::string join(const std::vector<std::string>& words, std::string_view separator = ", ");
+// The non-empty pieces of `text`, without the spaces around them.
+std::vector<std::string> split_words(std::string_view text, char separator = ' ');
+
+// Of ASCII letters alone, whatever the locale.
+std::string lower_case(std::string_view text);
+std::string upper_case(std::string_view text);
 
 // The candidate that `word` is most likely a misspelling of, if any is near enough.
 std::optional<std::string> nearest_word(std::string_view word,

@@ -2,8 +2,6 @@ include(GNUInstallDirs)
 find_package(simdjson REQUIRED)
 find_package(Iconv REQUIRED)
 find_package(ZLIB REQUIRED)
-find_path(PCRE2_INCLUDE_DIR pcre2.h REQUIRED)
-find_library(PCRE2_LIBRARY pcre2-8 REQUIRED)
 find_path(UTF8PROC_INCLUDE_DIR utf8proc.h REQUIRED)
 find_library(UTF8PROC_LIBRARY utf8proc REQUIRED)
 find_path(SNDFILE_INCLUDE_DIR sndfile.h REQUIRED)
@@ -13,9 +11,9 @@ find_library(SOXR_LIBRARY soxr REQUIRED)
 
 shardtune_layer(data LINK shardtune_core shardtune_text EXCLUDE "/src/data/parquet/")
 target_include_directories(shardtune_data SYSTEM PRIVATE
-  ${PCRE2_INCLUDE_DIR} ${UTF8PROC_INCLUDE_DIR} ${SNDFILE_INCLUDE_DIR} ${SOXR_INCLUDE_DIR})
+  ${UTF8PROC_INCLUDE_DIR} ${SNDFILE_INCLUDE_DIR} ${SOXR_INCLUDE_DIR})
 target_link_libraries(shardtune_data PRIVATE simdjson::simdjson Iconv::Iconv ZLIB::ZLIB
-  ${PCRE2_LIBRARY} ${UTF8PROC_LIBRARY} ${SNDFILE_LIBRARY} ${SOXR_LIBRARY} ${CMAKE_DL_LIBS})
+  ${UTF8PROC_LIBRARY} ${SNDFILE_LIBRARY} ${SOXR_LIBRARY} ${CMAKE_DL_LIBS})
 
 set(module_folder ${CMAKE_INSTALL_LIBDIR}/shardtune)
 file(RELATIVE_PATH from_program ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR}/shardtune)

@@ -6,6 +6,7 @@
 #include <optional>
 #include <span>
 
+#include "core/json.h"
 #include "data/readers/json.h"
 #include "text/tokenizer.h"
 
@@ -111,7 +112,7 @@ std::string example_json(const Dataset& dataset, int64_t index) {
   const std::string input =
       dataset.task() == Task::Seq2Seq
           ? list_of(example.source)
-          : fmt::format(R"({}, "audio": {})", list_of(example.ids), json_string(example.audio));
+          : fmt::format(R"({}, "audio": {})", list_of(example.ids), Json(example.audio).dump());
   return fmt::format(R"({{"input_ids": {}, "labels": {}, "decoder_input_ids": {}}})", input, labels,
                      list_of(example.ids));
 }

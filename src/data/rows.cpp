@@ -1,9 +1,5 @@
 #include "data/rows.h"
 
-#define PCRE2_CODE_UNIT_WIDTH 8
-#include <pcre2.h>
-
-#include <array>
 #include <optional>
 #include <utility>
 
@@ -13,50 +9,24 @@
 
 namespace shardtune::data {
 
-class LabelPattern {
- public:
-  explicit LabelPattern(const std::string& pattern) : code_(nullptr, pcre2_code_free) {
-    int error = 0;
-    size_t offset = 0;
-    code_.reset(pcre2_compile(reinterpret_cast<PCRE2_SPTR>(pattern.data()), pattern.size(),
-                              PCRE2_UTF | PCRE2_MATCH_INVALID_UTF, &error, &offset, nullptr));
-    if (!code_) {
-      std::array<PCRE2_UCHAR, 256> cause{};
-      pcre2_get_error_message(error, cause.data(), cause.size());
-      refuse("label_pattern {}: {}, at character {}", pattern,
-             reinterpret_cast<const char*>(cause.data()), offset);
-    }
-    uint32_t groups = 0;
-    pcre2_pattern_info(code_.get(), PCRE2_INFO_CAPTURECOUNT, &groups);
-    if (groups == 0) {
-      refuse("label_pattern {} has no group; put brackets around the label, as in LABEL=(\\S+)",
-             pattern);
-    }
-  }
-
-  std::optional<std::string> first_group(std::string_view text) const {
-    const std::unique_ptr<pcre2_match_data, decltype(&pcre2_match_data_free)> match(
-        pcre2_match_data_create_from_pattern(code_.get(), nullptr), pcre2_match_data_free);
-    const int groups = pcre2_match(code_.get(), reinterpret_cast<PCRE2_SPTR>(text.data()),
-                                   text.size(), 0, 0, match.get(), nullptr);
-    const size_t* ends = pcre2_get_ovector_pointer(match.get());
-    if (groups < 2 || ends[2] == PCRE2_UNSET) return std::nullopt;
-    return std::string(text.substr(ends[2], ends[3] - ends[2]));
-  }
-
- private:
-  std::unique_ptr<pcre2_code, decltype(&pcre2_code_free)> code_;
-};
-
 namespace {
 
 // Lower case marks repeats, and a final star the stop codon; neither is a residue of its own.
 void tidy_residues(std::string& sequence) {
   if (sequence.size() > 1 && sequence.back() == '*') sequence.pop_back();
   if (sequence.find('<') != std::string::npos) return;  // a token such as <mask>
-  for (char& c : sequence) {
-    if (c >= 'a' && c <= 'z') c = static_cast<char>(c - 'a' + 'A');
+  sequence = upper_case(sequence);
+}
+
+Regex compile_label_pattern(const std::string& expression) {
+  try {
+    Regex pattern(expression, Regex::Mode::Text);
+    if (pattern.group_count() > 0) return pattern;
+  } catch (const InputError& error) {
+    refuse("label_pattern: {}", error.what());
   }
+  refuse("label_pattern {} has no group; put brackets around the label, as in LABEL=(\\S+)",
+         expression);
 }
 
 }  // namespace
@@ -80,7 +50,7 @@ SourceRows::SourceRows(const Settings& settings, const SourceFiles& source, Purp
   if (!source.labels_files.empty()) {
     read_labels();
   } else if (!settings.label_pattern.empty()) {
-    pattern_ = std::make_shared<LabelPattern>(settings.label_pattern);
+    pattern_ = compile_label_pattern(settings.label_pattern);
   }
 }
 
@@ -104,7 +74,8 @@ bool SourceRows::next(Row& row) {
 
 void SourceRows::read_labels() {
   for (const Path& path : source_.labels_files) {
-    const auto reader = read_fasta(TextInput(path.string(), file_bytes(path), options_.warn));
+    const auto reader =
+        read_fasta(TextInput(path.string(), file_bytes(path), options_.warn, options_.encoding));
     for (Row row; reader->next(row); row = {}) {
       if (!row.fault.empty()) refuse("{}: {}", row.place(), row.fault);
       const std::string& id = row.cells.front().text;
@@ -119,8 +90,8 @@ void SourceRows::add_label(Row& row) const {
   const std::string name = label_names(settings_).front();
   if (pattern_) {
     const std::string& header = row.find("header")->text;
-    auto label = pattern_->first_group(header);
-    if (!label) label = pattern_->first_group(">" + header);
+    auto label = pattern_->search(header, 1);
+    if (!label) label = pattern_->search(">" + header, 1);
     if (label) return row.cells.push_back({name, Cell::Kind::Untyped, *label});
     row.fault = fmt::format("label_pattern does not match the header {}", excerpt(header));
   } else if (!labels_by_id_.empty()) {

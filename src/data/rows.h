@@ -2,10 +2,12 @@
 // The rows of a whole Source, file after file, with FASTA labels joined on.
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <unordered_map>
 #include <vector>
 
+#include "core/regex.h"
 #include "data/load.h"
 #include "data/readers/files.h"
 
@@ -19,8 +21,6 @@ struct SourceFiles {
 };
 
 SourceFiles find_source_files(const Source& source);
-
-class LabelPattern;
 
 class SourceRows {
  public:
@@ -38,7 +38,7 @@ class SourceRows {
   ReadOptions options_;
   size_t next_file_ = 0;
   std::unique_ptr<RowReader> reader_;
-  std::shared_ptr<const LabelPattern> pattern_;
+  std::optional<Regex> pattern_;
   std::unordered_map<std::string, std::string> labels_by_id_;
   bool warned_of_pattern_ = false;
 };

@@ -2,14 +2,13 @@
 
 #include <algorithm>
 #include <cmath>
-#include <nlohmann/json.hpp>
 
 #include "core/error.h"
+#include "core/json.h"
 #include "core/log.h"
 #include "core/output_file.h"
+#include "core/regex.h"
 #include "export/tensors.h"
-#include "io/json_file.h"
-#include "io/pattern.h"
 #include "io/weights/weight_store.h"
 #include "models/adapter/parameters.h"
 #include "ops/scope.h"
@@ -29,36 +28,37 @@ DType choose_dtype(const Setup& setup, const JsonObject& config) {
   return trained == "fp16" || (trained != "bf16" && stored == "float16") ? DType::F16 : DType::BF16;
 }
 
-void describe_classifier(const Setup& setup, Json& config) {
-  const std::string model_class =
-      config.contains("architectures") && config["architectures"].is_array()
-          ? config["architectures"].dump()
-          : "";
-  const std::string family = match_start(R"(\["(\w+?)(?:For[A-Z]|LMHead|Model))", model_class)
+void describe_classifier(const Setup& setup, const JsonObject& original, Json& config) {
+  const std::string family = Regex(R"(\["(\w+?)(?:For[A-Z]|LMHead|Model))")
+                                 .match_start(original.text_of("architectures"), 1)
                                  .value_or(setup.model.facts().family);
   const bool per_token = setup.task == Task::TokenClassification;
-  config["architectures"] = {
-      fmt::format("{}For{}Classification", family, per_token ? "Token" : "Sequence")};
+  config.set("architectures", Json::array({fmt::format("{}For{}Classification", family,
+                                                       per_token ? "Token" : "Sequence")}));
   const std::vector<std::string>& names = setup.options.class_names;
   const int64_t count = setup.options.num_labels.value_or(2);
   for (const char* key : {"id2label", "label2id", "num_labels", "_num_labels"}) config.erase(key);
+  Json id2label;
+  Json label2id;
   for (int64_t id = 0; id < count; ++id) {
     const std::string name = names.empty() ? fmt::format("LABEL_{}", id) : names.at(id);
-    config["id2label"][std::to_string(id)] = name;
-    config["label2id"][name] = id;
+    id2label.set(std::to_string(id), name);
+    label2id.set(name, id);
   }
+  config.set("id2label", id2label);
+  config.set("label2id", label2id);
   if (!per_token)
-    config["problem_type"] = count == 1 ? "regression" : "single_label_classification";
+    config.set("problem_type", count == 1 ? "regression" : "single_label_classification");
 }
 
 // T5 scales what enters its head only while the head is tied, so the factor moves into the head.
 void untie_head(const JsonObject& original, MergedTensors& merged, Json& config) {
-  config["tie_word_embeddings"] = false;
+  config.set("tie_word_embeddings", false);
   if (original.get<std::string>("model_type") != "t5" ||
       !original.get("scale_decoder_outputs", true)) {
     return;
   }
-  config["scale_decoder_outputs"] = false;
+  config.set("scale_decoder_outputs", false);
   PendingTensor& head = *std::ranges::find(merged.tensors, "lm_head.weight", &PendingTensor::name);
   head.values = [unscaled = head.values, width = static_cast<float>(head.shape[1])] {
     std::vector<float> values = unscaled();
@@ -74,9 +74,9 @@ Json merged_config(const Setup& setup, const JsonObject& original, DType dtype) 
     config.erase(key);
   }
   const char* type = dtype == DType::F32 ? "float32" : dtype == DType::F16 ? "float16" : "bfloat16";
-  config["torch_dtype"] = type;
-  config["dtype"] = type;
-  if (is_classification(setup.task)) describe_classifier(setup, config);
+  config.set("torch_dtype", type);
+  config.set("dtype", type);
+  if (is_classification(setup.task)) describe_classifier(setup, original, config);
   return config;
 }
 
@@ -94,8 +94,9 @@ void write_generation_settings(const Setup& setup, const Path& to) {
   if (is_classification(setup.task)) return;
   const Options& options = setup.options;
   const ModelFacts& facts = setup.model.facts();
-  const Path original = setup.folder / "generation_config.json";
-  Json settings = fs::exists(original) ? JsonObject::read(original).json() : Json::object();
+  const Path file = setup.folder / "generation_config.json";
+  const JsonObject original = fs::exists(file) ? JsonObject::read(file) : JsonObject();
+  Json settings = original.json();
   std::vector<int32_t> end_ids = facts.eos_ids;
   const auto add_end = [&](std::optional<int32_t> id) {
     if (id && std::ranges::count(end_ids, *id) == 0) end_ids.push_back(*id);
@@ -111,15 +112,15 @@ void write_generation_settings(const Setup& setup, const Path& to) {
     }
   }
   if (!end_ids.empty())
-    settings["eos_token_id"] = end_ids.size() == 1 ? Json(end_ids[0]) : Json(end_ids);
+    settings.set("eos_token_id", end_ids.size() == 1 ? Json(end_ids[0]) : Json(end_ids));
   for (const auto& [key, id] : {std::pair{"bos_token_id", facts.bos_id},
                                 {"pad_token_id", facts.pad_id},
                                 {"decoder_start_token_id", facts.decoder_start_id}}) {
-    if (id && !settings.contains(key)) settings[key] = *id;
+    if (id && !original.contains(key)) settings.set(key, *id);
   }
-  if (!options.language.empty() && settings.contains("lang_to_id")) {
-    settings["language"] = options.language;
-    settings["task"] = options.speech_task;
+  if (!options.language.empty() && original.contains("lang_to_id")) {
+    settings.set("language", options.language);
+    settings.set("task", options.speech_task);
     settings.erase("forced_decoder_ids");
   }
   settings.erase(

@@ -2,20 +2,15 @@
 
 #include <algorithm>
 #include <cmath>
-#include <nlohmann/json.hpp>
 
 #include "core/error.h"
+#include "core/json.h"
 #include "infer/decoding.h"
 #include "parallel/by_example.h"
 #include "setup/batches.h"
 
 namespace shardtune {
 namespace {
-
-using Line = nlohmann::ordered_json;
-
-// The double that prints as the float does.
-double shortest(float value) { return std::strtod(fmt::format("{}", value).c_str(), nullptr); }
 
 std::vector<std::vector<float>> logits_by_example(Runner& runner, const data::Dataset& dataset,
                                                   int64_t classes) {
@@ -38,47 +33,49 @@ std::vector<std::vector<float>> logits_by_example(Runner& runner, const data::Da
 }
 
 // A class goes by its name, or by its id where the labels were ids.
-Line classify(std::span<const float> logits, const std::vector<std::string>& names) {
+Json classify(std::span<const float> logits, const std::vector<std::string>& names) {
   const auto name_of = [&](size_t id) { return names.empty() ? std::to_string(id) : names[id]; };
   const auto best = std::ranges::max_element(logits);
   float total = 0;
   for (const float logit : logits) total += std::exp(logit - *best);
 
-  Line probabilities;
+  Json probabilities;
   bool numbered = true;
   for (size_t id = 0; id < logits.size(); ++id) {
-    probabilities[name_of(id)] = shortest(std::exp(logits[id] - *best) / total);
+    probabilities.set(name_of(id), std::exp(logits[id] - *best) / total);
     numbered = numbered && name_of(id) == std::to_string(id);
   }
   const size_t id = best - logits.begin();
-  return {{"prediction", numbered ? Line(id) : Line(name_of(id))},
+  return {{"prediction", numbered ? Json(id) : Json(name_of(id))},
           {"probabilities", probabilities}};
 }
 
-Line classify_tokens(std::span<const float> logits, size_t classes,
+Json classify_tokens(std::span<const float> logits, size_t classes,
                      const std::vector<std::string>& names) {
-  Line line{{"prediction", Line::array()}, {"probabilities", Line::array()}};
+  std::map<std::string, std::vector<Json>> lists = {{"prediction", {}}, {"probabilities", {}}};
   for (size_t at = 0; at < logits.size(); at += classes) {
-    const Line token = classify(logits.subspan(at, classes), names);
-    for (const auto& [key, value] : token.items()) line[key].push_back(value);
+    for (const auto& [key, value] : classify(logits.subspan(at, classes), names).members()) {
+      lists[key].push_back(value);
+    }
   }
-  return line;
+  return lists;
 }
 
-Line describe_logits(const Setup& setup, std::span<const float> logits, int64_t classes,
+Json describe_logits(const Setup& setup, std::span<const float> logits, int64_t classes,
                      int64_t row) {
   if (!std::ranges::all_of(logits, [](float logit) { return std::isfinite(logit); })) {
     fail("the model's output for row {} is not finite; in fp16, try dtype: bf16 or fp32", row + 1);
   }
   const std::vector<std::string>& names = setup.options.class_names;
   if (setup.task == Task::TokenClassification) return classify_tokens(logits, classes, names);
-  return classes == 1 ? Line{{"prediction", shortest(logits[0])}} : classify(logits, names);
+  return classes == 1 ? Json{{"prediction", logits[0]}} : classify(logits, names);
 }
 
-std::string line_of(const data::Example& example, const Line& result) {
-  const std::string id = example.id.empty() ? "" : fmt::format(R"("id":{},)", example.id);
-  const std::string rest = result.dump(-1, ' ', false, Line::error_handler_t::replace);
-  return fmt::format(R"({{"index":{},{}{})", example.row, id, rest.substr(1));
+std::string line_of(const data::Example& example, const Json& result) {
+  Json line = {{"index", example.row}};
+  if (!example.id.empty()) line.set("id", Json::parse(example.id, "id"));
+  for (const auto& [key, value] : result.members()) line.set(key, value);
+  return line.dump();
 }
 
 }  // namespace
@@ -102,7 +99,7 @@ std::vector<std::string> predict(Runner& runner, const data::Dataset& dataset) {
     return lines;
   }
   for (const Generated& answer : generate(runner, dataset)) {
-    const Line prediction = answer.text ? Line(*answer.text) : Line(answer.ids);
+    const Json prediction = answer.text ? Json(*answer.text) : Json(answer.ids);
     lines.push_back(line_of(dataset[std::ssize(lines)], {{"prediction", prediction}}));
   }
   return lines;

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "backend/kernel_args.h"
-#include "io/json_file.h"
+#include "core/json.h"
 
 namespace shardtune {
 

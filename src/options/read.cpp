@@ -6,6 +6,7 @@
 
 #include "core/error.h"
 #include "core/log.h"
+#include "core/text.h"
 #include "data/readers/text_input.h"
 #include "options/parse.h"
 

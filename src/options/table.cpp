@@ -4,6 +4,7 @@
 #include <array>
 
 #include "core/error.h"
+#include "core/text.h"
 
 namespace shardtune {
 namespace {
@@ -311,19 +312,6 @@ int index_of_choice(std::string_view key, const std::string& choice) {
   const auto found = std::ranges::find(choices, choice);
   ST_ASSERT(found != choices.end());
   return static_cast<int>(found - choices.begin());
-}
-
-std::vector<std::string> split_words(std::string_view text, char separator) {
-  std::vector<std::string> words;
-  for (size_t begin = 0; begin < text.size();) {
-    const size_t end = std::min(text.find(separator, begin), text.size());
-    const std::string_view piece = text.substr(begin, end - begin);
-    if (const size_t first = piece.find_first_not_of(' '); first != std::string_view::npos) {
-      words.emplace_back(piece.substr(first, piece.find_last_not_of(' ') - first + 1));
-    }
-    begin = end + 1;
-  }
-  return words;
 }
 
 }  // namespace shardtune

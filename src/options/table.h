@@ -82,7 +82,4 @@ struct FixedSetting {
 };
 std::span<const FixedSetting> fixed_settings();
 
-// The non-empty pieces of `text`, without the spaces around them.
-std::vector<std::string> split_words(std::string_view text, char separator = ' ');
-
 }  // namespace shardtune

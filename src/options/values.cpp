@@ -178,12 +178,6 @@ std::string Setting::describe() const {
   return fmt::format("{}: {}: {}", origin, key, values.empty() ? "null" : join(values));
 }
 
-std::string lower_case(std::string_view text) {
-  std::string lowered(text);
-  for (char& c : lowered) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-  return lowered;
-}
-
 std::optional<bool> parse_boolean(std::string_view text) {
   const std::string word = lower_case(text);
   if (has_word("true yes on 1", word)) return true;

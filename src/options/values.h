@@ -22,7 +22,6 @@ struct Setting {
   std::string describe() const;
 };
 
-std::string lower_case(std::string_view text);
 std::optional<bool> parse_boolean(std::string_view text);
 std::optional<double> parse_number(std::string_view text);
 

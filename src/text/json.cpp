@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "core/error.h"
+#include "core/json.h"
 #include "text/unicode.h"
 
 namespace shardtune::text {
@@ -77,7 +78,7 @@ Value read_json_object(const Path& path) {
   if (!std::filesystem::exists(path)) return Value(Entries());
   const std::string contents = read_file(path);
   try {
-    Value object = parse_json(contents);
+    Value object = parse_json(to_strict_json(contents));
     if (!object.is_dict()) object.refuse_as("an object");
     return object;
   } catch (const InputError& error) {

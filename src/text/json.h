@@ -11,7 +11,8 @@ namespace shardtune::text {
 // Refuses anything that is not JSON, with the place and the cause.
 Value parse_json(std::string_view json);
 
-// An empty object if the file does not exist. Refusals name the file.
+// An empty object if the file does not exist. Python's NaN and Infinity are read as none. Refusals
+// name the file.
 Value read_json_object(const Path& path);
 
 }  // namespace shardtune::text

@@ -44,7 +44,7 @@ void check_text(std::string_view text) {
     refuse("a text of {} is too long to tokenize whole; the limit is {}",
            format_bytes(std::ssize(text)), format_bytes(kMaxTextBytes));
   }
-  if (const size_t valid = text::valid_utf8_bytes(text); valid < text.size()) {
+  if (const size_t valid = valid_utf8_bytes(text); valid < text.size()) {
     refuse("the text is not valid UTF-8 at byte {}", valid);
   }
 }

@@ -6,16 +6,14 @@
 #include <string>
 #include <string_view>
 
-namespace shardtune::text {
+#include "core/utf8.h"
 
-constexpr std::string_view kReplacementCharacter = "\xEF\xBF\xBD";
+namespace shardtune::text {
 
 struct Char {
   char32_t code;
   size_t size;  // in bytes
 };
-
-constexpr bool is_continuation(char byte) { return (static_cast<uint8_t>(byte) & 0xC0) == 0x80; }
 
 // The character that starts at `position`, in valid text.
 inline Char char_at(std::string_view text, size_t position) {
@@ -31,18 +29,12 @@ inline Char char_at(std::string_view text, size_t position) {
 inline Char char_before(std::string_view text, size_t position) {
   do {
     --position;
-  } while (position > 0 && is_continuation(text[position]));
+  } while (position > 0 && continues_character(text[position]));
   return char_at(text, position);
 }
 
 size_t count_chars(std::string_view text);
 void append_utf8(std::string& text, char32_t code);
-
-// The length of the longest prefix that is valid UTF-8.
-size_t valid_utf8_bytes(std::string_view bytes);
-inline bool is_utf8(std::string_view bytes) { return valid_utf8_bytes(bytes) == bytes.size(); }
-// Puts U+FFFD in place of each broken sequence.
-std::string repair_utf8(std::string_view bytes);
 
 // Unicode's White_Space, and Python's wider notion of it.
 bool is_space(char32_t code);

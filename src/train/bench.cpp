@@ -8,6 +8,7 @@
 
 #include "core/error.h"
 #include "core/random.h"
+#include "core/text.h"
 #include "options/parse.h"
 #include "setup/batches.h"
 #include "train/loop.h"

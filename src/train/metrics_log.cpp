@@ -4,9 +4,8 @@
 #include <cstring>
 
 #include "core/error.h"
+#include "core/json.h"
 #include "core/text.h"
-#include "io/json_file.h"
-#include "options/table.h"
 
 namespace shardtune {
 namespace {

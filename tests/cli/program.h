@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "io/json_file.h"
+#include "core/json.h"
 #include "io/peft/adapter.h"
 #include "support/process.h"
 

@@ -3,10 +3,10 @@
 #include <iconv.h>
 #include <zlib.h>
 
+#include "core/json.h"
 #include "core/random.h"
 #include "data/fixture.h"
 #include "data/readers/formats.h"
-#include "data/readers/json.h"
 #include "text/tokenizer.h"
 
 namespace shardtune::data {
@@ -158,7 +158,7 @@ TEST_F(Files, RowsThatCrossReadBlocksAreWhole) {
   const std::string filler = repeat("é\"\"\n", 30'000);
   const std::string table = "text,other\n" + repeat("é,\"" + filler + "\"\n", 20);
   const std::string array =
-      "[" + repeat(R"({"text":"é","other":)" + json_string(filler) + "},", 19) + R"({"text":"é"}])";
+      "[" + repeat(R"({"text":"é","other":)" + Json(filler).dump() + "},", 19) + R"({"text":"é"}])";
   for (const std::string& text :
        {table, replaced(table, '\n', "\r\n"), converted(table, "UTF-16LE")}) {
     EXPECT_EQ(shown("a.csv", text), std::vector<std::string>(20, "<s>⟦é</s>⟧"));
@@ -207,6 +207,25 @@ TEST_F(Files, OtherEncodingsAreRefusedAndNotGuessed) {
   EXPECT_THAT(refusal("a.bin", "some words"), HasSubstr("cannot tell its format"));
   const std::string packed = gzipped(folder, kLines);
   EXPECT_THAT(refusal("a.jsonl.gz", packed.substr(0, packed.size() - 6)), HasSubstr("cut short"));
+}
+
+TEST_F(Files, ANamedEncodingIsConvertedWithoutAGuess) {
+  const auto read = [](const std::string& bytes, const std::string& encoding) {
+    TextInput input("a.txt", memory_bytes(bytes), {}, encoding);
+    return std::string(input.peek(kKiB));
+  };
+  for (const auto& [text, encoding] : {std::pair{"привет мир\n", "cp1251"},
+                                       {"今日は\n", "shift_jis"},
+                                       {"Việt Nam", "cp1258"},
+                                       {"Ã© café", "windows-1252"}}) {
+    EXPECT_EQ(read(converted(text, encoding), encoding), text);
+  }
+  EXPECT_EQ(read("\ufeffпривет", "cp1251"), "привет");
+  EXPECT_THAT(test::refusal_of([&] { read("a\nb\xff", "ascii"); }),
+              HasSubstr("line 2: the text is not valid ASCII; correct `encoding`"));
+  EXPECT_THAT(test::refusal_of([&] { read("a", "klingon"); }), HasSubstr("no `encoding` named"));
+  EXPECT_THAT(refusal("a.csv", converted("text\nпривет мир\n", "CP1251")),
+              HasSubstr("set `encoding`"));
 }
 
 TEST_F(Files, RowsBeyondTheLimitsAreRefused) {

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "io/json_file.h"
+#include "core/json.h"
 #include "io/weights/safetensors.h"
 #include "support/files.h"
 #include "support/stored_formats.h"

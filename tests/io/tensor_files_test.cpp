@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <bit>
 
-#include "io/json_file.h"
 #include "io/weights/safetensors.h"
 #include "io/weights/torch_file.h"
 #include "io/weights/weight_store.h"
@@ -29,20 +28,6 @@ NamedTensor floats(std::string name, const std::vector<float>& values) {
 std::string with_header(std::string_view header, size_t data_bytes) {
   const auto length = std::bit_cast<std::array<char, 8>>(header.size());
   return std::string(length.begin(), length.end()).append(header).append(data_bytes, '\0');
-}
-
-TEST(JsonFile, ErrorsNameTheFileTheKeyAndWhatWasFound) {
-  const auto json =
-      JsonObject::parse(R"({"a": {"size": 1.5}, "b": NaN, "c": "NaN\"", "d": 8.0})", "x");
-  EXPECT_EQ(refusal_of([&] { json.get<JsonObject>("a").get<int64_t>("size"); }),
-            "x: a: \"size\" is 1.5, but must be a whole number");
-  EXPECT_EQ(refusal_of([&] { json.get<double>("b"); }), "x: \"b\" is missing");
-  EXPECT_EQ(json.get<std::string>("c"), "NaN\"");
-  EXPECT_EQ(json.get<int64_t>("d"), 8);
-  EXPECT_THAT(refusal_of([] { JsonObject::parse("{\n\"a\": }", "x"); }), HasSubstr("line 2"));
-  EXPECT_THAT(refusal_of([] { JsonObject::parse("[]", "x"); }), HasSubstr("found array"));
-  EXPECT_THAT(refusal_of([] { JsonObject::parse(std::string(9999, '['), "x"); }),
-              HasSubstr("nested"));
 }
 
 TEST(Safetensors, WhatIsWrittenReadsBackWithEveryTensorAligned) {
@@ -71,7 +56,7 @@ TEST(Safetensors, MalformedFilesAreRefusedWithTheCause) {
       {file(a, 7), "cut short"},
       {file(a, 9), "1 bytes follow"},
       {with_header("{", 0), "not valid JSON"},
-      {file(R"("a": 3)", 0), "must be an object"},
+      {file(R"("a": 3)", 0), "a: expected a JSON object"},
       {file(R"("a": {"dtype": "F32"})", 0), "\"shape\" is missing"},
       {file(entry("a", "F8_E4M3", "[8]", "[0, 8]"), 8), "F8_E4M3"},
       {file(entry("a", "F32", "[3]", "[0, 8]"), 8), "takes 12 bytes"},

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "io/json_file.h"
+#include "core/json.h"
 #include "io/peft/adapter.h"
 #include "io/weights/weight_store.h"
 #include "models/model.h"

@@ -90,10 +90,10 @@ TEST(Jinja, SplicedTemplatesGiveValidTextOrARefusal) {
     const size_t from = random() % other.size();
     source.replace(place, removed, other, from, random() % 6);
     try {
-      ASSERT_TRUE(text::is_utf8(render(source))) << source;
+      ASSERT_TRUE(is_utf8(render(source))) << source;
       ++rendered;
     } catch (const InputError& error) {
-      ASSERT_TRUE(text::is_utf8(error.what())) << source;
+      ASSERT_TRUE(is_utf8(error.what())) << source;
     }
   }
   EXPECT_GT(rendered, 500);

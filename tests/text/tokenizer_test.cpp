@@ -105,7 +105,7 @@ TEST(Tokenizer, OffsetsRunInOrderOverWholeCharactersAndChangeNoIds) {
       for (const ByteRange& range : encoding.offsets) {
         ASSERT_TRUE(range.begin >= last.begin && range.end >= last.end && range.begin < range.end &&
                     range.end <= std::ssize(text) &&
-                    text::is_utf8(text.substr(range.begin, range.end - range.begin)))
+                    is_utf8(text.substr(range.begin, range.end - range.begin)))
             << text;
         last = range;
       }
@@ -125,7 +125,7 @@ TEST(Tokenizer, AnyIdsDecodeToValidText) {
     const Tokenizer tokenizer = tiny_tokenizer(name);
     std::vector<int32_t> ids(2000);
     for (int32_t& id : ids) id = static_cast<int32_t>(random() % 500) - 10;
-    EXPECT_TRUE(text::is_utf8(tokenizer.decode(ids, Specials::With))) << name;
+    EXPECT_TRUE(is_utf8(tokenizer.decode(ids, Specials::With))) << name;
   }
 }
 

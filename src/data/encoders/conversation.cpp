@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "core/error.h"
+#include "core/json.h"
 #include "core/text.h"
 #include "data/encoders/columns.h"
 #include "data/readers/json.h"
@@ -61,7 +62,7 @@ Message message_of(const Cell& item) {
   if (content == nullptr && calls == nullptr) refuse("its `content` or `value` is null or absent");
   if (content != nullptr && role == "function_call") return call_message(*content);
 
-  Message message{.role = std::string(role), .json = R"({"role":)" + json_string(role)};
+  Message message{.role = std::string(role), .json = R"({"role":)" + Json(role).dump()};
   if (const Cell* weight = turn.filled({"weight"})) {
     message.trained = number_in(weight->text) == 1.0;
     if (!message.trained && number_in(weight->text) != 0.0) refuse("`weight` must be 0 or 1");
@@ -72,8 +73,8 @@ Message message_of(const Cell& item) {
     if (&cell == speaker || (unused && cell.name != "content")) continue;
     const bool is_text = &cell == content && (cell.is_string() || cell.kind == Cell::Kind::Number);
     if (is_text) message.content = cell.text;
-    message.json += fmt::format(",{}:{}", json_string(&cell == content ? "content" : cell.name),
-                                is_text ? json_string(cell.text) : json_of(cell));
+    message.json += fmt::format(",{}:{}", Json(&cell == content ? "content" : cell.name).dump(),
+                                is_text ? Json(cell.text).dump() : json_of(cell));
   }
   message.json += '}';
   return message;
@@ -83,7 +84,7 @@ Message message_of(const Cell& item) {
 
 Message make_message(std::string_view role, std::string_view content) {
   return {std::string(role), std::string(content),
-          fmt::format(R"({{"role":{},"content":{}}})", json_string(role), json_string(content))};
+          Json{{"role", role}, {"content", content}}.dump()};
 }
 
 std::vector<Message> messages_of(const Cell& cell) {

@@ -148,7 +148,7 @@ std::unique_ptr<RowReader> open_rows(const Path& path, const ReadOptions& option
   auto bytes = [start = std::move(start), rest = std::move(rest)]() mutable {
     return start.empty() ? rest() : std::exchange(start, {});
   };
-  TextInput input(path.string(), std::move(bytes), options.warn);
+  TextInput input(path.string(), std::move(bytes), options.warn, options.encoding);
   const std::string_view top = input.peek(kKiB).substr(0, kKiB);
   if (named == Format::Json || starts_with_json(top)) return read_json(std::move(input));
   if (named == Format::Csv) return read_csv(std::move(input), options.columns, ',');

@@ -17,6 +17,7 @@ std::vector<Path> find_files(const std::string& pattern, const Warn& warn);
 struct ReadOptions {
   std::vector<std::string> columns;  // those that may be used
   bool text_by_lines = false;        // else a plain-text file is one document
+  std::string encoding;              // of text files; empty for UTF-8 and what shows itself
   Warn warn;
 };
 

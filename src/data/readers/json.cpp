@@ -3,6 +3,7 @@
 #include <simdjson.h>
 
 #include "core/error.h"
+#include "core/json.h"
 
 namespace shardtune::data {
 namespace {
@@ -20,31 +21,12 @@ size_t string_end(std::string_view text, size_t start) {
 
 bool ends_scalar(char c) { return is_space(c) || c == ',' || c == ':' || c == ']' || c == '}'; }
 
-// Rewrites what Python writes and simdjson rejects: non-finite numbers and very long integers.
-std::string without_python_numbers(std::string_view text) {
-  constexpr size_t kLongestInteger = 18;
-  std::string result;
-  while (!text.empty()) {
-    const bool single = text[0] == '{' || text[0] == '[' || ends_scalar(text[0]);
-    const std::string_view word = text.substr(0, single ? 1 : json_value_end(text));
-    if (word == "NaN" || word == "Infinity" || word == "-Infinity") {
-      result += "null";
-    } else if (word.size() > kLongestInteger && word.find_first_not_of("-0123456789") == kNone) {
-      result += json_string(word);
-    } else {
-      result += word;
-    }
-    text.remove_prefix(word.size());
-  }
-  return result;
-}
-
 std::string cause_of(simdjson::error_code error) {
   switch (error) {
     case simdjson::DEPTH_ERROR:
       return fmt::format("it nests deeper than the limit of {} levels", kMaxNesting);
     case simdjson::UTF8_ERROR:
-      return "its bytes are not valid UTF-8; save the file as UTF-8";
+      return std::string(kNotUtf8);
     case simdjson::UNCLOSED_STRING:
       return "broken JSON: a string is not closed";
     case simdjson::UNESCAPED_CHARS:
@@ -70,7 +52,7 @@ class Container {
       if (parser.allocate(0, kMaxNesting + 1) != simdjson::SUCCESS) throw std::bad_alloc();
     }
     if (parser.parse(text.data(), text.size()).get(root_) != simdjson::SUCCESS) {
-      rest_ = repaired_ = without_python_numbers(text);
+      rest_ = repaired_ = to_strict_json(text, LongIntegers::Quote);
       const simdjson::error_code error = parser.parse(repaired_).get(root_);
       if (error != simdjson::SUCCESS) refuse("{}", cause_of(error));
     }
@@ -133,24 +115,9 @@ std::vector<Cell> json_elements(std::string_view list) {
   return cells;
 }
 
-std::string json_string(std::string_view text) {
-  std::string quoted = "\"";
-  for (const char c : text) {
-    if (c == '"' || c == '\\') quoted += '\\';
-    if (c == '\n') {
-      quoted += "\\n";
-    } else if (static_cast<uint8_t>(c) < ' ') {
-      quoted += fmt::format("\\u{:04x}", static_cast<int>(c));
-    } else {
-      quoted += c;
-    }
-  }
-  return quoted + '"';
-}
-
 std::string json_of(const Cell& cell) {
   if (cell.kind == Cell::Kind::Null) return "null";
-  return cell.is_string() ? json_string(cell.text) : cell.text;
+  return cell.is_string() ? Json(cell.text).dump() : cell.text;
 }
 
 size_t json_value_end(std::string_view text) {
@@ -171,7 +138,5 @@ size_t json_value_end(std::string_view text) {
   }
   return kNone;
 }
-
-bool is_utf8(std::string_view text) { return simdjson::validate_utf8(text.data(), text.size()); }
 
 }  // namespace shardtune::data

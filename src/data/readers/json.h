@@ -13,12 +13,9 @@ namespace shardtune::data {
 std::vector<Cell> json_members(std::string_view object);
 std::vector<Cell> json_elements(std::string_view list);
 
-std::string json_string(std::string_view text);
 std::string json_of(const Cell& cell);
 
 // Where the value that starts `text` ends, by its quotes and brackets alone; npos if it goes on.
 size_t json_value_end(std::string_view text);
-
-bool is_utf8(std::string_view text);
 
 }  // namespace shardtune::data

@@ -1,4 +1,5 @@
 #include <dlfcn.h>
+#include <link.h>
 
 #include <cstdlib>
 #include <utility>
@@ -12,13 +13,26 @@ namespace {
 
 constexpr const char* kModule = "libshardtune_parquet.so";
 
-// Beside the program in a build folder, under lib/ once installed, or on the library path.
-const ShardtuneParquet& load_module(const Path& needed_for) {
+// The folder of the program or shared library that holds this code.
+Path own_folder() {
+  Dl_info symbol{};
+  link_map* object = nullptr;
+  ::dladdr1(&kModule, &symbol, reinterpret_cast<void**>(&object), RTLD_DL_LINKMAP);
+  ST_ASSERT(object != nullptr);
+  // The loader has no name for the program itself.
+  const Path file = *object->l_name != '\0' ? object->l_name : "/proc/self/exe";
   std::error_code ignored;
-  const Path folder = std::filesystem::read_symlink("/proc/self/exe", ignored).parent_path();
+  return std::filesystem::canonical(file, ignored).parent_path();
+}
+
+// Beside us in a build folder, under lib/shardtune/ once installed, or on the library path.
+const ShardtuneParquet& load_module(const Path& needed_for) {
+  const Path folder = own_folder();
   Path module = kModule;
-  for (const Path& place : {folder / SHARDTUNE_MODULE_FOLDER / kModule, folder / kModule}) {
-    if (std::filesystem::exists(place, ignored)) module = place;
+  for (const char* place : {SHARDTUNE_MODULE_FOLDER, "shardtune", "."}) {
+    std::error_code ignored;
+    if (std::filesystem::exists(folder / place / kModule, ignored))
+      module = folder / place / kModule;
   }
   void* library = ::dlopen(module.c_str(), RTLD_NOW | RTLD_LOCAL);
   void* entry = library != nullptr ? ::dlsym(library, "shardtune_parquet_v1") : nullptr;

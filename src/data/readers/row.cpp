@@ -4,9 +4,9 @@
 #include <array>
 
 #include "core/error.h"
+#include "core/json.h"
 #include "core/text.h"
 #include "data/readers/json.h"
-#include "text/unicode.h"
 
 namespace shardtune::data {
 
@@ -27,11 +27,11 @@ void Row::finish() {
     if (is_utf8(cell.text)) continue;
     if (passage.present) {
       const std::string_view valid =
-          std::string_view(cell.text).substr(0, text::valid_utf8_bytes(cell.text));
+          std::string_view(cell.text).substr(0, valid_utf8_bytes(cell.text));
       line += std::count(valid.begin() + std::min(passage.context_bytes, valid.size()), valid.end(),
                          '\n');
     }
-    refuse("its bytes are not valid UTF-8; save the file as UTF-8");
+    refuse("{}", kNotUtf8);
   }
 }
 
@@ -92,14 +92,6 @@ std::string_view trim(std::string_view text) {
   return text;
 }
 
-std::string lower_case(std::string_view text) {
-  std::string lower(text);
-  for (char& c : lower) {
-    if (c >= 'A' && c <= 'Z') c = static_cast<char>(c - 'A' + 'a');
-  }
-  return lower;
-}
-
 std::string column_key(std::string_view name) {
   std::string key = lower_case(trim(name));
   std::replace_if(
@@ -110,7 +102,7 @@ std::string column_key(std::string_view name) {
 std::string excerpt(std::string_view text) {
   size_t end = std::min<size_t>(text.size(), 48);
   while (end > 0 && end < text.size() && continues_character(text[end])) --end;
-  return json_string(text.substr(0, end)) + (end < text.size() ? "..." : "");
+  return Json(text.substr(0, end)).dump() + (end < text.size() ? "..." : "");
 }
 
 }  // namespace shardtune::data

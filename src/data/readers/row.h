@@ -8,11 +8,15 @@
 #include <vector>
 
 #include "core/math.h"
+#include "core/text.h"
+#include "core/utf8.h"
 
 namespace shardtune::data {
 
 inline constexpr int64_t kMaxRowBytes = 16 * kMiB;
 inline constexpr int kMaxNesting = 64;
+inline constexpr std::string_view kNotUtf8 =
+    "its bytes are not valid UTF-8; save the file as UTF-8, or set `encoding`, such as to cp1251";
 
 struct Cell {
   // Tables have no types: an Untyped cell is text that may also be read as a number or a list.
@@ -77,13 +81,11 @@ class RowReader {
 
 // Without white space, no-break spaces and byte-order marks at either end.
 std::string_view trim(std::string_view text);
-std::string lower_case(std::string_view text);
 // " File Name" becomes "file_name".
 std::string column_key(std::string_view name);
 // The start of a value, in quotes, for a message.
 std::string excerpt(std::string_view text);
 
 constexpr bool is_space(char c) { return c == ' ' || (c >= '\t' && c <= '\r'); }
-constexpr bool continues_character(char c) { return (static_cast<uint8_t>(c) & 0xc0) == 0x80; }
 
 }  // namespace shardtune::data

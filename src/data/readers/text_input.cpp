@@ -11,7 +11,7 @@
 
 #include "core/error.h"
 #include "core/text.h"
-#include "data/readers/json.h"
+#include "core/utf8.h"
 #include "data/readers/row.h"
 
 namespace shardtune::data {
@@ -82,8 +82,13 @@ std::string too_long_message() {
   return fmt::format("the row is over the limit of {}", format_bytes(kMaxRowBytes));
 }
 
-TextInput::TextInput(std::string name, ByteSource source, Warn warn)
-    : name_(std::move(name)), source_(std::move(source)), warn_(std::move(warn)) {}
+TextInput::TextInput(std::string name, ByteSource source, Warn warn, const std::string& encoding)
+    : name_(std::move(name)),
+      source_(std::move(source)),
+      warn_(std::move(warn)),
+      named_(!encoding.empty()) {
+  if (named_) convert_from(upper_case(encoding));
+}
 
 void TextInput::warn(std::string_view message) const {
   if (warn_) warn_(fmt::format("{}: {}", name_, message));
@@ -134,10 +139,11 @@ void TextInput::read_more() {
   ended_ = block.empty();
   raw_ += block;
   if (!std::exchange(started_, true)) choose_encoding_at_start();
-  if (encoding_.empty() || encoding_ == kWestern) check_eight_bit_text();
+  if (!named_ && (encoding_.empty() || encoding_ == kWestern)) check_eight_bit_text();
   append(converter_ ? take_converted() : std::exchange(raw_, {}));
   if (!raw_.empty() && (ended_ || raw_.size() > 3)) {
-    refuse_here(fmt::format("the text is not valid {}; save the file as UTF-8", encoding_));
+    refuse_here(fmt::format("the text is not valid {}; {}save the file as UTF-8", encoding_,
+                            named_ ? "correct `encoding`, or " : ""));
   }
 }
 
@@ -149,7 +155,7 @@ void TextInput::choose_encoding_at_start() {
     return;
   }
   // Without a mark, UTF-16 shows in the zero half of each ASCII character.
-  if (raw_.size() < 4) return;
+  if (named_ || raw_.size() < 4) return;
   const auto zero = [&](size_t at) { return raw_[at] == '\0'; };
   if (!zero(0) && zero(1) && !zero(2) && zero(3)) convert_from("UTF-16LE");
   if (zero(0) && !zero(1) && zero(2) && !zero(3)) convert_from("UTF-16BE");
@@ -163,31 +169,37 @@ void TextInput::check_eight_bit_text() {
   if (encoding_ == kWestern) {
     if (runs.utf8 > runs.western) refuse_here("Windows-1252 gives way to UTF-8; save it as UTF-8");
   } else if (runs.western > kClearMajority * (runs.utf8 + runs.other)) {
-    warn("it is not UTF-8, so it was read as Windows-1252; check its accents with `preview`");
+    warn(
+        "it is not UTF-8, so it was read as Windows-1252; check its accents with `preview`, and "
+        "set `encoding` if they are wrong");
     convert_from(kWestern);
   } else if (runs.utf8 + runs.other > 0 || (!raw_.empty() && is_high(raw_.back()))) {
     convert_from("UTF-8");
   }
 }
 
-void TextInput::convert_from(const char* encoding) {
+void TextInput::convert_from(const std::string& encoding) {
   encoding_ = encoding;
-  if (encoding_ == "UTF-8") return;
-  iconv_t converter = iconv_open("UTF-8", encoding);
+  converter_.reset();
+  if (encoding == "UTF-8") return;
+  iconv_t converter = iconv_open("UTF-8", encoding.c_str());
   if (reinterpret_cast<intptr_t>(converter) == -1) {
-    refuse("{}: this system cannot convert {}; save the file as UTF-8", name_, encoding);
+    refuse("{}: this system has no `encoding` named {}; `iconv -l` lists those that it has", name_,
+           encoding);
   }
   converter_.reset(converter, iconv_close);
 }
 
 // Leaves in raw_ a character that is not whole yet, or everything from an invalid one on.
 std::string TextInput::take_converted() {
-  std::string converted(3 * raw_.size(), '\0');
+  std::string converted(4 * (raw_.size() + 1), '\0');
   char* from = raw_.data();
   char* to = converted.data();
   size_t from_left = raw_.size();
   size_t to_left = converted.size();
   iconv(converter_.get(), &from, &from_left, &to, &to_left);
+  // Some encodings hold a letter back, in case an accent follows.
+  if (ended_) iconv(converter_.get(), nullptr, nullptr, &to, &to_left);
   raw_.erase(0, raw_.size() - from_left);
   converted.resize(converted.size() - to_left);
   return converted;

@@ -1,6 +1,7 @@
 #pragma once
 // A file's text as a stream of UTF-8 with \n line ends, however it was saved: gzipped or not, with
-// or without a byte-order mark, as UTF-8, UTF-16, UTF-32 or Windows-1252, with CRLF or CR.
+// or without a byte-order mark, as UTF-8, UTF-16, UTF-32, Windows-1252 or a named encoding, with
+// CRLF or CR.
 
 #include <cstdint>
 #include <functional>
@@ -29,7 +30,8 @@ struct Line {
 
 class TextInput {
  public:
-  TextInput(std::string name, ByteSource source, Warn warn);
+  // `encoding` is a name that iconv knows, or empty. A byte-order mark overrules it.
+  TextInput(std::string name, ByteSource source, Warn warn, const std::string& encoding = "");
 
   const std::string& name() const { return name_; }
   // The line of the first unread byte, from 1.
@@ -51,7 +53,7 @@ class TextInput {
   void read_more();
   void choose_encoding_at_start();
   void check_eight_bit_text();
-  void convert_from(const char* encoding);
+  void convert_from(const std::string& encoding);
   std::string take_converted();
   void append(std::string_view text);
   [[noreturn]] void refuse_here(std::string_view cause) const;
@@ -59,9 +61,10 @@ class TextInput {
   std::string name_;
   ByteSource source_;
   Warn warn_;
+  bool named_;       // the encoding was given, so nothing is guessed
   std::string raw_;  // read, and not yet converted
   std::shared_ptr<void> converter_;
-  std::string_view encoding_;  // empty while the text has been ASCII
+  std::string encoding_;  // empty while the text has been ASCII
   std::string text_;
   size_t start_ = 0;
   int64_t line_ = 1;

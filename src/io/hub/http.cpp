@@ -4,12 +4,12 @@
 
 #include <algorithm>
 #include <array>
-#include <cctype>
 #include <cstdlib>
 #include <exception>
 #include <utility>
 
 #include "core/error.h"
+#include "core/text.h"
 
 namespace shardtune {
 namespace {
@@ -52,8 +52,7 @@ struct Transfer {
     const size_t colon = line.find(':');
     const size_t first = line.find_first_not_of(" \t\r\n", colon + 1);
     if (colon == std::string_view::npos || first == std::string_view::npos) return bytes;
-    std::string name(line.substr(0, colon));
-    for (char& c : name) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+    const std::string name = lower_case(line.substr(0, colon));
     self->response.headers[name] = line.substr(first, line.find_last_not_of(" \t\r\n") + 1 - first);
     return bytes;
   }

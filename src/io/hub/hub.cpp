@@ -11,10 +11,10 @@
 #include "core/error.h"
 #include "core/log.h"
 #include "core/output_file.h"
+#include "core/regex.h"
 #include "io/hub/download.h"
 #include "io/hub/http.h"
 #include "io/hub/settings.h"
-#include "io/pattern.h"
 #include "io/weights/weight_files.h"
 
 namespace shardtune {
@@ -26,7 +26,7 @@ namespace fs = std::filesystem;
 constexpr int kAttempts = 3;
 constexpr int64_t kFirstContactTimeoutS = 8;
 
-bool is_commit(std::string_view text) { return matches_whole("[0-9a-f]{40}", text); }
+bool is_commit(std::string_view text) { return Regex("[0-9a-f]{40}").matches_whole(text); }
 
 // Notes in the cache are only shortcuts, so one that is read-only still serves.
 void try_to_write(const Path& path, std::string_view contents) {
@@ -102,10 +102,10 @@ class Snapshot {
 
  private:
   void check_names() const {
-    if (!matches_whole(R"(\w[\w.-]*(/\w[\w.-]*)?)", repo_)) {
+    if (!Regex(R"(\w[\w.-]*(/\w[\w.-]*)?)").matches_whole(repo_)) {
       refuse("{}: there is no such folder, and it is no hub name such as \"org/model\"", repo_);
     }
-    if (!matches_whole(R"([\w+-][\w.+-]*(/[\w+-][\w.+-]*)*)", revision_)) {
+    if (!Regex(R"([\w+-][\w.+-]*(/[\w+-][\w.+-]*)*)").matches_whole(revision_)) {
       refuse("model_revision: \"{}\" is no branch, tag or commit", revision_);
     }
   }
@@ -195,8 +195,9 @@ class Snapshot {
 
   void fetch(const std::string& file, const HttpResponse& head) {
     const bool linked = head.headers.contains("x-linked-etag");
-    const std::optional<std::string> etag = match_start(
-        R"re((?:W/)?"?([\w-]{1,128})"?$)re", head.header(linked ? "x-linked-etag" : "etag"));
+    const std::optional<std::string> etag =
+        Regex(R"re((?:W/)?"?([\w-]{1,128})"?$)re")
+            .match_start(head.header(linked ? "x-linked-etag" : "etag"), 1);
     if (!etag) refuse("{}: the hub sent no usable ETag for {}; check any proxy", repo_, file);
     std::string bytes = head.header("x-linked-size");
     if (bytes.empty() && head.status == 200) bytes = head.header("content-length");

@@ -1,9 +1,9 @@
 #include "io/hub/settings.h"
 
 #include <algorithm>
-#include <cctype>
 #include <cstdlib>
 #include <initializer_list>
+#include "core/text.h"
 
 namespace shardtune {
 namespace {
@@ -23,8 +23,7 @@ Path path_variable(std::initializer_list<const char*> names, const Path& fallbac
 }
 
 bool flag(const char* name) {
-  std::string value = variable({name});
-  for (char& c : value) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  const std::string value = lower_case(variable({name}));
   return value == "1" || value == "on" || value == "yes" || value == "true";
 }
 

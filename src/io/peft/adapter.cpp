@@ -1,13 +1,13 @@
 #include "io/peft/adapter.h"
 
 #include <algorithm>
+#include <array>
 #include <charconv>
-#include <nlohmann/json.hpp>
 #include <utility>
 
 #include "core/error.h"
+#include "core/json.h"
 #include "core/output_file.h"
-#include "io/json_file.h"
 #include "io/weights/safetensors.h"
 
 namespace shardtune {
@@ -78,15 +78,15 @@ AdapterInfo parse_adapter_info(std::string_view json_text, const std::string& so
 std::string to_json_text(const AdapterInfo& info) {
   Json json = {{"double_quant", info.double_quant}};
   for (const auto& [key, field] : kTextFields) {
-    if (!(info.*field).empty()) json[key] = info.*field;
+    if (!(info.*field).empty()) json.set(key, info.*field);
   }
-  if (info.num_labels > 0) json["num_labels"] = info.num_labels;
-  if (!info.class_names.empty()) json["class_names"] = info.class_names;
+  if (info.num_labels > 0) json.set("num_labels", info.num_labels);
+  if (!info.class_names.empty()) json.set("class_names", info.class_names);
   if (info.base_fingerprint != 0) {
-    json["base_fingerprint"] = fmt::format("{:016x}", info.base_fingerprint);
+    json.set("base_fingerprint", fmt::format("{:016x}", info.base_fingerprint));
   }
-  if (!info.options.empty()) json["options"] = info.options;
-  return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+  if (!info.options.empty()) json.set("options", info.options);
+  return json.dump(Json::Style::Indented);
 }
 
 PeftAdapter read_adapter_settings(const Path& folder) {

@@ -1,15 +1,14 @@
 #include "io/peft/lora_config.h"
 
 #include <algorithm>
-#include <cctype>
 #include <cmath>
 #include <initializer_list>
 
 #include "core/error.h"
+#include "core/json.h"
 #include "core/log.h"
+#include "core/regex.h"
 #include "core/text.h"
-#include "io/json_file.h"
-#include "io/pattern.h"
 
 namespace shardtune {
 namespace {
@@ -24,10 +23,15 @@ bool ends_in_module(std::string_view path, std::string_view name) {
 }
 
 bool is_in_chosen_layer(const LoraConfig& config, std::string_view module) {
+  // The number is the last group: a user's pattern may have groups of its own.
+  const auto index_by = [&](const std::string& expression) {
+    const Regex regex(expression);
+    return regex.match_start(module, regex.group_count());
+  };
   std::optional<std::string> index;
-  if (config.layers_pattern.empty()) index = match_start(R"(.*?\.[^.]*\.(\d+)\.)", module);
+  if (config.layers_pattern.empty()) index = index_by(R"(.*?\.[^.]*\.(\d+)\.)");
   for (const std::string& pattern : config.layers_pattern) {
-    if (!index) index = match_start(fmt::format(R"((?:^|.*?\.){}\.(\d+)\.)", pattern), module);
+    if (!index) index = index_by(fmt::format(R"((?:^|.*?\.){}\.(\d+)\.)", pattern));
   }
   return std::ranges::any_of(config.layers_to_transform,
                              [&](int64_t layer) { return index == std::to_string(layer); });
@@ -37,7 +41,7 @@ template <typename T>
 T value_for(std::string_view module, const std::vector<std::pair<std::string, T>>& patterns,
             T fallback) {
   for (const auto& [pattern, value] : patterns) {
-    if (matches_whole(fmt::format(R"((.*\.)?({}))", pattern), module)) return value;
+    if (Regex(fmt::format(R"((.*\.)?({}))", pattern)).matches_whole(module)) return value;
   }
   return fallback;
 }
@@ -106,53 +110,40 @@ ModuleSelector read_selector(const JsonObject& json, std::string_view key) {
 }
 
 template <typename T>
-std::vector<std::pair<std::string, T>> read_patterns(const JsonObject& json, std::string_view text,
-                                                     const std::string& key) {
+std::vector<std::pair<std::string, T>> read_patterns(const JsonObject& json, std::string_view key) {
   std::vector<std::pair<std::string, T>> patterns;
   const auto object = json.get<JsonObject>(key, {});
-  for (const std::string& pattern : keys_in_order(text, {key})) {
+  for (const std::string& pattern : object.keys()) {
     patterns.emplace_back(pattern, object.get<T>(pattern));
   }
   return patterns;
 }
 
-// Each writes one JSON value, with null for what is empty.
-std::string to_json(int64_t number) { return std::to_string(number); }
-std::string to_json(double number) { return fmt::format("{}", number); }
-std::string to_json(bool flag) { return flag ? "true" : "false"; }
-std::string to_json(const std::string& text) { return text.empty() ? "null" : json_string(text); }
-
 template <typename T>
-std::string to_json(const std::vector<T>& items) {
-  std::vector<std::string> texts;
-  texts.reserve(items.size());
-  for (const T& item : items) texts.push_back(to_json(item));
-  return items.empty() ? "null" : fmt::format("[{}]", join(texts));
+Json patterns_json(const std::vector<std::pair<std::string, T>>& patterns) {
+  Json object = Json::object();
+  for (const auto& [pattern, value] : patterns) object.set(pattern, Json::whole_if_exact(value));
+  return object;
 }
 
 template <typename T>
-std::string to_json(const std::vector<std::pair<std::string, T>>& entries) {
-  std::vector<std::string> texts;
-  texts.reserve(entries.size());
-  for (const auto& [key, value] : entries)
-    texts.push_back(json_string(key) + ": " + to_json(value));
-  return fmt::format("{{{}}}", join(texts));
+Json or_null(const T& value) {
+  return value.empty() ? Json() : Json(value);
 }
 
-std::string to_json(const ModuleSelector& selector) {
-  return selector.names.empty() ? to_json(selector.pattern) : to_json(selector.names);
+Json selector_json(const ModuleSelector& selector) {
+  return selector.names.empty() ? or_null(selector.pattern) : Json(selector.names);
 }
 
 }  // namespace
 
 bool ModuleSelector::matches(std::string_view module) const {
-  if (!pattern.empty()) return matches_whole(pattern, module);
+  if (!pattern.empty()) return Regex(pattern).matches_whole(module);
   return std::ranges::any_of(names, [&](const auto& name) { return ends_in_module(module, name); });
 }
 
 bool LoraConfig::wants_all_linear() const {
-  return std::ranges::equal(target_modules.pattern, std::string_view("all-linear"), {},
-                            [](unsigned char c) { return std::tolower(c); });
+  return lower_case(target_modules.pattern) == "all-linear";
 }
 
 bool LoraConfig::targets(std::string_view module) const {
@@ -212,8 +203,8 @@ LoraConfig parse_lora_config(std::string_view json_text, const std::string& sour
                     .exclude_modules = read_selector(json, "exclude_modules"),
                     .layers_to_transform = one_or_list<int64_t>(json, "layers_to_transform"),
                     .layers_pattern = one_or_list<std::string>(json, "layers_pattern"),
-                    .rank_pattern = read_patterns<int64_t>(json, json_text, "rank_pattern"),
-                    .alpha_pattern = read_patterns<double>(json, json_text, "alpha_pattern"),
+                    .rank_pattern = read_patterns<int64_t>(json, "rank_pattern"),
+                    .alpha_pattern = read_patterns<double>(json, "alpha_pattern"),
                     .modules_to_save = json.get<std::vector<std::string>>("modules_to_save", {})};
   std::erase(config.layers_pattern, "");
   if (config.rank < 1 || std::ranges::any_of(config.rank_pattern,
@@ -226,32 +217,29 @@ LoraConfig parse_lora_config(std::string_view json_text, const std::string& sour
   return config;
 }
 
-// By hand, since the order of the patterns matters. The keys are those that older releases of PEFT
-// and serving engines know too.
+// The keys are those that older releases of PEFT and serving engines know too.
 std::string to_json_text(const LoraConfig& config) {
-  std::vector<std::string> lines = {R"("peft_type": "LORA")"};
-  const auto add = [&](std::string_view key, const auto& value) {
-    lines.push_back(fmt::format("\"{}\": {}", key, to_json(value)));
-  };
-  add("task_type", config.task_type);
-  add("base_model_name_or_path", config.base_model_name_or_path);
-  add("revision", config.revision);
-  add("r", config.rank);
-  add("lora_alpha", config.alpha);
-  add("lora_dropout", config.dropout);
-  add("use_rslora", config.use_rslora);
-  add("bias", std::string("none"));
-  add("fan_in_fan_out", config.fan_in_fan_out);
-  add("target_modules", config.target_modules);
-  if (!config.exclude_modules.empty()) add("exclude_modules", config.exclude_modules);
-  add("layers_to_transform", config.layers_to_transform);
-  add("layers_pattern", config.layers_pattern);
-  add("rank_pattern", config.rank_pattern);
-  add("alpha_pattern", config.alpha_pattern);
-  add("modules_to_save", config.modules_to_save);
-  add("init_lora_weights", true);
-  add("inference_mode", true);
-  return fmt::format("{{\n  {}\n}}\n", join(lines, ",\n  "));
+  Json json = {{"peft_type", "LORA"},
+               {"task_type", or_null(config.task_type)},
+               {"base_model_name_or_path", or_null(config.base_model_name_or_path)},
+               {"revision", or_null(config.revision)},
+               {"r", config.rank},
+               {"lora_alpha", Json::whole_if_exact(config.alpha)},
+               {"lora_dropout", config.dropout},
+               {"use_rslora", config.use_rslora},
+               {"bias", "none"},
+               {"fan_in_fan_out", config.fan_in_fan_out},
+               {"target_modules", selector_json(config.target_modules)},
+               {"exclude_modules", selector_json(config.exclude_modules)},
+               {"layers_to_transform", or_null(config.layers_to_transform)},
+               {"layers_pattern", or_null(config.layers_pattern)},
+               {"rank_pattern", patterns_json(config.rank_pattern)},
+               {"alpha_pattern", patterns_json(config.alpha_pattern)},
+               {"modules_to_save", or_null(config.modules_to_save)},
+               {"init_lora_weights", true},
+               {"inference_mode", true}};
+  if (config.exclude_modules.empty()) json.erase("exclude_modules");
+  return json.dump(Json::Style::Indented);
 }
 
 }  // namespace shardtune

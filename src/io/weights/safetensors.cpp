@@ -4,13 +4,12 @@
 #include <array>
 #include <bit>
 #include <cstring>
-#include <nlohmann/json.hpp>
 #include <utility>
 
 #include "core/error.h"
+#include "core/json.h"
 #include "core/math.h"
 #include "core/output_file.h"
-#include "io/json_file.h"
 
 namespace shardtune {
 namespace {
@@ -62,11 +61,13 @@ std::vector<TensorRecord> parse_safetensors(std::string_view contents, std::stri
   const int64_t data_start = kLengthBytes + static_cast<int64_t>(header_bytes);
   if (data_start > file_bytes) refuse_short(data_start);
 
-  const auto header =
-      JsonObject::parse(contents.substr(kLengthBytes, header_bytes), std::string(source));
+  const JsonObject header(
+      Json::parse(contents.substr(kLengthBytes, header_bytes), source, Json::Keys::Sorted),
+      std::string(source));
   std::vector<TensorRecord> records;
-  for (const std::string& name : header.keys()) {
-    if (name != "__metadata__") records.push_back(read_entry(header.get<JsonObject>(name), name));
+  for (auto& [name, entry] : header.json().members()) {
+    if (name == "__metadata__") continue;
+    records.push_back(read_entry({std::move(entry), fmt::format("{}: {}", source, name)}, name));
   }
   std::ranges::sort(records, {}, [](const auto& r) { return std::pair(r.offset, r.bytes()); });
 
@@ -87,16 +88,16 @@ std::vector<TensorRecord> parse_safetensors(std::string_view contents, std::stri
 }
 
 std::string safetensors_header(std::span<const TensorRecord> tensors) {
-  Json header = {{"__metadata__", {{"format", "pt"}}}};
+  std::map<std::string, Json> header = {{"__metadata__", Json{{"format", "pt"}}}};
   int64_t offset = 0;
   for (const TensorRecord& tensor : tensors) {
     ST_ASSERT(!header.contains(tensor.name));
-    header[tensor.name] = {{"dtype", kDTypeNames.at(static_cast<size_t>(tensor.dtype))},
-                           {"shape", tensor.shape},
-                           {"data_offsets", {offset, offset + tensor.bytes()}}};
+    header[tensor.name] = {{"data_offsets", Json::array({offset, offset + tensor.bytes()})},
+                           {"dtype", kDTypeNames.at(static_cast<size_t>(tensor.dtype))},
+                           {"shape", tensor.shape}};
     offset += tensor.bytes();
   }
-  std::string text = header.dump();
+  std::string text = Json(header).dump();
   text.resize(round_up(std::ssize(text), kLengthBytes), ' ');
   const auto length = std::bit_cast<std::array<char, kLengthBytes>>(std::ssize(text));
   return std::string(length.begin(), length.end()) + text;

@@ -1,15 +1,15 @@
 #include "io/weights/stored_quantization.h"
 
 #include <algorithm>
-#include <cctype>
 #include <functional>
 #include <map>
 #include <utility>
 #include <vector>
 
 #include "core/error.h"
-#include "io/json_file.h"
-#include "io/pattern.h"
+#include "core/json.h"
+#include "core/regex.h"
+#include "core/text.h"
 #include "quant/importer.h"
 
 namespace shardtune {
@@ -24,30 +24,20 @@ namespace {
 
 using Settings = StoredQuantization::Settings;
 
-// The settings, with the text that they came from, which alone keeps the order of their keys.
-struct Source {
-  JsonObject json;
-  std::string text;
-  std::vector<std::string> path;
-};
-
-std::optional<Source> find_source(const Path& folder) {
+std::optional<JsonObject> find_source(const Path& folder) {
   for (const std::string_view name : {"config.json", "quantize_config.json", "quant_config.json"}) {
     if (!std::filesystem::exists(folder / name)) continue;
-    const std::string text = read_file(folder / name);
-    const auto json = JsonObject::parse(text, (folder / name).string());
-    if (name != "config.json") return Source{json, text, {}};
+    auto json = JsonObject::read(folder / name);
+    if (name != "config.json") return json;
     for (const char* key : {"quantization_config", "compression_config"}) {
-      if (json.is_set(key)) return Source{json.get<JsonObject>(key), text, {key}};
+      if (json.is_set(key)) return json.get<JsonObject>(key);
     }
   }
   return std::nullopt;
 }
 
 std::string lower_text(const JsonObject& json, std::string_view key, std::string fallback) {
-  auto text = json.get<std::string>(key, std::move(fallback));
-  for (char& c : text) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-  return text;
+  return lower_case(json.get<std::string>(key, std::move(fallback)));
 }
 
 // The first of a setting's two names that is present.
@@ -144,29 +134,26 @@ GptqSettings override_gptq(const JsonObject& json, GptqSettings settings) {
 }
 
 struct GptqRule {
-  std::string pattern;
+  Regex pattern;
   bool skips;
   GptqSettings settings;
 };
 
 // The first rule that matches applies, and the last matches everything.
-std::vector<GptqRule> read_gptq_rules(const Source& source, const GptqSettings& common) {
-  const auto dynamic = source.json.get<JsonObject>("dynamic", {});
-  std::vector<std::string> path = source.path;
-  path.emplace_back("dynamic");
+std::vector<GptqRule> read_gptq_rules(const JsonObject& json, const GptqSettings& common) {
+  const auto dynamic = json.get<JsonObject>("dynamic", {});
   std::vector<GptqRule> rules;
-  for (const std::string& key : keys_in_order(source.text, path)) {
+  for (const std::string& key : dynamic.keys()) {
     const bool skips = key.starts_with("-:");
-    rules.push_back({key.substr(skips || key.starts_with("+:") ? 2 : 0), skips,
+    rules.push_back({Regex(key.substr(skips || key.starts_with("+:") ? 2 : 0)), skips,
                      skips ? common : override_gptq(dynamic.get<JsonObject>(key, {}), common)});
   }
   std::stable_partition(rules.begin(), rules.end(), std::mem_fn(&GptqRule::skips));
-  rules.push_back({"", false, common});
+  rules.push_back({Regex(""), false, common});
   return rules;
 }
 
-Settings read_gptq(const Source& source) {
-  const JsonObject& json = source.json;
+Settings read_gptq(const JsonObject& json) {
   const std::string_view format_key = key_of(json, "checkpoint_format", "format");
   const std::string format = lower_text(json, format_key, "gptq");
   if (format == "marlin" || json.is_set("is_marlin_format")) return read_marlin(json);
@@ -182,9 +169,9 @@ Settings read_gptq(const Source& source) {
   const Zeros version_1 = by_gptqmodel ? Zeros::PlusOnePerWord : Zeros::PlusOnePerField;
   const GptqSettings common =
       override_gptq(json, {.zeros = format == "gptq" ? version_1 : Zeros::AsStored});
-  const auto rule_for = [rules = read_gptq_rules(source, common)](std::string_view module) {
+  const auto rule_for = [rules = read_gptq_rules(json, common)](std::string_view module) {
     return *std::ranges::find_if(
-        rules, [&](const GptqRule& rule) { return match_start(rule.pattern, module).has_value(); });
+        rules, [&](const GptqRule& rule) { return rule.pattern.match_start(module).has_value(); });
   };
   return {fmt::format("GPTQ, {} bits, {}{}", common.bits, describe_groups(common.group_size),
                       common.act_order ? ", act-order" : ""),
@@ -201,19 +188,19 @@ std::string method_of(const JsonObject& json) {
   refuse("{}: \"quant_method\" is missing, so the weights cannot be read", json.source());
 }
 
-Settings read_settings(const Source& source) {
-  const std::string method = method_of(source.json);
-  if (method == "bitsandbytes") return read_bitsandbytes(source.json);
-  if (method == "gptq") return read_gptq(source);
-  if (method == "marlin") return read_marlin(source.json);
-  if (method == "awq") return read_awq(source.json);
-  refuse_setting(source.json, "quant_method", "bitsandbytes, gptq and awq");
+Settings read_settings(const JsonObject& json) {
+  const std::string method = method_of(json);
+  if (method == "bitsandbytes") return read_bitsandbytes(json);
+  if (method == "gptq") return read_gptq(json);
+  if (method == "marlin") return read_marlin(json);
+  if (method == "awq") return read_awq(json);
+  refuse_setting(json, "quant_method", "bitsandbytes, gptq and awq");
 }
 
 }  // namespace
 
 std::optional<StoredQuantization> StoredQuantization::read(const Path& folder) {
-  const std::optional<Source> source = find_source(folder);
+  const std::optional<JsonObject> source = find_source(folder);
   if (!source) return std::nullopt;
   StoredQuantization quantization;
   quantization.settings_ = std::make_shared<const Settings>(read_settings(*source));

@@ -3,16 +3,16 @@
 #include <algorithm>
 
 #include "core/error.h"
-#include "io/json_file.h"
+#include "core/json.h"
 
 namespace shardtune {
 namespace {
 
 WeightFiles read_shard_index(const Path& path) {
   WeightFiles files;
-  const auto map = JsonObject::read(path).get<JsonObject>("weight_map");
-  for (const std::string& tensor : map.keys()) {
-    const auto name = map.get<std::string>(tensor);
+  const auto map = JsonObject::read(path, Json::Keys::Sorted).get<JsonObject>("weight_map");
+  for (const auto& [tensor, shard] : map.json().members()) {
+    const std::string name = shard.as<std::string>().value_or("");
     if (Path(name).filename() != name || name.empty() || name.starts_with('.')) {
       refuse("{}: the shard \"{}\" is not a file beside it", path.string(), name);
     }

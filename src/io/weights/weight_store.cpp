@@ -8,7 +8,7 @@
 
 #include "core/error.h"
 #include "core/hash.h"
-#include "io/json_file.h"
+#include "core/json.h"
 #include "io/weights/stored_quantization.h"
 #include "io/weights/tensor_file.h"
 #include "io/weights/weight_files.h"
@@ -65,7 +65,7 @@ std::string older_spelling(std::string_view name) {
 
 uint64_t hash_settings(const Path& config) {
   if (!std::filesystem::exists(config)) return 0;
-  const auto json = JsonObject::read(config);
+  const auto json = JsonObject::read(config, Json::Keys::Sorted);
   uint64_t hash = 0;
   for (const std::string& key : json.keys()) {
     if (key.starts_with('_') || key == "transformers_version" || key == "use_cache") continue;

@@ -6,10 +6,9 @@
 #include <span>
 
 #include "core/error.h"
+#include "core/json.h"
 #include "core/log.h"
 #include "core/output_file.h"
-#include "core/text.h"
-#include "io/json_file.h"
 #include "io/weights/safetensors.h"
 
 namespace shardtune {
@@ -51,7 +50,7 @@ void write_weights(const Path& folder, const std::vector<PendingTensor>& tensors
     total_bytes += record.bytes();
   }
 
-  std::vector<std::string> index;
+  std::vector<Json::Member> index;
   for (size_t shard = 0; shard < shards.size(); ++shard) {
     const std::string name = shards.size() == 1 ? "model.safetensors"
                                                 : fmt::format("model-{:05}-of-{:05}.safetensors",
@@ -62,15 +61,13 @@ void write_weights(const Path& folder, const std::vector<PendingTensor>& tensors
     for (const PendingTensor& tensor :
          std::span(tensors).subspan(index.size(), shards[shard].size())) {
       append_values(file, tensor, dtype);
-      index.push_back(json_string(tensor.name) + ": " + json_string(name));
+      index.emplace_back(tensor.name, name);
     }
     file.commit();
   }
   if (shards.size() == 1) return;
-  const std::string text =
-      fmt::format(R"({{"metadata": {{"total_size": {}}}, "weight_map": {{{}}}}})", total_bytes,
-                  join(index, ",\n"));
-  write_file(folder / "model.safetensors.index.json", text + "\n");
+  write_json(folder / "model.safetensors.index.json",
+             {{"metadata", {{"total_size", total_bytes}}}, {"weight_map", Json::object(index)}});
 }
 
 }  // namespace shardtune

@@ -1,7 +1,5 @@
 // GPT-Neo. Scores are not scaled, and local layers see a window.
 
-#include <nlohmann/json.hpp>
-
 #include "models/family.h"
 
 namespace shardtune::models {
@@ -45,13 +43,15 @@ void forward(Scope root, const GptNeo& c, const Objective& objective) {
 
 // attention_types holds pairs of a pattern and how often it repeats. Empty if it is malformed.
 std::vector<std::string> expand_attention_types(const Config& config, int64_t layers) {
-  if (!config.has("attention_types")) return {};
   std::vector<std::string> kinds;
-  for (const Json& run : config.json().at("attention_types")) {
-    if (!run.is_array() || run.size() != 2 || !run[1].is_number_integer()) return {};
-    for (int64_t i = 0; i < std::min(run[1].get<int64_t>(), layers + 1); ++i) {
-      for (const Json& kind : run[0])
-        kinds.push_back(kind.is_string() ? kind.get<std::string>() : "");
+  for (const Json& entry : config.get<std::vector<Json>>("attention_types", {})) {
+    const auto run = entry.as<std::vector<Json>>().value_or(std::vector<Json>());
+    if (run.size() != 2) return {};
+    const auto pattern = run[0].as<std::vector<std::string>>();
+    const auto repeats = run[1].as<int64_t>();
+    if (!pattern || !repeats) return {};
+    for (int64_t i = 0; i < std::min(*repeats, layers + 1); ++i) {
+      kinds.insert(kinds.end(), pattern->begin(), pattern->end());
     }
   }
   return kinds;

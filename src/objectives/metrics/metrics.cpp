@@ -2,9 +2,7 @@
 
 #include <fmt/core.h>
 
-#include <cmath>
-
-#include "core/text.h"
+#include "core/json.h"
 
 namespace shardtune {
 
@@ -16,12 +14,9 @@ std::optional<double> find_metric(const Metrics& metrics, std::string_view name)
 }
 
 std::string to_json_line(const Metrics& metrics) {
-  std::vector<std::string> members;
-  for (const auto& [name, value] : metrics) {
-    members.push_back(std::isfinite(value) ? fmt::format("\"{}\": {}", name, value)
-                                           : fmt::format("\"{}\": null", name));
-  }
-  return "{" + join(members) + "}";
+  Json row = Json::object();
+  for (const auto& [name, value] : metrics) row.set(name, Json::whole_if_exact(value));
+  return row.dump(Json::Style::Spaced);
 }
 
 }  // namespace shardtune

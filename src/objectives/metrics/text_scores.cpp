@@ -17,7 +17,7 @@ using Units = std::vector<std::string>;
 // rouge-score knows only ASCII letters and digits.
 Units rouge_words(std::string_view sentence) {
   Units words(1);
-  for (const char letter : text::to_lower(text::repair_utf8(sentence))) {
+  for (const char letter : text::to_lower(repair_utf8(sentence))) {
     if ((letter >= 'a' && letter <= 'z') || (letter >= '0' && letter <= '9')) {
       words.back() += letter;
     } else if (!words.back().empty()) {
@@ -29,7 +29,7 @@ Units rouge_words(std::string_view sentence) {
 }
 
 Units characters(std::string_view sentence) {
-  const std::string valid = text::repair_utf8(sentence);
+  const std::string valid = repair_utf8(sentence);
   const std::string_view rest =
       text::strip_right(text::strip_left(valid, text::is_python_space), text::is_python_space);
   Units letters;

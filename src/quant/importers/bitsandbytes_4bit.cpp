@@ -6,9 +6,9 @@
 
 #include <algorithm>
 #include <cmath>
-#include <nlohmann/json.hpp>
 
 #include "core/error.h"
+#include "core/json.h"
 #include "core/shape.h"
 #include "quant/importer.h"
 #include "quant/quantize.h"
@@ -79,16 +79,12 @@ class Bitsandbytes4Bit final : public Importer {
     const std::string suffix =
         fmt::format("weight.quant_state.bitsandbytes__{}", format_ == Format::Nf4 ? "nf4" : "fp4");
     const std::vector<uint8_t> text = tensors.bytes(suffix);
-    try {
-      const auto json = nlohmann::json::parse(text);
-      return {json.at("shape").get<std::vector<int64_t>>(), json.at("blocksize").get<int64_t>(),
-              json.value("nested_blocksize", int64_t{0}),
-              double_quant_ && json.contains("nested_blocksize")
-                  ? json.at("nested_offset").get<float>()
-                  : 0};
-    } catch (const nlohmann::json::exception& error) {
-      refuse("{}.{} is damaged: {:.200}", tensors.where(), suffix, error.what());
-    }
+    const auto json = JsonObject::parse(std::string(text.begin(), text.end()),
+                                        fmt::format("{}.{} is damaged", tensors.where(), suffix));
+    const bool nested = double_quant_ && json.has("nested_blocksize");
+    return {json.get<std::vector<int64_t>>("shape"), json.get<int64_t>("blocksize"),
+            json.get<int64_t>("nested_blocksize", 0),
+            nested ? static_cast<float>(json.get<double>("nested_offset")) : 0};
   }
 
   // bitsandbytes' kernels use their own table, as we do. The stored one may have been rounded.

@@ -4,22 +4,13 @@
 
 #include <algorithm>
 #include <chrono>
-#include <nlohmann/json.hpp>
 
+#include "core/error.h"
+#include "core/json.h"
 #include "core/text.h"
 
 namespace shardtune {
 namespace {
-
-using Json = nlohmann::json;
-
-Json or_null(const std::optional<double>& value) { return value ? Json(*value) : Json(); }
-
-// JSON has no NaN, so any number may have been written as null.
-std::optional<double> number_in(const Json& object, const char* key) {
-  const Json& value = object.at(key);
-  return value.is_null() ? std::nullopt : std::optional(value.get<double>());
-}
 
 std::string format_span(double seconds) {
   const auto whole = static_cast<int64_t>(std::clamp(seconds, 0.0, 1e12));
@@ -47,55 +38,54 @@ double seconds_since_epoch() {
 }
 
 std::string status_json(const JobStatus& status) {
-  Json json;
-  json["state"] = status.state;
-  json["error"] = status.error;
-  json["slurm_job"] = status.slurm_job;
-  json["pid"] = status.pid;
-  json["control_port"] = status.control_port;
-  json["started_at"] = status.started_at;
-  json["updated_at"] = status.updated_at;
-  json["step"] = status.step;
-  json["total_steps"] = status.total_steps;
-  json["loss"] = or_null(status.loss);
-  json["seconds_left"] = or_null(status.seconds_left);
-  json["ranks"] = Json::array();
+  Json ranks = Json::array();
   for (const RankStatus& rank : status.ranks) {
-    Json& row = json["ranks"].emplace_back();
-    row["host"] = rank.host;
-    row["phase"] = rank.phase;
-    row["tokens_per_s"] = rank.tokens_per_s;
-    row["peak_memory_bytes"] = rank.peak_memory_bytes;
-    row["wait_share"] = rank.wait_share;
+    ranks.push_back({{"host", rank.host},
+                     {"phase", rank.phase},
+                     {"tokens_per_s", rank.tokens_per_s},
+                     {"peak_memory_bytes", rank.peak_memory_bytes},
+                     {"wait_share", rank.wait_share}});
   }
-  // An error may quote a user's bytes, which need not be UTF-8.
-  return json.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n";
+  const Json json = {{"state", status.state},
+                     {"error", status.error},
+                     {"slurm_job", status.slurm_job},
+                     {"pid", status.pid},
+                     {"control_port", status.control_port},
+                     {"started_at", status.started_at},
+                     {"updated_at", status.updated_at},
+                     {"step", status.step},
+                     {"total_steps", status.total_steps},
+                     {"loss", status.loss},
+                     {"seconds_left", status.seconds_left},
+                     {"ranks", ranks}};
+  return json.dump() + "\n";
 }
 
 std::optional<JobStatus> parse_status(const std::string& json) {
   try {
-    const Json root = Json::parse(json);
-    JobStatus status{.state = root.at("state"),
-                     .error = root.at("error"),
-                     .slurm_job = root.at("slurm_job"),
-                     .pid = root.at("pid"),
-                     .control_port = root.at("control_port"),
-                     .started_at = root.at("started_at"),
-                     .updated_at = root.at("updated_at"),
-                     .step = root.at("step"),
-                     .total_steps = root.at("total_steps"),
-                     .loss = number_in(root, "loss"),
-                     .seconds_left = number_in(root, "seconds_left")};
-    for (const Json& row : root.at("ranks")) {
-      status.ranks.push_back({.host = row.at("host"),
-                              .phase = row.at("phase"),
-                              .tokens_per_s = number_in(row, "tokens_per_s").value_or(0),
-                              .peak_memory_bytes = row.at("peak_memory_bytes"),
-                              .wait_share = number_in(row, "wait_share").value_or(0)});
+    const auto root = JsonObject::parse(json, kStatusFile);
+    JobStatus status{.state = root.get<std::string>("state"),
+                     .error = root.get<std::string>("error"),
+                     .slurm_job = root.get<std::string>("slurm_job"),
+                     .pid = root.get<int64_t>("pid"),
+                     .control_port = static_cast<int>(root.get<int64_t>("control_port")),
+                     .started_at = root.get<double>("started_at"),
+                     .updated_at = root.get<double>("updated_at"),
+                     .step = root.get<int64_t>("step"),
+                     .total_steps = root.get<int64_t>("total_steps"),
+                     .loss = root.find<double>("loss"),
+                     .seconds_left = root.find<double>("seconds_left")};
+    // JSON has no NaN, so a measured number may have been written as null.
+    for (const JsonObject& row : root.get<std::vector<JsonObject>>("ranks")) {
+      status.ranks.push_back({.host = row.get<std::string>("host"),
+                              .phase = row.get<std::string>("phase"),
+                              .tokens_per_s = row.get<double>("tokens_per_s", 0),
+                              .peak_memory_bytes = row.get<int64_t>("peak_memory_bytes"),
+                              .wait_share = row.get<double>("wait_share", 0)});
     }
     if (status.ranks.empty()) return std::nullopt;
     return status;
-  } catch (const Json::exception&) {
+  } catch (const InputError&) {
     return std::nullopt;
   }
 }

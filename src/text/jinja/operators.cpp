@@ -123,7 +123,7 @@ std::vector<uint32_t> char_starts(std::string_view text) {
   Budget::spend(text.size(), sizeof(uint32_t));
   std::vector<uint32_t> starts;
   for (uint32_t i = 0; i <= text.size(); ++i) {
-    if (i == text.size() || !is_continuation(text[i])) starts.push_back(i);
+    if (i == text.size() || !continues_character(text[i])) starts.push_back(i);
   }
   return starts;
 }

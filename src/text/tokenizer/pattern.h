@@ -1,21 +1,18 @@
 #pragma once
-// What a tokenizer searches for: a fixed string, or a regular expression compiled by PCRE2's JIT.
+// What a tokenizer searches for: a fixed string, or a regular expression.
 
-#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
 
+#include "core/regex.h"
 #include "text/value.h"
 
 namespace shardtune::text {
 
 class Pattern {
  public:
-  struct Match {
-    size_t begin;
-    size_t end;
-  };
+  using Match = Regex::Span;
 
   static Pattern literal(std::string text);
   static Pattern regex(std::string_view expression);
@@ -29,7 +26,7 @@ class Pattern {
   Pattern() = default;
 
   std::string source_;
-  std::shared_ptr<void> code_;  // null for a literal
+  std::optional<Regex> regex_;  // none for a literal
 };
 
 }  // namespace shardtune::text

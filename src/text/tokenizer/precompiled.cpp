@@ -88,7 +88,7 @@ class Precompiled {
       node ^= offset(unit);
       if (!has_leaf(unit)) continue;
       const size_t start = node < units_.size() ? units_[node] & 0x7FFFFFFF : SIZE_MAX;
-      if (start >= replacements_.size() || is_continuation(replacements_[start])) {
+      if (start >= replacements_.size() || continues_character(replacements_[start])) {
         refuse("the tokenizer's precompiled_charsmap is damaged");
       }
       return replacements_.c_str() + start;

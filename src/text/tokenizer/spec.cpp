@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "core/error.h"
+#include "core/json.h"
 #include "text/json.h"
 #include "text/tokenizer/components.h"
 
@@ -35,7 +36,9 @@ auto read_named(const TokenizerFiles& files, std::string_view name, Read read) {
 
 Entries settings_in(const TokenizerFiles& files, std::string_view name) {
   if (!files.contains(name)) return {};
-  return read_named(files, name, [](std::string_view json) { return parse_json(json).entries(); });
+  return read_named(files, name, [](std::string_view json) {
+    return parse_json(to_strict_json(json)).entries();
+  });
 }
 
 Value read_settings(const TokenizerFiles& files) {

@@ -4,8 +4,8 @@
 #include <cmath>
 
 #include "core/error.h"
+#include "core/json.h"
 #include "core/text.h"
-#include "io/json_file.h"
 #include "options/parse.h"
 
 namespace shardtune::report {

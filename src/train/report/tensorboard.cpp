@@ -8,7 +8,6 @@
 #include <bit>
 #include <boost/crc.hpp>
 #include <cerrno>
-#include <chrono>
 #include <cstring>
 #include <vector>
 
@@ -62,10 +61,6 @@ std::string with_checksum(const std::string& bytes) {
 }
 
 }  // namespace
-
-double seconds_since_1970() {
-  return std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
-}
 
 // TensorBoard reads files in the order of their names.
 EventFile::EventFile(const Path& output_dir, int64_t step, double (*clock)())

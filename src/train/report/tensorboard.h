@@ -6,18 +6,17 @@
 #include <string>
 
 #include "core/files.h"
+#include "runtime/job/status.h"
 #include "train/metrics_log.h"
 
 namespace shardtune::report {
-
-double seconds_since_1970();
 
 // Each start of a run writes a file of its own.
 class EventFile {
  public:
   // `step` is the one that the run goes on from, or 0. TensorBoard drops what earlier files hold
   // beyond it, since that work is about to be done again.
-  EventFile(const Path& output_dir, int64_t step, double (*clock)() = seconds_since_1970);
+  EventFile(const Path& output_dir, int64_t step, double (*clock)() = seconds_since_epoch);
 
   // The row is in the file when this returns. Tags are those of transformers: train/loss,
   // eval/loss.
