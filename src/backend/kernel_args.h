@@ -158,7 +158,7 @@ struct AttentionGrads {
 struct StepState {
   // Written by the host before each step.
   float learning_rate = 0;
-  float inverse_label_count = 1;  // over the whole global batch
+  float inverse_term_count = 1;  // the loss is a mean of this many terms, over the global batch
   // Carried from step to step.
   float loss_scale = 1;
   int32_t steps_since_overflow = 0;
@@ -168,24 +168,51 @@ struct StepState {
   float loss_sum = 0;
   float grad_norm = 0;    // before clipping
   float grad_factor = 0;  // undoes the loss scale and clips
+
+  // The gradient of one term of the loss, where the backward pass begins.
+  ST_HOST_DEVICE float gradient_seed() const { return loss_scale * inverse_term_count; }
 };
 
 inline constexpr int32_t kNoLabel = -100;
+inline constexpr int32_t kNoPrediction = -1;
 
-enum class LossKind : uint8_t { CrossEntropy, SquaredError };
+// Logit is no loss but the one logit itself, for a head whose output feeds a formula.
+enum class LossKind : uint8_t { CrossEntropy, SquaredError, Logit };
+
+// The columns of LossArgs::details. All are 0 in a row with no label, and `kCounted` is 1
+// elsewhere.
+enum RowDetail : uint8_t { kCounted, kCorrect, kEntropy, kMeanLogit, kRowDetails };
 
 struct LossArgs {
   LossKind kind = LossKind::CrossEntropy;
-  Matrix logits;                    // [rows, classes]; one column for SquaredError
+  Matrix logits;                    // [rows, classes]; one column unless CrossEntropy
   const int32_t* labels = nullptr;  // [rows]; a row with kNoLabel has no loss and no gradient
   const float* targets = nullptr;   // [rows], for SquaredError
   float* row_losses = nullptr;      // [rows], optional
-  int32_t* predictions = nullptr;   // [rows], optional: the first largest logit
-  // Training sets both. The losses are added to *loss_sum, and logits become their gradient times
-  // loss_scale * inverse_label_count, with zeros up to round_up(classes, 8) columns.
-  const StepState* state = nullptr;
-  float* loss_sum = nullptr;
+  // [rows], optional: the first largest logit, or kNoPrediction if the softmax is not finite.
+  int32_t* predictions = nullptr;
+  float* details = nullptr;   // [rows, kRowDetails], optional, for CrossEntropy
+  float* loss_sum = nullptr;  // optional; the losses are added to it
+  // Logits become their gradient times gradient_factor(), with zeros up to round_up(classes, 8).
+  bool differentiates = false;
+  const StepState* state = nullptr;    // optional
+  const float* row_factors = nullptr;  // [rows], optional
+
+  ST_HOST_DEVICE float gradient_factor(int64_t row) const {
+    return (state != nullptr ? state->gradient_seed() : 1) *
+           (row_factors != nullptr ? row_factors[row] : 1);
+  }
 };
+
+// Sums over runs of rows, in f32: out[s] = the sum of weights[i] * x[i], for i in segment s.
+struct SegmentSumArgs {
+  Matrix rows;                       // x, or its gradient
+  const float* weights = nullptr;    // [rows], optional
+  const int32_t* offsets = nullptr;  // [segments + 1]
+  Matrix sums;                       // out, or its gradient
+};
+
+struct FormulaArgs;  // in formula.h
 
 inline constexpr int32_t kLossScaleGrowthSteps = 2000;
 inline constexpr int64_t kPrepareUpdateWorkspaceBytes = 16 * kKiB;

@@ -18,6 +18,8 @@ class Kernels {
   // out[indices[i]] = x[i] for the indices that are not negative, which must be distinct.
   // The other rows of out become zero if `clear`, and are left alone if not.
   virtual void place_rows(Matrix x, const int32_t* indices, bool clear, Matrix out) = 0;
+  // out[i] = factors[i] * x[i]. out may alias x.
+  virtual void scale_rows(Matrix x, const float* factors, Matrix out) = 0;
 
   virtual void embed(const EmbedArgs& args) = 0;
   // table_grad[ids[i]] += dy[i] * row_scales[i], but for the row `frozen_id` (-1 for none).
@@ -53,6 +55,10 @@ class Kernels {
   // `args` is as the forward pass left it, with a workspace of its own.
   virtual void attention_backward(const AttentionArgs& args, const AttentionGrads& grads) = 0;
   virtual void loss(const LossArgs& args) = 0;
+  virtual void segment_sum(const SegmentSumArgs& args) = 0;
+  // Writes `rows` from `sums`. Those past the last segment become zero.
+  virtual void segment_sum_backward(const SegmentSumArgs& args) = 0;
+  virtual void formula(const FormulaArgs& args) = 0;
 
   // Measures the gradient, decides whether the step counts, and fills in the state.
   virtual void prepare_update(const PrepareUpdateArgs& args) = 0;

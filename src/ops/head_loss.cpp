@@ -112,6 +112,7 @@ class HeadLoss final : public ops::ProjectionOp {
       return backend.loss(loss);
     }
 
+    loss.differentiates = true;
     loss.state = context.step_state();
     loss.loss_sum = context.loss_sum();
     backend.loss(loss);

@@ -43,7 +43,7 @@ std::optional<StepResult> Stepper::run(const data::Dataset& dataset,
   ST_ASSERT(queued.labels > 0);
   Mailbox& box = mailbox(slot);
   box.sent = {.learning_rate = static_cast<float>(learning_rate),
-              .inverse_label_count = 1 / static_cast<float>(queued.labels)};
+              .inverse_term_count = 1 / static_cast<float>(queued.labels)};
   backend.copy(engine.step_state(), &box.sent, offsetof(StepState, loss_scale));
 
   const std::vector<Round> rounds = deal_step(dataset, items, engine.plan().request.world_size,

@@ -6,7 +6,7 @@ namespace shardtune::test {
 namespace {
 
 // The scale keeps fp16 gradients out of the denormal range, as it does in training.
-constexpr StepState kState{.inverse_label_count = 0.125F, .loss_scale = 1024};
+constexpr StepState kState{.inverse_term_count = 0.125F, .loss_scale = 1024};
 
 struct LossCase {
   const char* name;
@@ -16,6 +16,7 @@ struct LossCase {
   bool details = true;  // asks for each row's loss and prediction
   LossKind kind = LossKind::CrossEntropy;
   double mean = 0;
+  bool weighted = false;  // each row has a gradient factor of its own, and is described
 
   std::vector<int32_t> labels() const {
     std::vector<int32_t> made = integers_below(classes, rows, "labels");
@@ -47,10 +48,19 @@ struct LossCase {
       const Matrix predictions = rig.blank_of(DType::I32, "predictions", rows, 1);
       args.predictions = rig.output("predictions", predictions, kExact).as<int32_t>();
     }
-    if (training) {
+    if (weighted && kind == LossKind::CrossEntropy) {
+      const Matrix described = rig.blank_of(DType::F32, "details", rows, kRowDetails);
+      args.details = rig.output("details", described, kFullPrecision).as<float>();
+    }
+    if (weighted) {
+      args.row_factors = rig.weights("d:losses", rows, 1, 64).as<float>();
+    } else if (training) {
       args.state = rig.upload("state", std::vector{kState});
       args.loss_sum = rig.accumulator("sum", 1, 1, kFullPrecision);
-      rig.note("d:sum", Grid(1, 1, kState.loss_scale * kState.inverse_label_count));
+      rig.note("d:sum", Grid(1, 1, kState.gradient_seed()));
+    }
+    if (training) {
+      args.differentiates = true;
       rig.output("d:logits", args.logits);
       rig.zeros("the gradient's padding", args.logits.column_range(classes, padding));
     }
@@ -62,6 +72,7 @@ struct LossCase {
     const std::vector<int32_t> truth = labels();
     Grid losses(rows, 1);
     Grid predictions(rows, 1);
+    Grid described(rows, kRowDetails);
     for (int64_t i = 0; i < rows; ++i) {
       double sum = 0;
       int64_t best = 0;
@@ -71,10 +82,21 @@ struct LossCase {
       }
       predictions(i, 0) = static_cast<double>(best);
       if (truth[i] == kNoLabel) continue;
-      losses(i, 0) = kind == LossKind::CrossEntropy ? std::log(sum) - x(i, truth[i])
-                                                    : std::pow(x(i, 0) - in.at("targets")(i, 0), 2);
+      if (kind == LossKind::CrossEntropy) losses(i, 0) = std::log(sum) - x(i, truth[i]);
+      if (kind == LossKind::SquaredError)
+        losses(i, 0) = std::pow(x(i, 0) - in.at("targets")(i, 0), 2);
+      if (kind == LossKind::Logit) losses(i, 0) = x(i, 0);
+      described(i, kCounted) = 1;
+      described(i, kCorrect) = best == truth[i] ? 1 : 0;
+      for (int64_t j = 0; j < classes && weighted; ++j) {
+        described(i, kEntropy) -= std::exp(x(i, j)) / sum * (x(i, j) - std::log(sum));
+        described(i, kMeanLogit) += x(i, j) / static_cast<double>(classes);
+      }
     }
-    return {{"losses", losses}, {"predictions", predictions}, {"sum", Grid(1, rows, 1) * losses}};
+    return {{"losses", losses},
+            {"predictions", predictions},
+            {"details", described},
+            {"sum", Grid(1, rows, 1) * losses}};
   }
 };
 
@@ -93,18 +115,27 @@ TEST_P(Kernel, LossesSkipUnlabelledRows) {
       {"logits that would underflow", 37, 301, true, true, LossKind::CrossEntropy, -120},
       {"regression", 37, 1, true, true, LossKind::SquaredError},
       {"regression, evaluation", 300, 1, false, true, LossKind::SquaredError},
+      {"weighted rows", 37, 301, true, true, LossKind::CrossEntropy, 3, true},
+      {"weighted rows of 50,257 classes", 5, 50257, true, true, LossKind::CrossEntropy, 0, true},
+      {"a bare logit", 37, 1, true, true, LossKind::Logit, 0, true},
   });
 }
 
-TEST_P(Kernel, ALogitThatIsNotANumberReachesTheLoss) {
+TEST_P(Kernel, ALogitThatIsNotANumberReachesTheLossAndLeavesNoPrediction) {
   Rig rig(backend(), dtype());
   Grid logits = normal("logits", 3, 304);
   logits(1, 200) = NAN;
+  const Matrix predictions = rig.blank_of(DType::I32, "predictions", 3, 1);
   backend().loss({.logits = rig.scratch(rig.fill("logits", rig.blank("logits", 3, 304), logits)),
                   .labels = rig.upload("labels", std::vector{1, 2, 3}),
-                  .state = rig.upload("state", std::vector{kState}),
-                  .loss_sum = rig.accumulator("sum", 1, 1, kExact)});
-  EXPECT_FALSE(std::isfinite(rig.finish()[0].values(0, 0)));
+                  .predictions = rig.output("predictions", predictions).as<int32_t>(),
+                  .loss_sum = rig.accumulator("sum", 1, 1, kExact),
+                  .differentiates = true,
+                  .state = rig.upload("state", std::vector{kState})});
+  const std::vector<Result> results = rig.finish();
+  EXPECT_GE(results[0].values(0, 0), 0);
+  EXPECT_EQ(results[0].values(1, 0), kNoPrediction);
+  EXPECT_FALSE(std::isfinite(results[1].values(0, 0)));
 }
 
 }  // namespace

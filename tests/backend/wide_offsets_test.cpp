@@ -128,7 +128,11 @@ void check_row_kernels(Tall& t) {
   const StepState* state = t.rig.upload("state", std::vector{StepState{}});
   t.expect_same_ends("loss", t.out, [&] {
     t.copy(t.x, t.out);
-    k.loss({.logits = t.out, .labels = ids, .state = state, .loss_sum = sum.as<float>()});
+    k.loss({.logits = t.out,
+            .labels = ids,
+            .loss_sum = sum.as<float>(),
+            .differentiates = true,
+            .state = state});
   });
 }
 

@@ -164,7 +164,7 @@ CaseRun::Step CaseRun::step(const std::vector<MicroBatch>& batches) {
   const int64_t bytes = layout.count * size_of(DType::F32);
   float labels = 0;
   for (const MicroBatch& batch : batches) labels += static_cast<float>(batch.labels.size());
-  const StepState state{.inverse_label_count = 1 / labels};
+  const StepState state{.inverse_term_count = 1 / labels};
   backend_->copy(engine_->step_state(), &state, sizeof(state));
   backend_->fill(engine_->gradients(), 0, bytes);
   backend_->fill(engine_->loss_sum(), 0, sizeof(float));

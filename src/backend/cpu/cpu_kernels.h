@@ -12,6 +12,7 @@ class CpuKernels : public Backend {
   void add(Matrix x, float scale, Matrix addend, Matrix out) final;
   void pick_rows(Matrix x, const int32_t* indices, Matrix out) final;
   void place_rows(Matrix x, const int32_t* indices, bool clear, Matrix out) final;
+  void scale_rows(Matrix x, const float* factors, Matrix out) final;
   void embed(const EmbedArgs& args) final;
   void embed_backward(const int32_t* ids, const float* row_scales, int32_t frozen_id, Matrix dy,
                       float* table_grad) final;
@@ -46,6 +47,11 @@ class CpuKernels : public Backend {
 
   // loss.cpp
   void loss(const LossArgs& args) final;
+
+  // examples.cpp
+  void segment_sum(const SegmentSumArgs& args) final;
+  void segment_sum_backward(const SegmentSumArgs& args) final;
+  void formula(const FormulaArgs& args) final;
 
   // update.cpp
   void prepare_update(const PrepareUpdateArgs& args) final;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <numeric>
 
 #include "backend/cpu/cpu_kernels.h"
 #include "backend/cpu/parallel.h"
@@ -15,42 +16,57 @@ namespace {
 // Losses wait on the stack, this many at a time, to be added in order.
 constexpr int64_t kRowsPerSum = 1024;
 
-float gradient_factor(const StepState& state) {
-  return state.loss_scale * state.inverse_label_count;
+void describe_row(const float* logits, int64_t classes, bool is_correct, float* details) {
+  const float peak = largest(logits, classes);
+  const float sum = sum_exp(logits, peak, classes);
+  details[kCounted] = 1;
+  details[kCorrect] = is_correct ? 1 : 0;
+  details[kEntropy] = std::log(sum) - sum_exp_times_exponent(logits, peak, classes) / sum;
+  details[kMeanLogit] =
+      static_cast<float>(std::reduce(logits, logits + classes, 0.0) / static_cast<double>(classes));
 }
 
-float cross_entropy(float* logits, int64_t classes, int32_t label, const StepState* state) {
+int32_t prediction_of(const float* logits, int64_t classes) {
+  const float* best = std::max_element(logits, logits + classes);
+  const bool has_nan = std::any_of(logits, logits + classes, [](float x) { return std::isnan(x); });
+  return has_nan || !std::isfinite(*best) ? kNoPrediction : static_cast<int32_t>(best - logits);
+}
+
+float cross_entropy(const LossArgs& args, int64_t row, float* logits) {
+  const int64_t classes = args.logits.cols;
+  const int32_t label = args.labels[row];
+  if (args.details != nullptr) {
+    describe_row(logits, classes, prediction_of(logits, classes) == label,
+                 args.details + row * kRowDetails);
+  }
   const float peak = largest(logits, classes);
   const float gap = peak - logits[label];
-  if (state == nullptr) return gap + std::log(sum_exp(logits, peak, classes));
-
+  if (!args.differentiates) return gap + std::log(sum_exp(logits, peak, classes));
   const float sum = exponentiate(logits, peak, classes);
-  const float factor = gradient_factor(*state);
+  const float factor = args.gradient_factor(row);
   scale_and_add(logits, factor / sum, nullptr, logits, classes);
   logits[label] -= factor;
   return gap + std::log(sum);
 }
 
-float squared_error(float& logit, float target, const StepState* state) {
-  const float error = logit - target;
-  if (state != nullptr) logit = 2 * error * gradient_factor(*state);
-  return error * error;
+float loss_of_one_logit(const LossArgs& args, int64_t row, float& logit) {
+  const bool squared = args.kind == LossKind::SquaredError;
+  const float error = squared ? logit - args.targets[row] : logit;
+  if (args.differentiates) logit = (squared ? 2 * error : 1) * args.gradient_factor(row);
+  return squared ? error * error : error;
 }
 
 float loss_of_row(const LossArgs& args, int64_t row, float* logits) {
   const int64_t classes = args.logits.cols;
-  if (args.predictions != nullptr) {
-    args.predictions[row] =
-        static_cast<int32_t>(std::max_element(logits, logits + classes) - logits);
-  }
+  if (args.predictions != nullptr) args.predictions[row] = prediction_of(logits, classes);
+  if (args.details != nullptr) std::fill_n(args.details + row * kRowDetails, kRowDetails, 0.0F);
   const bool labelled = args.labels == nullptr || args.labels[row] != kNoLabel;
-  if (args.state != nullptr) {
+  if (args.differentiates) {
     std::fill(logits + (labelled ? classes : 0), logits + round_up(classes, 8), 0.0F);
   }
   if (!labelled) return 0;
-  if (args.kind == LossKind::SquaredError)
-    return squared_error(*logits, args.targets[row], args.state);
-  return cross_entropy(logits, classes, args.labels[row], args.state);
+  return args.kind == LossKind::CrossEntropy ? cross_entropy(args, row, logits)
+                                             : loss_of_one_logit(args, row, *logits);
 }
 
 }  // namespace

@@ -79,6 +79,14 @@ void CpuKernels::place_rows(Matrix x, const int32_t* indices, bool clear, Matrix
   });
 }
 
+void CpuKernels::scale_rows(Matrix x, const float* factors, Matrix out) {
+  const View from = view(x);
+  const View to = view(out);
+  parallel_for(to.rows, to.cols, [&](int64_t row) {
+    scale_and_add(from[row], factors[row], nullptr, to[row], to.cols);
+  });
+}
+
 void CpuKernels::embed(const EmbedArgs& args) {
   const PackedLayout& table = args.table.layout;
   ST_ASSERT(table.format == Format::Dense);

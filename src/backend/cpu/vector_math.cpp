@@ -63,4 +63,11 @@ ST_VECTORIZED float exponentiate(float* x, float shift, int64_t count) {
   return static_cast<float>(total);
 }
 
+ST_VECTORIZED float sum_exp_times_exponent(const float* x, float shift, int64_t count) {
+  double sum = 0;
+#pragma omp simd reduction(+ : sum)
+  for (int64_t i = 0; i < count; ++i) sum += (x[i] - shift) * fast_exp(x[i] - shift);
+  return static_cast<float>(sum);
+}
+
 }  // namespace shardtune::cpu

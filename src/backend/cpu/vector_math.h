@@ -49,5 +49,7 @@ float largest(const float* x, int64_t count);
 // The sum of e^(x - shift). The second form also replaces x by those terms.
 float sum_exp(const float* x, float shift, int64_t count);
 float exponentiate(float* x, float shift, int64_t count);
+// The sum of (x - shift) e^(x - shift).
+float sum_exp_times_exponent(const float* x, float shift, int64_t count);
 
 }  // namespace shardtune::cpu

@@ -150,6 +150,9 @@ class CudaBackend final : public Backend {
   void place_rows(Matrix x, const int32_t* indices, bool clear, Matrix out) override {
     cuda::place_rows(stream_, x, indices, clear, out);
   }
+  void scale_rows(Matrix x, const float* factors, Matrix out) override {
+    cuda::scale_rows(stream_, x, factors, out);
+  }
   void embed(const EmbedArgs& args) override { cuda::embed(stream_, args); }
   void embed_backward(const int32_t* ids, const float* row_scales, int32_t frozen_id, Matrix dy,
                       float* table_grad) override {
@@ -192,6 +195,11 @@ class CudaBackend final : public Backend {
     attention_.run(stream_, args, &grads);
   }
   void loss(const LossArgs& args) override { cuda::loss(stream_, args); }
+  void segment_sum(const SegmentSumArgs& args) override { cuda::segment_sum(stream_, args); }
+  void segment_sum_backward(const SegmentSumArgs& args) override {
+    cuda::segment_sum_backward(stream_, args);
+  }
+  void formula(const FormulaArgs& args) override { cuda::evaluate_formula(stream_, args); }
   void prepare_update(const PrepareUpdateArgs& args) override {
     cuda::prepare_update(stream_, args);
   }

@@ -14,6 +14,7 @@ using Stream = cudaStream_t;
 void add(Stream stream, Matrix x, float scale, Matrix addend, Matrix out);
 void pick_rows(Stream stream, Matrix x, const int32_t* indices, Matrix out);
 void place_rows(Stream stream, Matrix x, const int32_t* indices, bool clear, Matrix out);
+void scale_rows(Stream stream, Matrix x, const float* factors, Matrix out);
 void embed(Stream stream, const EmbedArgs& args);
 void embed_backward(Stream stream, const int32_t* ids, const float* row_scales, int32_t frozen_id,
                     Matrix dy, float* table_grad);
@@ -47,6 +48,11 @@ void rope(Stream stream, const RopeArgs& args);
 void loss(Stream stream, const LossArgs& args);
 void prepare_update(Stream stream, const PrepareUpdateArgs& args);
 void update(Stream stream, const UpdateArgs& args);
+
+// examples.cu
+void segment_sum(Stream stream, const SegmentSumArgs& args);
+void segment_sum_backward(Stream stream, const SegmentSumArgs& args);
+void evaluate_formula(Stream stream, const FormulaArgs& args);
 
 // quantize.cu
 void fill_normal(Stream stream, Matrix values, float deviation, uint64_t key);

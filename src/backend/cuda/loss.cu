@@ -16,17 +16,13 @@ struct Least {
   __device__ int operator()(int a, int b) const { return min(a, b); }
 };
 
-__device__ float gradient_factor(const LossArgs& args) {
-  return args.state->loss_scale * args.state->inverse_label_count;
-}
-
 __device__ void report(const LossArgs& args, int64_t row, float loss, int prediction) {
   if (args.row_losses) args.row_losses[row] = loss;
   if (args.predictions) args.predictions[row] = prediction;
   if (args.loss_sum && loss != 0) atomicAdd(args.loss_sum, loss);
 }
 
-template <typename T>
+template <typename T, bool kDescribes>
 __global__ __launch_bounds__(kMostThreads) void cross_entropy(LossArgs args) {
   await_previous_kernel();
   const int64_t row = blockIdx.x;
@@ -44,6 +40,8 @@ __global__ __launch_bounds__(kMostThreads) void cross_entropy(LossArgs args) {
   float most = -3e38F;
   int best = 0;
   float sum = 0;
+  float moment = 0;  // the sum of x * exp(x - most)
+  float total = 0;
 #pragma unroll 2
   for (int col = threadIdx.x * kVector; col < classes; col += blockDim.x * kVector) {
     const Floats8 x = load(col);
@@ -56,16 +54,39 @@ __global__ __launch_bounds__(kMostThreads) void cross_entropy(LossArgs args) {
     sum *= __expf(before - most);
 #pragma unroll
     for (int i = 0; i < kVector; ++i) sum += __expf(x.at[i] - most);
+    if constexpr (kDescribes) {
+      moment *= __expf(before - most);
+#pragma unroll
+      for (int i = 0; i < kVector; ++i) {
+        const float logit = col + i < classes ? x.at[i] : 0;
+        moment += logit * __expf(x.at[i] - most);
+        total += logit;
+      }
+    }
   }
   const float row_most = reduce_row(most, Max{});
   const float row_sum = reduce_row(sum * __expf(most - row_most));
-  if (args.predictions) best = reduce_row(most == row_most ? best : INT_MAX, Least{});
-  if (threadIdx.x == 0)
-    report(args, row, label == kNoLabel ? 0 : row_most - labelled_logit + logf(row_sum), best);
-  if (!args.state) return;
+  if (kDescribes || args.predictions) best = reduce_row(most == row_most ? best : INT_MAX, Least{});
+  if constexpr (kDescribes) {
+    moment = reduce_row(moment * __expf(most - row_most));
+    total = reduce_row(total);
+    if (threadIdx.x == 0) {
+      const bool counts = label != kNoLabel;
+      float* details = args.details + row * kRowDetails;
+      details[kCounted] = counts ? 1 : 0;
+      details[kCorrect] = best == label ? 1 : 0;
+      details[kEntropy] = counts ? row_most - moment / row_sum + logf(row_sum) : 0;
+      details[kMeanLogit] = counts ? total / static_cast<float>(classes) : 0;
+    }
+  }
+  if (threadIdx.x == 0) {
+    report(args, row, label == kNoLabel ? 0 : row_most - labelled_logit + logf(row_sum),
+           row_sum > 0 ? best : kNoPrediction);
+  }
+  if (!args.differentiates) return;
 
   __syncthreads();  // Every thread has read the labelled logit.
-  const float factor = gradient_factor(args);
+  const float factor = args.gradient_factor(row);
   const float share = factor / row_sum;
 #pragma unroll 2
   for (int col = threadIdx.x * kVector; col < classes; col += blockDim.x * kVector) {
@@ -78,15 +99,20 @@ __global__ __launch_bounds__(kMostThreads) void cross_entropy(LossArgs args) {
 }
 
 template <typename T>
-__global__ void squared_error(LossArgs args) {
+__global__ void loss_of_one_logit(LossArgs args) {
   await_previous_kernel();
   const int64_t row = thread_index();
   if (row >= args.logits.rows) return;
   T* value = element<T>(args.logits, row);
-  const float error =
-      args.labels[row] == kNoLabel ? 0 : static_cast<float>(*value) - args.targets[row];
-  report(args, row, error * error, 0);
-  if (args.state) store8(value, {2 * error * gradient_factor(args)});
+  const bool squared = args.kind == LossKind::SquaredError;
+  float error = 0;
+  float slope = 0;
+  if (args.labels[row] != kNoLabel) {
+    error = static_cast<float>(*value) - (squared ? args.targets[row] : 0);
+    slope = squared ? 2 * error : 1;
+  }
+  report(args, row, squared ? error * error : error, 0);
+  if (args.differentiates) store8(value, {slope * args.gradient_factor(row)});
 }
 
 }  // namespace
@@ -95,11 +121,13 @@ void loss(Stream stream, const LossArgs& args) {
   const Matrix& logits = args.logits;
   ST_ASSERT(starts_on_vectors(logits));
   with_type(logits.dtype, [&]<typename T>(T) {
-    if (args.kind == LossKind::SquaredError)
-      return launch(stream, squared_error<T>, {blocks_for(logits.rows, kThreads), kThreads}, args);
+    if (args.kind != LossKind::CrossEntropy)
+      return launch(stream, loss_of_one_logit<T>, {blocks_for(logits.rows, kThreads), kThreads},
+                    args);
     const auto threads = static_cast<unsigned>(
         std::min<int64_t>(kMostThreads, round_up(ceil_div(logits.cols, 8 * kVector), kWarp)));
-    launch(stream, cross_entropy<T>, {blocks_for(logits.rows, 1), threads}, args);
+    launch(stream, args.details ? cross_entropy<T, true> : cross_entropy<T, false>,
+           {blocks_for(logits.rows, 1), threads}, args);
   });
 }
 

@@ -105,6 +105,10 @@ void place_rows(Stream stream, Matrix x, const int32_t* indices, bool clear_firs
   run(stream, x.rows, {.x = x, .to_rows = indices, .out = out});
 }
 
+void scale_rows(Stream stream, Matrix x, const float* factors, Matrix out) {
+  run(stream, out.rows, {.x = x, .row_scales = factors, .out = out});
+}
+
 void embed(Stream stream, const EmbedArgs& args) {
   const PackedLayout& layout = args.table.layout;
   const Matrix table{const_cast<std::byte*>(args.table.data), layout.dtype, layout.rows,
