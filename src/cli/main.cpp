@@ -91,7 +91,7 @@ int run(Words words) {
     return kExitDone;
   }
   const Command* command = words.empty() ? nullptr : find_command(words[0]);
-  return Job::run(command != nullptr ? command->on_stop : OnStop::Die, [&](Job& job) {
+  return Job::run_as_program(command != nullptr ? command->on_stop : OnStop::Die, [&](Job& job) {
     if (command == nullptr) refuse_command(words);
     return run_command(*command, read_options(*command, words.subspan(1)), job);
   });

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/error.h"
+#include "core/limits.h"
 #include "core/log.h"
 #include "core/text.h"
 #include "models/adapter/parameters.h"
@@ -14,6 +15,14 @@ namespace {
 // The host also holds the data, the program and a checkpoint on its way to disk.
 int64_t usable_bytes(int64_t free, DeviceKind kind) {
   return kind == DeviceKind::Cpu ? free - free / 10 : free - std::max(128 * kMiB, free / 100);
+}
+
+// `ulimit` is for each process, and also counts the stacks of threads that have yet to start.
+int64_t free_bytes_for_rank(const Backend& backend, const Device& device) {
+  const int64_t share = backend.free_bytes() / device.ranks_sharing;
+  const std::optional<int64_t> left = memory_left_under_ulimit();
+  if (!left || device.kind != DeviceKind::Cpu) return share;
+  return std::clamp<int64_t>(*left - 128 * kMiB - 16 * kMiB * device.threads, 0, share);
 }
 
 }  // namespace
@@ -47,8 +56,8 @@ Runner::Runner(Job& job, const Setup& setup, const WorkloadFor& workload)
 
 Machine Runner::describe_machine() const {
   const Options& options = setup_.options;
-  const int64_t free = world().min(
-      usable_bytes(backend_->free_bytes() / setup_.device.ranks_sharing, setup_.target.kind));
+  const int64_t free =
+      world().min(usable_bytes(free_bytes_for_rank(*backend_, setup_.device), setup_.target.kind));
   if (options.memory_limit > free) {
     log::warn("memory_limit is {}, but each rank has only {}",
               format_bytes(options.memory_limit.value_or(0)), format_bytes(free));

@@ -6,13 +6,12 @@
 #include <unistd.h>
 
 #include <csignal>
-#include <sstream>
 #include <thread>
 
 #include "core/random.h"
+#include "faults/fixture.h"
 #include "io/checkpoint/checkpoint.h"
 #include "runtime/job/output_claim.h"
-#include "support/process.h"
 
 namespace shardtune {
 namespace {
@@ -22,46 +21,7 @@ using namespace test;
 using testing::ContainsRegex;
 using testing::HasSubstr;
 
-constexpr int kSteps = 80;
-
-const Path& model() {
-  static const Path kFolder = source_path("tests/fixtures/models/llama");
-  return kFolder;
-}
-
-Path program() { return fs::read_symlink("/proc/self/exe").replace_filename("shardtune"); }
-
-Words arguments(const Path& output, const Path& model_folder = model(), int steps = kSteps) {
-  return {"train",
-          source_path("tests/faults/job.yaml"),
-          "--model_name_or_path",
-          model_folder,
-          "--train_file",
-          source_path("tests/fixtures/models/adamw/train.jsonl"),
-          "--max_steps",
-          std::to_string(steps),
-          "--output_dir",
-          output};
-}
-
-Words two_ranks(const Words& words) { return mpirun(2) + Words{program()} + words; }
-
-// The rows of metrics.jsonl, less what a clock or an allocator decides.
-std::vector<std::string> rows_in(const Path& output) {
-  std::vector<std::string> rows;
-  if (!fs::exists(output / "metrics.jsonl")) return rows;
-  std::istringstream lines(read_file(output / "metrics.jsonl"));
-  for (std::string line; std::getline(lines, line) && !lines.eof();) {
-    rows.push_back(line.substr(0, line.find("\"tokens_per_s")));
-  }
-  return rows;
-}
-
-std::string adapter_in(const Path& output) {
-  return read_file(output / "adapter/adapter_model.safetensors");
-}
-
-class Faults : public testing::Test {
+class Faults : public Accident {
  protected:
   static const Path& unbroken() {
     static const TemporaryFolder kFolder;
@@ -72,15 +32,7 @@ class Faults : public testing::Test {
     return kFolder.path();
   }
 
-  void SetUp() override { ::setenv("SHARDTUNE_CACHE", (folder_ / "cache").c_str(), 1); }
-
   Words job_words() const { return two_ranks(arguments(output_)); }
-  // It will not finish while a test looks on.
-  Words endless_arguments() const { return arguments(output_, model(), 1000000); }
-
-  void wait_for_step(Process& job, size_t step) const {
-    ASSERT_TRUE(eventually([&] { return rows_in(output_).size() >= step || job.has_ended(); }));
-  }
 
   // Stops rank 0 the moment that it creates a file, which polling would be too slow for.
   void freeze_in_next_save(Process& job) const {
@@ -122,10 +74,6 @@ class Faults : public testing::Test {
   }
 
   Path checkpoint(int step) const { return checkpoint_path(checkpoints_, step); }
-
-  TemporaryFolder folder_;
-  Path output_ = folder_ / "output";
-  Path checkpoints_ = output_ / "checkpoints";
 };
 
 TEST_F(Faults, TwentyKillsAtSeededMomentsLoseNothing) {
@@ -276,6 +224,25 @@ TEST_F(Faults, AFullDiskLeavesTheOlderCheckpointsWhole) {
                 read_file(checkpoint_path(unbroken() / "checkpoints", step)));
   }
   expect_to_finish_unharmed();
+}
+
+TEST_F(Faults, AJobThatAFullDiskEndsStillSaysThatItFailed) {
+  const Words own_mounts = {"unshare", "--map-root-user", "--mount", "sh", "-c"};
+  const std::string mount = "mount -t tmpfs -o size=4m tmpfs \"$0\"";
+  fs::create_directory(output_);
+  if (Process(own_mounts + Words{mount, output_}).wait() != 0) {
+    GTEST_SKIP() << "needs to mount a tmpfs in a namespace of its own";
+  }
+  // The filler takes any room that the job frees as it fails.
+  const std::string script = mount + R"(
+      "$@" & job=$!
+      until [ -s "$0/metrics.jsonl" ]; do sleep 0.01; done
+      while [ -e "$0/.lock" ]; do cat /dev/zero >>"$0/filler" 2>/dev/null; done
+      wait $job; "$1" status "$0")";
+  Process job(own_mounts + Words{script, output_} + one_rank(endless_arguments()) +
+              Words{"--save_strategy", "no"});
+  EXPECT_EQ(job.wait(), 0);
+  EXPECT_THAT(job.output(), ContainsRegex(": failed .*No space left on device"));
 }
 
 TEST(Doctor, MapsRanksAndWarnsWhenGathersCannotHide) {

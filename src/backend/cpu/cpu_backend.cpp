@@ -12,6 +12,7 @@
 #include "backend/cpu/cpu_kernels.h"
 #include "backend/cpu/host_memory.h"
 #include "core/error.h"
+#include "core/limits.h"
 #include "core/text.h"
 
 namespace shardtune {
@@ -48,8 +49,9 @@ class CpuBackend final : public cpu::CpuKernels {
     const bool huge = bytes >= 8 * kHugePage;
     void* data = nullptr;
     if (posix_memalign(&data, huge ? kHugePage : kAlignment, bytes) != 0) {
+      const int64_t free = std::min(free_bytes(), memory_left_under_ulimit().value_or(INT64_MAX));
       fail("out of memory: could not allocate {}, with {} free", format_bytes(bytes),
-           format_bytes(free_bytes()));
+           format_bytes(free));
     }
     if (huge) madvise(data, bytes, MADV_HUGEPAGE);
     count(bytes);

@@ -1,5 +1,6 @@
 #include "runtime/job/job.h"
 
+#include <malloc.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -11,10 +12,12 @@
 
 #include "core/error.h"
 #include "core/hash.h"
+#include "core/limits.h"
 #include "core/log.h"
 #include "parallel/environment.h"
 #include "runtime/job/control/plane.h"
-#include "runtime/job/control/stop_causes.h"
+#include "runtime/job/control/signals.h"
+#include "runtime/job/control/time_limit.h"
 
 namespace shardtune {
 namespace {
@@ -26,11 +29,11 @@ Verdict verdict_on_exception() {
   try {
     throw;
   } catch (const InputError& error) {
-    return {kExitRefused, error.what()};
+    return {kExitRefused, with_limits_at_fault(error.what())};
   } catch (const std::bad_alloc&) {
-    return {kExitFailed, "the host is out of memory"};
+    return {kExitFailed, with_limits_at_fault("the host is out of memory")};
   } catch (const std::exception& error) {
-    return {kExitFailed, error.what()};
+    return {kExitFailed, with_limits_at_fault(error.what())};
   } catch (...) {
     return {kExitFailed, "an error of unknown type"};
   }
@@ -86,9 +89,13 @@ struct Job::State {
 };
 
 int Job::run(OnStop on_stop, const std::function<int(Job&)>& body) {
-  auto signals = on_stop == OnStop::Save ? std::make_unique<control::StopSignals>() : nullptr;
+  // Each thread's own heap would reserve 64 MiB, which such a limit counts as used.
+  if (memory_left_under_ulimit()) ::mallopt(M_ARENA_MAX, 1);
+  const control::StorageFaults storage_faults;
+  std::optional<control::StopSignals> signals;
   std::optional<State> state;
   try {
+    if (on_stop == OnStop::Save) signals.emplace();
     const StartGuard guard;
     state.emplace(on_stop).plane.connect();
   } catch (...) {
@@ -111,11 +118,17 @@ int Job::run(OnStop on_stop, const std::function<int(Job&)>& body) {
   return status;
 }
 
+int Job::run_as_program(OnStop on_stop, const std::function<int(Job&)>& body) {
+  if (on_stop == OnStop::Save) control::defer_stop_signals();
+  return run(on_stop, body);
+}
+
 const World& Job::world() const { return state_.world; }
 
 std::string Job::on_root(const std::function<std::string()>& work) {
   std::string result;
   if (world().is_root()) {
+    state_.plane.check_claim();
     const bool counted = state_.plane.activity().count_host_work(true);
     result = work();
     state_.plane.activity().count_host_work(counted);

@@ -36,6 +36,8 @@ class Job {
   // once, and ends every rank with kExitRefused (InputError) or kExitFailed. A lone process returns
   // that status; the ranks of a larger job exit with it.
   static int run(OnStop on_stop, const std::function<int(Job&)>& body);
+  // The same for a process that exits next: a late stop signal leaves its status as it is.
+  static int run_as_program(OnStop on_stop, const std::function<int(Job&)>& body);
 
   const World& world() const;
 
@@ -48,6 +50,7 @@ class Job {
 
   // Collective. Creates and locks the folder until the job ends, refusing one that another job
   // holds, and keeps status.json in it. A job that is then refused leaves the folder as it was.
+  // Write to it inside on_root(), which fails if the folder has been removed or taken meanwhile.
   void claim_output(const Path& folder);
 
   // Collective, but waits for no other rank and no GPU unless a stop is being agreed. Call it

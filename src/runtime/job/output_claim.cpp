@@ -23,6 +23,8 @@ using namespace std::chrono_literals;
 constexpr const char* kLockFile = ".lock";
 // Network file systems show a change late, and clocks differ.
 constexpr double kStaleSeconds = 90;
+// The lock file holds this much of the disk, so that a job that fills it can still say so.
+constexpr off_t kLastStatusBytes = 16384;
 
 struct flock whole_file() {
   return {.l_type = F_WRLCK, .l_whence = SEEK_SET};
@@ -41,8 +43,10 @@ bool is_locked(const Path& folder) {
 bool is_still_named(int file, const Path& path) {
   struct stat held {};
   struct stat named {};
-  return ::fstat(file, &held) == 0 && ::stat(path.c_str(), &named) == 0 &&
-         held.st_ino == named.st_ino;
+  if (::fstat(file, &held) == 0 && ::stat(path.c_str(), &named) == 0) {
+    return held.st_ino == named.st_ino;
+  }
+  return errno != ENOENT && errno != ESTALE;  // a file system that stumbles has lost nothing
 }
 
 std::optional<std::string> status_text(const Path& folder) {
@@ -119,12 +123,37 @@ void OutputClaim::lock() {
     const bool taken = !locked && (errno == EAGAIN || errno == EACCES);
     if (!taken && is_still_named(lock_file_, path)) {
       if (is_alive_unlocked(folder_, locked)) break;
+      ::posix_fallocate(lock_file_, 0, kLastStatusBytes);
       return;
     }
     ::close(std::exchange(lock_file_, -1));
     std::this_thread::sleep_for(50ms);
   }
   refuse_as_taken(folder_);
+}
+
+bool OutputClaim::renew() {
+  const std::lock_guard guard(files_mutex_);
+  if (is_lost_ || is_still_named(lock_file_, folder_ / kLockFile)) return !is_lost_;
+  try {
+    if (status_text(folder_) == written_status_) {
+      ::close(std::exchange(lock_file_, -1));
+      lock();
+      return true;
+    }
+  } catch (const InputError& error) {
+    log::debug("{}", error.what());
+  }
+  is_lost_ = true;
+  return false;
+}
+
+void OutputClaim::fail_if_lost() const {
+  if (!is_lost_) return;
+  fail(
+      "output_dir: {} was removed, moved or taken by another job while this one ran, so nothing "
+      "more is written there",
+      folder_.string());
 }
 
 void OutputClaim::publish(const JobStatus& status) {
@@ -151,7 +180,7 @@ void OutputClaim::keep_writing() {
     lock.unlock();
     if (last) {
       let_go(status);
-    } else if (status) {
+    } else if (status && renew()) {
       write_status(status_json(*status));
     }
     lock.lock();
@@ -162,30 +191,40 @@ void OutputClaim::keep_writing() {
 
 // Unlike write_file it does not flush, and its one temporary name cannot pile up after kills.
 // A status is not worth a job, so failing to write it is no error.
-void OutputClaim::write_status(const std::string& json) const {
+bool OutputClaim::write_status(const std::string& json) {
+  const std::lock_guard guard(files_mutex_);
   const Path temporary = folder_ / ".status.tmp";
   std::ofstream file(temporary);
   file << json;
   file.close();
   std::error_code error;
   if (file) fs::rename(temporary, folder_ / kStatusFile, error);
-  if (file && !error) return;
+  if (file && !error) {
+    written_status_ = json;
+    return true;
+  }
   log::debug("cannot write {}", (folder_ / kStatusFile).string());
   fs::remove(temporary, error);
+  return false;
+}
+
+bool OutputClaim::turn_lock_into_status(const std::string& json) const {
+  return ::pwrite(lock_file_, json.data(), json.size(), 0) == std::ssize(json) &&
+         ::ftruncate(lock_file_, std::ssize(json)) == 0 &&
+         ::rename((folder_ / kLockFile).c_str(), (folder_ / kStatusFile).c_str()) == 0;
 }
 
 void OutputClaim::let_go(const std::optional<JobStatus>& last) {
-  std::error_code ignored;
-  if (last) {
-    write_status(status_json(*last));
-  } else if (earlier_status_) {
-    write_status(*earlier_status_);
-  } else {
-    fs::remove(folder_ / kStatusFile, ignored);
+  const std::lock_guard guard(files_mutex_);
+  const std::optional<std::string> status = last ? status_json(*last) : earlier_status_;
+  if (renew()) {
+    std::error_code ignored;
+    if (!status) fs::remove(folder_ / kStatusFile, ignored);
+    const bool lock_is_spent = status && !write_status(*status) && turn_lock_into_status(*status);
+    if (!lock_is_spent) fs::remove(folder_ / kLockFile, ignored);
   }
-  fs::remove(folder_ / kLockFile, ignored);
   ::close(lock_file_);
-  if (last) return;
+  if (last || is_lost_) return;
   for (const Path& folder : created_) ::rmdir(folder.c_str());  // only if it is empty
 }
 

@@ -104,6 +104,9 @@ TEST_F(Jobs, NameRankZeroWhenItFreezes) {
   ASSERT_TRUE(job.signal_rank(0, SIGSTOP));
   EXPECT_EQ(job.wait(), 1);
   EXPECT_THAT(job.errors(), testing::ContainsRegex("rank 0 on .* has been silent for 2 s"));
+  // mpirun wakes it in order to end it, and it must not then blame the rank that gave up on it.
+  EXPECT_EQ(count_occurrences(job.errors(), "error: "), 1) << job.errors();
+  EXPECT_THAT(read_status(output_).error, Not(HasSubstr("rank 1")));
 }
 
 TEST_F(Jobs, NameARankWhoseHeartBeatsButWhichIsStuck) {
@@ -127,6 +130,15 @@ TEST_F(Jobs, StopAtOneStepOnAnySignalToAnyRank) {
     EXPECT_THAT(job.errors(), HasSubstr(fmt::format("rank {} received SIG", rank)));
     EXPECT_EQ(read_status(output_).state, "stopped");
   }
+}
+
+TEST_F(Jobs, ThatAreSlowToStopDieAtASecondCtrlC) {
+  Process job(probe("never-stop"));
+  ASSERT_TRUE(prints(job, "stepping"));
+  ::kill(job.pid(), SIGINT);
+  ASSERT_TRUE(prints(job, "received SIGINT"));
+  eventually([&] { return ::kill(job.pid(), SIGINT) != 0 || job.has_ended(); });
+  EXPECT_EQ(job.wait(), 128 + SIGINT);
 }
 
 TEST_F(Jobs, StopBeforeSlurmsTimeLimit) {

@@ -1,7 +1,7 @@
 // The rules for devices, hangs and time limits, on machines and clocks that are made up.
 
-#include "runtime/job/control/stop_causes.h"
 #include "runtime/job/control/supervisor.h"
+#include "runtime/job/control/time_limit.h"
 #include "runtime/job/device_choice.h"
 #include "runtime/job/status.h"
 #include "support/files.h"
@@ -123,6 +123,14 @@ TEST_F(Supervising, BlamesADeadRankRatherThanTheErrorThatItsDeathCauses) {
   EXPECT_EQ(verdict(1.1), "goes on");
   supervisor_.lose(1);
   EXPECT_THAT(verdict(1.2), HasSubstr("rank 1 on node2 (starting) is gone"));
+}
+
+TEST_F(Supervising, BlamesItsOwnFreezeForRanksThatHaveGivenUpOnIt) {
+  supervisor_.note_own_silence(1);
+  EXPECT_EQ(verdict(1), "goes on") << "the whole job may have been suspended";
+  supervisor_.lose(1);
+  EXPECT_THAT(verdict(1.1), HasSubstr("rank 0 on node1 (starting) has been silent for 10 s"));
+  EXPECT_THAT(verdict(5), HasSubstr("rank 1 on node2 (starting) is gone"));
 }
 
 TEST(TimeLimit, LeavesRoomForTwoOfTheLongestStepsAndASave) {

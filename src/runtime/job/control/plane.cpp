@@ -9,7 +9,7 @@
 
 #include "core/log.h"
 #include "parallel/environment.h"
-#include "runtime/job/control/stop_causes.h"
+#include "runtime/job/control/signals.h"
 
 namespace shardtune::control {
 namespace {
@@ -33,7 +33,7 @@ std::vector<std::string> hosts_of(const World& world) {
 }
 
 void print(const Verdict& verdict) {
-  if (verdict.message.empty()) return;
+  if (verdict.message.empty() || verdict.is_printed) return;
   log::set_rank(0, 1);  // the message names the rank at fault, which need not be this one
   log::write(verdict.exit_status == kExitStopped ? log::Level::Info : log::Level::Error,
              verdict.message);
@@ -88,6 +88,11 @@ void Plane::claim(const Path& folder) {
   claim_->publish(status());
 }
 
+// Only the job's own thread sets claim_, so it needs no lock, under which it must not touch a disk.
+void Plane::check_claim() {
+  if (claim_ && !claim_->renew()) claim_->fail_if_lost();
+}
+
 void Plane::notice_signal() {
   const std::string_view signal = StopSignals::received();
   if (on_stop_ != OnStop::Save || signal.empty() || finished_) return;
@@ -97,6 +102,7 @@ void Plane::notice_signal() {
 
 bool Plane::should_stop() {
   activity_.move();
+  if (claim_) claim_->fail_if_lost();
   notice_signal();
   return stop_.reach_point();
 }
@@ -117,13 +123,16 @@ void Plane::give_up(const Verdict& trouble) {
     finished_ = true;
     return conclude(trouble);
   }
-  {
-    const std::lock_guard lock(mutex_);
-    own_trouble_ = trouble;
-  }
+  report_trouble(trouble);
+  for (;;) ::pause();  // until the control thread ends the process
+}
+
+void Plane::report_trouble(const Verdict& trouble) {
+  const std::lock_guard lock(mutex_);
+  if (own_trouble_) return;
+  own_trouble_ = trouble;
   network_.send(0, activity_.latest());
   network_.send(0, {.kind = Kind::Trouble, .number = trouble.exit_status, .text = trouble.message});
-  for (;;) ::pause();  // until the control thread ends the process
 }
 
 void Plane::hear(int rank, const Message& message) {
@@ -152,7 +161,9 @@ void Plane::lose(int rank) {
 void Plane::tick() {
   const std::lock_guard lock(mutex_);
   const double time = steady_seconds();
-  now_ += std::min(time - std::exchange(last_tick_, time), kLongestTickSeconds);
+  const double gap = time - std::exchange(last_tick_, time);
+  now_ += std::min(gap, kLongestTickSeconds);
+  if (gap > hang_timeout_ / 2) supervisor_.note_own_silence(now_);
   if (!world_.is_root()) watch_root();
   if (exit_at_) {
     const auto left = std::ranges::count(supervisor_.ranks(), true, &RankView::lost);
@@ -162,6 +173,7 @@ void Plane::tick() {
   }
 
   if (now_ >= next_beat_) beat();
+  watch_storage();
   if (world_.is_root()) {
     if (const auto verdict = supervisor_.judge(now_, hang_timeout_)) return end_job(*verdict);
     if (claim_ && now_ >= next_status_) {
@@ -177,6 +189,14 @@ void Plane::beat() {
   const Message message = activity_.beat();
   const int listeners = world_.is_root() ? world_.size() : 1;
   for (int rank = 0; rank < listeners; ++rank) network_.send(rank, message);
+}
+
+void Plane::watch_storage() {
+  const std::optional<Path> file = StorageFaults::lost_file();
+  if (!file) return;
+  report_trouble({kExitFailed, fmt::format("{}: it was cut short or became unreadable while in "
+                                           "use; run the command again",
+                                           file->string())});
 }
 
 void Plane::watch_root() {

@@ -31,6 +31,7 @@ class Plane {
   void report(const StepReport& report);
   // On rank 0.
   void claim(const Path& folder);
+  void check_claim();
 
   void want_stop(const std::string& reason) { stop_.want(reason); }
   bool should_stop();
@@ -46,10 +47,12 @@ class Plane {
   void lose(int rank);
   void tick();
   void beat();
+  void watch_storage();
   void watch_root();
   void end_job(const Verdict& verdict);
 
   void notice_signal();
+  void report_trouble(const Verdict& trouble);
   JobStatus status();
   // Prints the verdict and leaves it in the status.
   void conclude(const Verdict& verdict);

@@ -12,6 +12,14 @@ namespace {
 
 // How long an error waits to see whether every rank has it, or whether a rank's death caused it.
 constexpr double kTroubleGraceSeconds = 1;
+// How long after a freeze rank 0 may still be learning of what happened during it.
+constexpr double kWakingSeconds = 1;
+
+Verdict blame_for_silence(int rank, const RankView& view, double hang_timeout) {
+  return {kExitFailed, fmt::format("{} has been silent for {:g} s (hang_timeout): it is frozen, "
+                                   "or its node is down or cut off",
+                                   name_rank(rank, view), hang_timeout)};
+}
 
 }  // namespace
 
@@ -28,9 +36,7 @@ std::optional<Verdict> judge_silence(int rank, const RankView& view, double now,
                                name_rank(rank, view))};
   }
   if (now - view.heard_at < hang_timeout) return std::nullopt;
-  return Verdict{kExitFailed, fmt::format("{} has been silent for {:g} s (hang_timeout): it is "
-                                          "frozen, or its node is down or cut off",
-                                          name_rank(rank, view), hang_timeout)};
+  return blame_for_silence(rank, view, hang_timeout);
 }
 
 Supervisor::Supervisor(const std::vector<std::string>& hosts) {
@@ -55,6 +61,12 @@ void Supervisor::hear(int rank, const Message& message, double now) {
 void Supervisor::lose(int rank) { ranks_.at(rank).lost = true; }
 
 std::optional<Verdict> Supervisor::judge(double now, double hang_timeout) const {
+  if (woke_at_ && now - *woke_at_ < kWakingSeconds &&
+      std::ranges::any_of(ranks_, &RankView::lost)) {
+    Verdict verdict = blame_for_silence(0, ranks_.front(), hang_timeout);
+    verdict.is_printed = true;
+    return verdict;
+  }
   for (int rank = 0; rank < std::ssize(ranks_); ++rank) {
     if (ranks_[rank].trouble) continue;
     if (auto verdict = judge_silence(rank, ranks_[rank], now, hang_timeout)) return verdict;

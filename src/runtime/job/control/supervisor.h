@@ -13,6 +13,7 @@ namespace shardtune::control {
 struct Verdict {
   int exit_status = 0;
   std::string message;
+  bool is_printed = false;  // by another rank
 };
 
 struct RankView {
@@ -39,6 +40,8 @@ class Supervisor {
   // Takes a Beat or a Trouble.
   void hear(int rank, const Message& message, double now);
   void lose(int rank);
+  // Rank 0 has just woken from a freeze, so ranks that go about now have given up on it.
+  void note_own_silence(double now) { woke_at_ = now; }
 
   // Nothing while the job may go on.
   std::optional<Verdict> judge(double now, double hang_timeout) const;
@@ -52,6 +55,7 @@ class Supervisor {
   std::vector<RankView> ranks_;
   int first_in_trouble_ = -1;
   double trouble_since_ = 0;
+  std::optional<double> woke_at_;
 };
 
 }  // namespace shardtune::control

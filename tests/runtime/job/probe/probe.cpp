@@ -65,6 +65,12 @@ const std::map<std::string, void (*)(Job&, int rank)> kScenarios = {
      [](Job& job, int rank) {
        job.require_same("options", fmt::format("r: 8\nseed: {}\n", rank / 2));
      }},
+    {"never-stop",
+     [](Job& job, int) {
+       job.should_stop();
+       std::fputs("stepping\n", stderr);
+       for (;;) ::pause();
+     }},
     {"load-for-ever",
      [](Job&, int) {
        std::fputs("loading\n", stderr);
