@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "io/hub/download.h"
 #include "io/hub/settings.h"
 #include "mock_hub.h"
 #include "support/files.h"
@@ -188,6 +189,64 @@ TEST_F(Hub, ALaterRunResumesEvenFromAServerThatIgnoresRanges) {
   });
   EXPECT_EQ(fetch_weights(), weights);
   EXPECT_THAT(downloads(), ElementsAre("model.safetensors@8000"));
+}
+
+TEST_F(Hub, OnlyAPartialFileWhoseWriterIsGoneIsTakenOver) {
+  const Path blob = fs::canonical(fetch().path / kWeights);
+  const auto partial_of = [&](const std::string& writer, size_t bytes) {
+    const Path path = fmt::format("{}.{}.incomplete", blob.string(), writer);
+    write_file(path, weights.substr(0, bytes));
+    return path;
+  };
+  const std::string host = writer_name().substr(0, writer_name().rfind('-'));
+  const Path busy_there = partial_of("another.node-7", 9000);
+  const Path busy_here = partial_of(fmt::format("{}-{}", host, ::getppid()), 8000);
+  const Path killed_here = partial_of(host + "-999999999", 3000);
+  const Path killed_there = partial_of("another.node-8", 2000);
+  fs::last_write_time(killed_there, fs::file_time_type::clock::now() - std::chrono::hours(1));
+  fs::remove(blob);
+  hub.take_requests();
+
+  EXPECT_EQ(fetch_weights(), weights);
+  EXPECT_THAT(downloads(), ElementsAre("model.safetensors@3000"));
+  EXPECT_EQ(fs::file_size(busy_there), 9000);
+  EXPECT_EQ(fs::file_size(busy_here), 8000);
+  EXPECT_FALSE(fs::exists(killed_here) || fs::exists(killed_there));
+}
+
+TEST_F(Hub, ARateLimitIsWaitedOutForAsLongAsTheHubSays) {
+  using Clock = std::chrono::steady_clock;
+  std::map<std::string, Clock::time_point> first_asked;
+  int refusals = 0;
+  tamper([&](const Request& request, Reply& reply) {
+    if (!request.path.ends_with(kWeights)) return;
+    const Clock::time_point since = first_asked.emplace(request.method, Clock::now()).first->second;
+    if (Clock::now() - since >= std::chrono::seconds(2)) return;
+    ++refusals;
+    reply = request.method == "HEAD" ? Reply{429, {{"RateLimit", "\"resolvers\";r=0;t=2"}}}
+                                     : Reply{429, {{"Retry-After", "2"}}};
+  });
+  EXPECT_EQ(fetch_weights(), weights);
+  EXPECT_EQ(refusals, 2);
+}
+
+TEST_F(Hub, ARateLimitThatLastsSuggestsATokenUnlessTheModelIsCached) {
+  answer_all_with({429, {{"Retry-After", "3600"}}});
+  EXPECT_THAT([] { fetch(); }, testing::ThrowsMessage<std::runtime_error>(
+                                   AllOf(HasSubstr("another 3600 s"), HasSubstr("HF_TOKEN"))));
+  tamper({});
+  fetch();
+  answer_all_with({429, {{"Retry-After", "300"}}});
+  EXPECT_EQ(fetch_weights(), weights);
+}
+
+TEST_F(Hub, TheTemplateForToolsAndAnAdaptersOwnTokenizerAreFetched) {
+  hub.edit([](auto& contents) {
+    contents.files.insert(
+        {{"tool_use.jinja", "tools"}, {"adapter_config.json", "{ }"}, {"adapter_model.bin", "C"}});
+  });
+  EXPECT_EQ(read_file(fetch().path / "additional_chat_templates/tool_use.jinja"), "tools");
+  EXPECT_EQ(read_file(fetch_adapter("org/adapter").path / "tokenizer.json"), "[1]");
 }
 
 TEST_F(Hub, BytesWithTheWrongChecksumNeverEnterTheCache) {

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
 #include <chrono>
 #include <cstring>
@@ -22,10 +23,14 @@
 namespace shardtune {
 namespace {
 
+namespace fs = std::filesystem;
 using Clock = std::chrono::steady_clock;
 using namespace std::chrono_literals;
 
 constexpr int kFruitlessAttempts = 4;
+constexpr std::string_view kPartialSuffix = ".incomplete";
+// Longer than a living writer leaves its file untouched, even while it waits out a rate limit.
+constexpr auto kLongestRest = 15min;
 
 class OpenFile {
  public:
@@ -62,15 +67,49 @@ class OpenFile {
   int number_ = -1;
 };
 
-// The lock that huggingface_hub takes too. False if the file system has none.
-bool wait_for_lock(const OpenFile& lock, const Download& job) {
+// The lock that huggingface_hub takes too. It only saves work: some cluster file systems have no
+// locks, and some grant one to every node that asks.
+void wait_for_lock(const OpenFile& lock, const Download& job) {
   for (int polls = 0; ::flock(lock.number(), LOCK_EX | LOCK_NB) != 0; ++polls) {
-    if (errno != EWOULDBLOCK && errno != EINTR) return false;
+    if (errno != EWOULDBLOCK && errno != EINTR) return;
     if (polls == 40) log::info("waiting for another process to download {}", job.label);
     if (job.on_progress) job.on_progress();
     std::this_thread::sleep_for(50ms);
   }
-  return true;
+}
+
+std::string host_prefix() {
+  std::array<char, 256> name{};
+  ::gethostname(name.data(), name.size() - 1);
+  return fmt::format("{}-", name.data());
+}
+
+// A partial file is BLOB.WRITER.incomplete while it is written, and BLOB.incomplete once given up.
+// A writer that was killed gave nothing up, but here it is seen to be gone, and elsewhere to rest.
+bool is_abandoned(const Path& partial, const Download& job) {
+  const std::string blob = job.file.filename();
+  const std::string name = partial.stem();
+  if (partial.extension() != kPartialSuffix) return false;
+  if (name == blob) return true;
+  if (!name.starts_with(blob + ".")) return false;
+  if (const std::string here = blob + "." + host_prefix(); name.starts_with(here)) {
+    return !fs::exists("/proc/" + name.substr(here.size()));
+  }
+  std::error_code gone;
+  return fs::file_time_type::clock::now() - fs::last_write_time(partial, gone) > kLongestRest;
+}
+
+// Of the writers that find an abandoned file, the one whose rename succeeds has it.
+void claim_abandoned(const Download& job, const Path& own) {
+  std::error_code missing;
+  for (const fs::directory_entry& entry : fs::directory_iterator(own.parent_path(), missing)) {
+    if (!is_abandoned(entry.path(), job)) continue;
+    if (fs::exists(own) && fs::file_size(own) >= entry.file_size(missing)) {
+      fs::remove(entry.path(), missing);
+    } else {
+      fs::rename(entry.path(), own, missing);
+    }
+  }
 }
 
 class ProgressLog {
@@ -152,28 +191,37 @@ bool matches_etag(const OpenFile& file, const Download& job) {
   return digits == job.etag;
 }
 
+void receive_verified(HttpClient& client, const Download& job, const Path& path) {
+  const OpenFile partial(path);
+  // What an earlier run left may be the damaged part, so a mismatch earns one fresh start.
+  for (int attempt = 0; attempt < 2; ++attempt) {
+    receive(client, job, partial);
+    if (matches_etag(partial, job)) return;
+    partial.clear();
+  }
+  fs::remove(path);
+  fail("{}: it arrived twice with the wrong checksum; check any proxy and HF_ENDPOINT", job.label);
+}
+
 }  // namespace
 
 void download(HttpClient& client, const Download& job) {
   const OpenFile lock(job.lock);
-  const bool locked = wait_for_lock(lock, job);
-  if (std::filesystem::exists(job.file)) return;
-  // Without a lock, processes must keep out of each other's partial files.
-  const Path partial_path =
-      job.file.string() + (locked ? "" : fmt::format(".{}", ::getpid())) + ".incomplete";
-  const OpenFile partial(partial_path);
-  // What an earlier run left may be the damaged part, so a mismatch earns one fresh start.
-  for (int attempt = 0; attempt < 2; ++attempt) {
-    receive(client, job, partial);
-    if (matches_etag(partial, job)) {
-      commit_file(partial_path, job.file);
-      return;
-    }
-    partial.clear();
+  wait_for_lock(lock, job);
+  if (fs::exists(job.file)) return;
+  const Path partial = fmt::format("{}.{}{}", job.file.string(), writer_name(), kPartialSuffix);
+  claim_abandoned(job, partial);
+  try {
+    receive_verified(client, job, partial);
+    commit_file(partial, job.file);
+  } catch (...) {
+    std::error_code ignored;
+    fs::rename(partial, Path(job.file).concat(kPartialSuffix), ignored);
+    throw;
   }
-  std::filesystem::remove(partial_path);
-  fail("{}: it arrived twice with the wrong checksum; check any proxy and HF_ENDPOINT", job.label);
 }
+
+std::string writer_name() { return host_prefix() + std::to_string(::gettid()); }
 
 void back_off(int attempt) { std::this_thread::sleep_for(125ms * (1 << 2 * std::min(attempt, 3))); }
 

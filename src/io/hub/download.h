@@ -24,6 +24,9 @@ struct Download {
 // On return the file is there and whole. After a failure, what has arrived waits beside it.
 void download(HttpClient& client, const Download& job);
 
+// "host-thread", for the names of files that no other writer on any node may share.
+std::string writer_name();
+
 // Sleeps before try `attempt` + 1, longer each time.
 void back_off(int attempt);
 

@@ -4,18 +4,24 @@
 
 #include <algorithm>
 #include <array>
+#include <chrono>
 #include <cstdlib>
 #include <exception>
+#include <thread>
 #include <utility>
 
 #include "core/error.h"
 #include "core/text.h"
+#include "core/log.h"
 
 namespace shardtune {
 namespace {
 
 constexpr int kMaxRedirects = 10;
 constexpr long kConnectTimeoutS = 8;
+// The hub counts requests over five minutes, so a much longer wait is not one that it asks for.
+constexpr int64_t kLongestWaitS = 600;
+constexpr int kMostWaits = 4;
 
 // "https://host:port/"
 std::string origin_of(std::string_view url) {
@@ -99,6 +105,17 @@ void configure(CURL* curl, const HttpRequest& request, Transfer* transfer) {
   }
 }
 
+// From `RateLimit: "resolvers";r=0;t=55`, or else from Retry-After.
+int64_t wait_named_by(CURL* curl, const HttpResponse& response) {
+  const std::string limit = response.header("ratelimit");
+  if (const size_t at = limit.rfind("t="); at != std::string::npos) {
+    return std::strtoll(limit.c_str() + at + 2, nullptr, 10);
+  }
+  curl_off_t seconds = 0;
+  curl_easy_getinfo(curl, CURLINFO_RETRY_AFTER, &seconds);
+  return seconds;
+}
+
 }  // namespace
 
 std::string HttpResponse::header(const std::string& name) const {
@@ -107,6 +124,12 @@ std::string HttpResponse::header(const std::string& name) const {
 }
 
 std::string HttpResponse::outcome() const {
+  if (is_rate_limited()) {
+    return fmt::format(
+        "the hub is limiting our requests (HTTP status 429){}; set HF_TOKEN, since an account has "
+        "a higher limit of its own",
+        retry_after_s > 0 ? fmt::format(" for another {} s", retry_after_s) : "");
+  }
   return status == 0 ? error : fmt::format("HTTP status {}", status);
 }
 
@@ -119,6 +142,25 @@ HttpClient::HttpClient(std::string_view home, std::string token, std::function<v
 }
 
 HttpResponse HttpClient::send(const HttpRequest& request) {
+  using namespace std::chrono_literals;
+  for (int waits = 0;; ++waits) {
+    HttpResponse response = send_once(request);
+    const int64_t wait_s = response.retry_after_s > 0 ? response.retry_after_s : 1 << waits;
+    if (!response.is_rate_limited() || !request.waits_out_rate_limit || waits == kMostWaits ||
+        wait_s > kLongestWaitS) {
+      return response;
+    }
+    log::warn("{}. Waiting {} s", response.outcome(), wait_s);
+    // A little over, since the server rounds its seconds.
+    const auto until = std::chrono::steady_clock::now() + 1s * wait_s + 500ms;
+    while (std::chrono::steady_clock::now() < until) {
+      if (on_wait_) on_wait_();
+      std::this_thread::sleep_for(50ms);
+    }
+  }
+}
+
+HttpResponse HttpClient::send_once(const HttpRequest& request) {
   CURL* curl = handle_.get();
   const std::unique_ptr<curl_slist, decltype(&curl_slist_free_all)> authorization(
       token_.empty() ? nullptr
@@ -139,6 +181,7 @@ HttpResponse HttpClient::send(const HttpRequest& request) {
     if (transfer.thrown) std::rethrow_exception(transfer.thrown);
     if (result != CURLE_OK) return {.error = curl_easy_strerror(result)};
     response.status = transfer.status();
+    if (response.is_rate_limited()) response.retry_after_s = wait_named_by(curl, response);
     const char* next = nullptr;
     curl_easy_getinfo(curl, CURLINFO_REDIRECT_URL, &next);
     if (next == nullptr || response.headers.contains(request.final_header)) return response;

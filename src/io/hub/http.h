@@ -19,6 +19,7 @@ struct HttpRequest {
   std::function<void(int64_t offset, std::string_view piece)> on_body;
   // A HEAD stops at a redirect that has this header.
   std::string final_header;
+  bool waits_out_rate_limit = true;
 };
 
 struct HttpResponse {
@@ -27,7 +28,10 @@ struct HttpResponse {
   // By lower-case name, from every hop; a later one wins.
   std::map<std::string, std::string> headers;
 
-  bool may_pass() const { return status == 0 || status == 408 || status == 429 || status >= 500; }
+  int64_t retry_after_s = 0;  // if the server names a wait
+
+  bool may_pass() const { return status == 0 || status == 408 || status >= 500; }
+  bool is_rate_limited() const { return status == 429; }
   std::string header(const std::string& name) const;
   // The error or the status, for messages.
   std::string outcome() const;
@@ -39,10 +43,12 @@ class HttpClient {
   // `on_wait` is called at least once a second during a request.
   HttpClient(std::string_view home, std::string token, std::function<void()> on_wait);
 
-  // Follows redirects. Does not retry.
+  // Follows redirects. It tries again only after a rate limit, having waited as long as it is told.
   HttpResponse send(const HttpRequest& request);
 
  private:
+  HttpResponse send_once(const HttpRequest& request);
+
   std::unique_ptr<void, void (*)(void*)> handle_;
   std::string origin_;
   std::string token_;

@@ -1,7 +1,5 @@
 #include "io/hub/hub.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <cstdlib>
 #include <fstream>
@@ -137,8 +135,10 @@ class Snapshot {
   }
 
   std::string url_of(const std::string& revision, const std::string& file) const {
-    return fmt::format("{}/{}/resolve/{}/{}", settings_.endpoint, repo_, url_escape(revision),
-                       url_escape(file));
+    std::string url =
+        fmt::format("{}/{}/resolve/{}", settings_.endpoint, repo_, url_escape(revision));
+    for (const Path& part : Path(file)) url += "/" + url_escape(part.string());
+    return url;
   }
 
   // The file's headers, or a 404. Empty if we are offline, or turn out to be at first contact.
@@ -153,7 +153,8 @@ class Snapshot {
       head = client_.send(
           {.url = url_of(revision, file),
            .timeout_s = reached_ ? timeout_s : std::min(timeout_s, kFirstContactTimeoutS),
-           .final_header = "x-linked-etag"});
+           .final_header = "x-linked-etag",
+           .waits_out_rate_limit = !can_do_without});
     }
     if (!head.may_pass() && (head.status < 400 || head.status == 404)) {
       reached_ = true;
@@ -170,6 +171,7 @@ class Snapshot {
   }
 
   std::string denial(const HttpResponse& head) const {
+    if (head.is_rate_limited()) return head.outcome();
     const std::string_view token = settings_.token.empty() ? "none is set" : "yours was refused";
     if (head.header("x-error-code") == "GatedRepo") {
       return fmt::format(
@@ -184,6 +186,7 @@ class Snapshot {
   }
 
   [[noreturn]] void refuse_answer(const HttpResponse& head, const std::string& file) const {
+    if (head.is_rate_limited()) fail("{}: {}", repo_, head.outcome());
     const std::string code = head.header("x-error-code");
     if (code == "RevisionNotFound") {
       refuse("{}: it has no branch, tag or commit \"{}\"; check model_revision", repo_, revision_);
@@ -216,7 +219,7 @@ class Snapshot {
   // By rename, since another process may be doing the same, or a dangling link be in the way.
   static void link(const Path& blob, const Path& name) {
     make_folder(name.parent_path());
-    const Path temporary = fmt::format("{}.{}{}", name.string(), ::gettid(), kTemporarySuffix);
+    const Path temporary = fmt::format("{}.{}{}", name.string(), writer_name(), kTemporarySuffix);
     fs::remove(temporary);
     std::error_code error;
     fs::create_symlink(blob.lexically_relative(name.parent_path()), temporary, error);
@@ -237,11 +240,13 @@ class Snapshot {
   bool reached_ = false;
 };
 
-// The vocabulary comes last, so that a cache which has it has the rest.
-void fetch_tokenizer(Snapshot& snapshot) {
-  for (const char* file : {"tokenizer_config.json", "special_tokens_map.json", "added_tokens.json",
-                           "chat_template.jinja", "chat_template.json", "preprocessor_config.json",
-                           "processor_config.json", "normalizer.json", "merges.txt"}) {
+// Returns whether there is a vocabulary. That comes last, so that a cache which has it has the
+// rest.
+bool fetch_tokenizer(Snapshot& snapshot) {
+  for (const char* file :
+       {"tokenizer_config.json", "special_tokens_map.json", "added_tokens.json",
+        "chat_template.jinja", "chat_template.json", "additional_chat_templates/tool_use.jinja",
+        "preprocessor_config.json", "processor_config.json", "normalizer.json", "merges.txt"}) {
     snapshot.have(file);
   }
   bool found = false;
@@ -249,11 +254,7 @@ void fetch_tokenizer(Snapshot& snapshot) {
        {"tokenizer.json", "tokenizer.model", "spiece.model", "vocab.json", "vocab.txt"}) {
     found |= snapshot.have(file);
   }
-  // Tokenized rows need none, so it is for the tokenizer's reader to refuse.
-  if (!found && !snapshot.is_known_absent("tokenizer.json")) {
-    log::warn("{}: no tokenizer is cached; `shardtune prepare` fetches it, given network access",
-              snapshot.folder().string());
-  }
+  return found;
 }
 
 bool is_folder(std::string_view name_or_path) {
@@ -273,7 +274,12 @@ ModelFolder fetch_model(std::string_view name_or_path, std::string_view revision
   for (const char* file : {"generation_config.json", "quantize_config.json", "quant_config.json"}) {
     snapshot.have(file);
   }
-  if (request.tokenizer) fetch_tokenizer(snapshot);
+  // Tokenized rows need no tokenizer, so it is for the tokenizer's reader to refuse.
+  if (request.tokenizer && !fetch_tokenizer(snapshot) &&
+      !snapshot.is_known_absent("tokenizer.json")) {
+    log::warn("{}: no tokenizer is cached; `shardtune prepare` fetches it, given network access",
+              snapshot.folder().string());
+  }
   const auto have = [&](const std::string& file) {
     if (snapshot.have(file)) return true;
     if (file.find("-of-") != std::string::npos) snapshot.check_online(file);  // a shard
@@ -288,7 +294,8 @@ ModelFolder fetch_model(std::string_view name_or_path, std::string_view revision
 ModelFolder fetch_adapter(std::string_view name_or_path) {
   if (is_folder(name_or_path)) return {.path = name_or_path};
   Snapshot snapshot(name_or_path, "", "adapter_config.json", {});
-  for (const char* file : {"shardtune.json", "chat_template.jinja"}) snapshot.have(file);
+  snapshot.have("shardtune.json");
+  fetch_tokenizer(snapshot);
   if (!snapshot.have("adapter_model.safetensors") && !snapshot.have("adapter_model.bin")) {
     snapshot.refuse_absence("adapter_model.safetensors");
   }

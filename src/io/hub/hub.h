@@ -30,7 +30,7 @@ struct ModelFolder {
 ModelFolder fetch_model(std::string_view name_or_path, std::string_view revision,
                         const HubRequest& request);
 
-// The same for a PEFT adapter.
+// The same for a PEFT adapter, with any tokenizer and templates of its own.
 ModelFolder fetch_adapter(std::string_view name_or_path);
 
 }  // namespace shardtune
