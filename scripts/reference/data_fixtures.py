@@ -74,8 +74,33 @@ def write_parquet() -> None:
     pq.write_table(table, OUT / "rows.parquet", row_group_size=2, compression="zstd")
 
 
+def write_tool_calls() -> None:
+    """Two calls with different arguments, which Arrow pads, and the same as maps and as JSON."""
+    calls = [("rain", {"town": "Bergen"}), ("wind", {"height": "low"})]
+    rows = [
+        {
+            "messages": [
+                {"role": "user", "content": "Well?"},
+                {"role": "assistant", "tool_calls": [{"name": name, "arguments": arguments}]},
+            ],
+            "chat_template_kwargs": arguments,
+        }
+        for name, arguments in calls
+    ]
+    (OUT / "calls.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    pq.write_table(pa.Table.from_pylist(rows), OUT / "calls.parquet")
+    typed = {
+        "messages": pa.array([json.dumps(row["messages"]) for row in rows], pa.json_()),
+        "chat_template_kwargs": pa.array(
+            [row["chat_template_kwargs"] for row in rows], pa.map_(pa.string(), pa.string())
+        ),
+    }
+    pq.write_table(pa.table(typed), OUT / "typed_calls.parquet")
+
+
 if __name__ == "__main__":
     OUT.mkdir(parents=True, exist_ok=True)
     write_features()
     write_rows()
     write_parquet()
+    write_tool_calls()

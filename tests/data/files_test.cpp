@@ -239,6 +239,44 @@ TEST_F(Files, RowsBeyondTheLimitsAreRefused) {
   EXPECT_THAT(refusal("a.json", "[{\"text\":\"" + huge + "\"}]"), HasSubstr("limit of 16.0 MiB"));
   settings.skip_bad_rows = true;
   EXPECT_THAT(shown("a.csv", "text\n" + huge + "\nb\n"), ElementsAre("<s>⟦b</s>⟧"));
+  for (const int64_t bytes : {kMaxRowBytes + 10, 2 * kMaxRowBytes}) {
+    const std::string lines = repeat(std::string(99, 'a') + "\n", bytes / 100 + 1);
+    EXPECT_THAT(refusal("a.csv", "text\na\n\"" + lines + "\"\nb\n"),
+                HasSubstr("a.csv, line 3: the row is over the limit of 16.0 MiB"));
+  }
+}
+
+TEST_F(Files, ATableWithNoHeaderIsRefusedForThat) {
+  for (const char* rows : {"Late again\tsad\nOn time\tglad\nLost\tsad\n", "MKV\t0.5\nMKL\t1\n",
+                           "Why is the sky blue?\tScattering\n"}) {
+    EXPECT_THAT(refusal("a.tsv", rows), HasSubstr("a.tsv: it seems to have no header"));
+  }
+  EXPECT_THAT(refusal("a.tsv", "review\tmood\nLate\tsad\n"), HasSubstr("dataset_text_field"));
+  settings.dataset_text_field = "What did you think of it?";
+  EXPECT_EQ(load("a.tsv", "What did you think of it?\t2024\nLate\t1\n").size(), 1);
+}
+
+TEST_F(Files, AFolderThatMixesSplitsIsRefused) {
+  const auto load_folder = [&](const std::vector<std::string>& names, const char* glob = "") {
+    std::filesystem::remove_all(folder / "test-data");
+    for (const std::string& name : names) folder.write("test-data/" + name, R"({"text": "a"})");
+    return load_dataset(settings, {(folder / "test-data").string() + glob}).size();
+  };
+  for (const auto& [train, held_out] :
+       {std::pair("train.jsonl", "test.jsonl"),
+        {"data/train-00000-of-00001.json", "data/validation-0.json"},
+        {"train/rows.jsonl", "dev/rows.jsonl"}}) {
+    const std::vector<std::string> names = {train, held_out};
+    EXPECT_THAT(refusal_of([&] { load_folder(names); }),
+                AllOf(HasSubstr("more than one split"), HasSubstr(held_out)));
+    EXPECT_EQ(load_folder(names, "/*"), 2);
+  }
+  EXPECT_EQ(load_folder({"test-0.jsonl", "test-1.jsonl", "dataset_info.json"}), 2);
+  EXPECT_EQ(load_folder({"train.jsonl", "contest.jsonl"}), 2);
+  ::testing::internal::CaptureStderr();
+  EXPECT_EQ(load_folder({"rows.jsonl", "test.jsonl"}), 2);
+  EXPECT_THAT(::testing::internal::GetCapturedStderr(),
+              HasSubstr("test.jsonl is named like held-out"));
 }
 
 TEST_F(Files, FoldersAndGlobsAreReadInNameOrder) {
@@ -300,6 +338,19 @@ TEST_F(Files, ParquetRowsOfEveryShapeAreRead) {
   EXPECT_THAT(refusal("a.parquet", bytes.substr(0, 900)), HasSubstr("cannot read it as Parquet"));
   settings.task = Task::SequenceClassification;
   EXPECT_THAT(refusal("a.parquet", bytes), HasSubstr("a.parquet, row 2: `text` is null"));
+}
+
+TEST_F(Files, ParquetsPaddingMapsAndJsonGiveTheTokensOfJsonLines) {
+  settings.chat_template =
+      "{{ town }}{{ height }}{% for m in messages %}{{ m.content }}"
+      "{{ m.tool_calls | tojson if m.tool_calls }}</s>{% endfor %}";
+  const auto examples_in = [&](const std::string& name) {
+    return shown(load_dataset(settings, {test::source_path("tests/fixtures/data/" + name)}));
+  };
+  EXPECT_THAT(examples_in("calls.jsonl")[0],
+              AllOf(HasSubstr("BergenWell?"), HasSubstr(R"("arguments": {"town": "Bergen"})")));
+  EXPECT_EQ(examples_in("calls.parquet"), examples_in("calls.jsonl"));
+  EXPECT_EQ(examples_in("typed_calls.parquet"), examples_in("calls.jsonl"));
 }
 #else
 TEST_F(Files, ParquetWithoutArrowIsRefusedWithTheFix) {

@@ -1,6 +1,7 @@
 // Parquet rows as JSON objects, through Arrow. See readers/parquet_module.h.
 
 #include <arrow/array.h>
+#include <arrow/extension_type.h>
 #include <arrow/io/memory.h>
 #include <arrow/record_batch.h>
 #include <arrow/scalar.h>
@@ -24,12 +25,14 @@ class JsonWriter {
  public:
   explicit JsonWriter(std::string& text) : text_(text) {}
 
-  void object(const arrow::FieldVector& fields, const arrow::ArrayVector& columns, int64_t row) {
+  // Arrow gives every struct of a column every key that any of them has, and fills the gaps with
+  // null. So within a row, null is a key that was never there.
+  void object(const arrow::FieldVector& fields, const arrow::ArrayVector& columns, int64_t row,
+              bool is_whole_row = false) {
     text_ += '{';
     for (size_t i = 0; i < fields.size(); ++i) {
-      if (i > 0) text_ += ',';
-      string(fields[i]->name());
-      text_ += ':';
+      if (!is_whole_row && columns[i]->IsNull(row)) continue;
+      key(fields[i]->name());
       value(*columns[i], row);
     }
     text_ += '}';
@@ -61,8 +64,11 @@ class JsonWriter {
       case Type::DOUBLE:
         return number(as<arrow::DoubleArray>(array).Value(row));
       case Type::LIST:
-      case Type::MAP:
         return list(as<arrow::ListArray>(array), row);
+      case Type::MAP:
+        return map(as<arrow::MapArray>(array), row);
+      case Type::EXTENSION:
+        return extension(as<arrow::ExtensionArray>(array), row);
       case Type::LARGE_LIST:
         return list(as<arrow::LargeListArray>(array), row);
       case Type::FIXED_SIZE_LIST:
@@ -77,15 +83,42 @@ class JsonWriter {
     }
   }
 
+  void key(std::string_view name) {
+    if (text_.back() != '{') text_ += ',';
+    string(name);
+    text_ += ':';
+  }
+
+  void map(const arrow::MapArray& maps, int64_t row) {
+    text_ += '{';
+    for (int64_t i = maps.value_offset(row); i < maps.value_offset(row + 1); ++i) {
+      key(printed(*maps.keys(), i));
+      value(*maps.items(), i);
+    }
+    text_ += '}';
+  }
+
+  // `datasets` stores values that have no common shape as JSON text.
+  void extension(const arrow::ExtensionArray& array, int64_t row) {
+    if (array.extension_type()->extension_name() == "arrow.json") {
+      text_ += printed(*array.storage(), row);
+    } else {
+      value(*array.storage(), row);
+    }
+  }
+
+  static std::string printed(const arrow::Array& array, int64_t row) {
+    PARQUET_ASSIGN_OR_THROW(const auto found, array.GetScalar(row));
+    return found->ToString();
+  }
+
   // The rarer types go by their printed form.
   void scalar(const arrow::Array& array, int64_t row) {
-    const auto found = array.GetScalar(row);
-    PARQUET_THROW_NOT_OK(found.status());
     const arrow::Type::type type = array.type_id();
     if (arrow::is_integer(type) || arrow::is_decimal(type) || type == arrow::Type::BOOL) {
-      text_ += (*found)->ToString();
+      text_ += printed(array, row);
     } else {
-      bytes((*found)->ToString(), false);
+      bytes(printed(array, row), false);
     }
   }
 
@@ -172,7 +205,7 @@ class Reader {
       if (!batch_) return false;
       row_ = 0;
     }
-    JsonWriter(text_).object(batch_->schema()->fields(), batch_->columns(), row_++);
+    JsonWriter(text_).object(batch_->schema()->fields(), batch_->columns(), row_++, true);
     return true;
   }
 

@@ -2,6 +2,7 @@
 #include <utility>
 
 #include "core/error.h"
+#include "core/text.h"
 #include "data/readers/formats.h"
 
 namespace shardtune::data {
@@ -141,6 +142,31 @@ Header find_header(std::string_view text, const std::vector<std::string>& column
   return best;
 }
 
+// Whether a first line that names no known column is a row like those below it: one of its fields
+// is a number or a sentence, or comes again in its column, as a class's name does.
+bool looks_like_data(std::string_view text, Dialect dialect) {
+  constexpr size_t kLongestName = 40;
+  constexpr int kRowsCompared = 50;
+  const Record first = RecordParser(text, dialect).parse();
+  for (const Cell& field : first.fields) {
+    const std::string_view name = trim(field.text);
+    if (name.empty()) continue;
+    if (name.size() > kLongestName || std::ranges::count(name, ' ') >= 3 ||
+        name.find_first_not_of("+-.0123456789") == kNone) {
+      return true;
+    }
+  }
+  text.remove_prefix(first.bytes);
+  for (int rows = 0; rows < kRowsCompared && !text.empty(); ++rows) {
+    const Record row = RecordParser(text, dialect).parse();
+    for (size_t i = 0; i < std::min(row.fields.size(), first.fields.size()); ++i) {
+      if (!row.fields[i].text.empty() && row.fields[i].text == first.fields[i].text) return true;
+    }
+    text.remove_prefix(row.bytes);
+  }
+  return false;
+}
+
 class CsvReader final : public RowReader {
  public:
   CsvReader(TextInput input, const std::vector<std::string>& columns, char separator)
@@ -148,6 +174,8 @@ class CsvReader final : public RowReader {
     const std::string_view top = input_.peek(kMiB).substr(0, kMiB);
     const Header header = find_header(top, columns, separator);
     const std::string_view title = trim(top.substr(0, header.offset));
+    const bool lacks_header = header.known_columns == 0 && !columns.empty() &&
+                              looks_like_data(top.substr(header.offset), header.dialect);
     input_.skip(header.offset);
     if (!title.empty() && !title.starts_with("sep=")) {
       input_.warn(fmt::format("the header is on line {}; what is above it was not read as data",
@@ -162,6 +190,13 @@ class CsvReader final : public RowReader {
     if (!record.fault.empty()) refuse("{}, line {}: {}", input_.name(), line, record.fault);
     for (const Cell& field : record.fields) names_.emplace_back(trim(field.text));
     while (!names_.empty() && names_.back().empty()) names_.pop_back();
+    if (lacks_header) {
+      refuse(
+          "{}: it seems to have no header, since line {} reads like a row ({}); add a first line "
+          "that names the columns, such as text and label. If that line is the header, name its "
+          "columns with dataset_text_field and the like",
+          input_.name(), line, excerpt(join(names_)));
+    }
   }
 
   bool next(Row& row) override {
@@ -188,18 +223,23 @@ class CsvReader final : public RowReader {
     total_line_ = key == "total" || key == "grand_total" || key == "sum" ? line : 0;
   }
 
-  // After a fault only one line is consumed, so that the rows it swallowed are still read.
+  // After bad quoting only one line is consumed, so that the rows it swallowed are still read.
   Record take_record() {
     Record record;
-    size_t seen = 0;
+    std::string_view text;
     do {
-      const std::string_view text = input_.peek(seen + seen / 2 + 1);
+      const size_t seen = text.size();
+      text = input_.peek(seen + seen / 2 + 1);
       if (text.size() == seen) break;
-      seen = text.size();
       record = RecordParser(text, dialect_).parse();
-    } while (record.reached_end && std::cmp_less_equal(seen, kMaxRowBytes));
+    } while (record.reached_end && std::cmp_less_equal(text.size(), kMaxRowBytes));
 
-    if (record.fault.empty() && std::cmp_greater(record.bytes, kMaxRowBytes)) {
+    if (std::cmp_greater(record.bytes, kMaxRowBytes)) {
+      // To read on from inside a cell would make a row of each of its lines.
+      if (text.substr(0, record.bytes - 1).find('\n') != kNone) {
+        refuse("{}, line {}: {}. If no cell there is so long, a quote is never closed",
+               input_.name(), input_.line(), too_long_message());
+      }
       static const std::string kTooLong = too_long_message();
       record.fault = kTooLong;
     }

@@ -11,6 +11,7 @@
 #include "core/text.h"
 #include "data/readers/formats.h"
 #include "data/readers/json.h"
+#include "data/readers/splits.h"
 
 namespace shardtune::data {
 namespace {
@@ -67,6 +68,28 @@ bool starts_with_json(std::string_view text) {
   return text.starts_with('{') && trim(text.substr(1)).starts_with('"');
 }
 
+// What `datasets` writes beside the rows.
+bool describes_data(const Path& path) {
+  const Path name = path.filename();
+  return lower_case(path.stem().string()) == "readme" || name == "dataset_info.json" ||
+         name == "dataset_infos.json" || name == "dataset_dict.json";
+}
+
+// A glob is the user's own choice of files, and so the way to take several splits on purpose.
+void check_splits(const std::string& pattern, const std::vector<Path>& files, const Warn& warn) {
+  const std::optional<MixedSplits> mixed = find_mixed_splits(files);
+  if (!mixed) return;
+  if (mixed->is_certain && fs::is_directory(pattern)) {
+    refuse(
+        "{}: it holds more than one split of a data set, such as {} and {}; name the file, folder "
+        "or glob of one split, or '{}' for them all",
+        pattern, mixed->kept.string(), mixed->held_out.string(), (Path(pattern) / "*").string());
+  }
+  if (!warn) return;
+  warn(fmt::format("{}: {} is named like held-out data, but is read together with {}", pattern,
+                   mixed->held_out.string(), mixed->kept.string()));
+}
+
 void add_folder(const Path& folder, const Warn& warn, std::vector<Path>& files) {
   std::vector<std::string> others;
   std::error_code error;
@@ -78,7 +101,7 @@ void add_folder(const Path& folder, const Warn& warn, std::vector<Path>& files) 
       entry.disable_recursion_pending();
     } else if (fs::is_directory(path) || format == Format::Audio) {
       continue;
-    } else if (format == Format::Unknown || lower_case(path.stem().string()) == "readme") {
+    } else if (format == Format::Unknown || describes_data(path)) {
       others.push_back(path.string());
     } else {
       files.push_back(path);
@@ -128,6 +151,7 @@ std::vector<Path> find_files(const std::string& pattern, const Warn& warn) {
     }
   }
   std::sort(files.begin(), files.end());
+  check_splits(pattern, files, warn);
   return files;
 }
 

@@ -12,6 +12,7 @@
 namespace shardtune::data {
 
 // A file; the data files under a folder; or a glob's matches. Sorted, and never empty.
+// Refuses a folder that mixes a data set's splits.
 std::vector<Path> find_files(const std::string& pattern, const Warn& warn);
 
 struct ReadOptions {
