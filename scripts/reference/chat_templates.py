@@ -141,7 +141,8 @@ def read_conversations(path: Path) -> list[dict[str, Any]]:
                 if isinstance(call["arguments"], str):
                     call["arguments"] = json.loads(call["arguments"])
         tools = json.loads(row["tools"]) if isinstance(row.get("tools"), str) else row.get("tools")
-        conversations.append({"messages": messages, "tools": tools})
+        offered = [t if "function" in t else {"type": "function", "function": t} for t in tools or []]
+        conversations.append({"messages": messages, "tools": offered or None})
     return conversations
 
 

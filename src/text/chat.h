@@ -18,27 +18,47 @@ struct ChatTemplate {
   std::string origin;  // a file's path or a built-in name, for messages
 };
 
-// `choice` is the chat_template option: a built-in name, a file, or empty for the model's own.
-// Returns nothing if it is empty and the model has none. Refuses a choice that is neither.
+// `choice` is the chat_template option: a built-in name, a file, a template's own text, or empty
+// for the model's. Returns nothing if it is empty and the model has none. Refuses any other choice.
 std::optional<ChatTemplate> find_chat_template(const Path& model_folder, std::string_view choice);
+
+// A template that sets the variables in a JSON object, unless it is given them. Whoever loads it
+// from an adapter then renders what training did.
+ChatTemplate with_default_variables(ChatTemplate chat_template, std::string_view variables);
 
 std::vector<std::string> builtin_chat_template_names();
 
-// JSON text, with keys in their original order. JSON strings in place of the tools, of one tool or
-// of a call's `arguments` are parsed before the template sees them.
+// JSON text, with keys in their original order. Tools, calls and reasoning may have any common
+// spelling: the template gets the one that it reads.
 struct Conversation {
-  std::string messages;  // [{"role": "user", "content": "Hi"}, ...], with any further keys
-  std::string tools;     // a list; empty or null if there are none
+  std::string messages;          // [{"role": "user", "content": "Hi"}, ...], with any further keys
+  std::string tools;             // a list; empty or null if there are none
+  std::string variables;         // an object of further variables for the template, if any
+  std::vector<size_t> withheld;  // the indices of answers that are only context
+};
+
+// Something in a row that does not reach the tokens.
+struct Omission {
+  struct Kind {
+    std::string_view what;  // follows "3 of 10 rows had"
+    std::string_view advice;
+  };
+  const Kind* kind = nullptr;  // a constant, so its address tells kinds apart
+  std::string name;            // of the key, role or column
 };
 
 struct ChatText {
-  std::string text;                // exactly what transformers renders
-  std::vector<ByteRange> trained;  // each assistant turn with its end token, without its header
+  std::string text;                 // what transformers renders, and an end token if that lacks one
+  std::vector<ByteRange> trained;   // each assistant turn with its end token, without its header
+  std::vector<ByteRange> withheld;  // the same for answers that are only context
+  std::vector<Omission> omissions;
 };
 
 struct ChatTokens {
-  std::vector<int32_t> ids;      // complete: add no start or end token
-  std::vector<uint8_t> trained;  // 1 or 0 for each id
+  std::vector<int32_t> ids;       // complete: add no start or end token
+  std::vector<uint8_t> trained;   // 1 or 0 for each id
+  std::vector<uint8_t> withheld;  // likewise
+  std::vector<Omission> omissions;
 };
 
 // Immutable, cheap to copy, and safe to use from many threads at once. A conversation that is
@@ -53,8 +73,11 @@ class ChatFormat {
   ChatTokens encode(const Conversation& conversation) const;
 
   // What the model continues from: every message given, then the header of an assistant turn.
-  std::string render_prompt(const Conversation& conversation) const;
-  std::vector<int32_t> encode_prompt(const Conversation& conversation) const;
+  // What the template leaves out is added to `omissions`, if that is given.
+  std::string render_prompt(const Conversation& conversation,
+                            std::vector<Omission>* omissions = nullptr) const;
+  std::vector<int32_t> encode_prompt(const Conversation& conversation,
+                                     std::vector<Omission>* omissions = nullptr) const;
 
   // The token that closes an assistant turn, where decoding stops. Nothing if turns end in
   // ordinary text, as when the tokenizer lacks the template's markers.

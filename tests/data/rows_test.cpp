@@ -189,7 +189,7 @@ TEST_F(Causal, AnUnusedLabelColumnGetsAWarning) {
 TEST_F(Causal, ShareGptRowsBecomeMessagesWithCallsAndTools) {
   settings.chat_template = folder.write(
       "t.jinja",
-      "{{ tools[0].name if tools }}{% for m in messages %}[{{ m.role }}]{{ m.content }}"
+      "{{ tools[0].function.name if tools }}{% for m in messages %}[{{ m.role }}]{{ m.content }}"
       "{% if 'tool_calls' in m %}{{ m.tool_calls[0].function | tojson }}{% endif %}</s>{% endfor %}"
       "{% if add_generation_prompt %}[assistant]{% endif %}");
   const std::string expected =

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <map>
 
+#include "chat_fixture.h"
 #include "core/hash.h"
 #include "text/unicode.h"
-#include "tiny.h"
 
 namespace shardtune::test {
 namespace {
@@ -16,55 +16,6 @@ using ::testing::HasSubstr;
 using ::testing::Not;
 using text::Value;
 using text::jinja::to_json;
-
-constexpr std::string_view kToday = "2026-03-04";
-
-const Conversation kTwoAnswers = {R"([
-    {"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"},
-    {"role": "user", "content": "Hello"}, {"role": "assistant", "content": "Hi"}])"};
-
-// Arguments and tools are JSON strings here, as many data sets store them.
-const Conversation kToolUse = {
-    R"([{"role": "user", "content": "Weather?"},
-        {"role": "assistant", "content": "", "tool_calls": [
-          {"type": "function", "function": {"name": "sky", "arguments": "{\"in\": \"Zürich\"}"}}]},
-        {"role": "tool", "content": "rain", "tool_calls": null},
-        {"role": "assistant", "content": "Wet"}])",
-    R"("[{\"name\": \"sky\"}]")"};
-
-// It knows every family's markers.
-Tokenizer chat_tokenizer() {
-  return tiny_tokenizer("byte_level.json", R"({"bos_token": "<s>", "eos_token": "</s>",
-      "additional_special_tokens": ["<|im_start|>", "<|im_end|>", "<|start_header_id|>",
-        "<|end_header_id|>", "<|eot_id|>", "<start_of_turn>", "<end_of_turn>", "<|end|>"]})");
-}
-
-ChatFormat format_of(std::string source, const Tokenizer& tokenizer = chat_tokenizer()) {
-  return {{std::move(source), "test.jinja"}, tokenizer, kToday};
-}
-
-std::string builtin(std::string_view name) { return find_chat_template("", name)->source; }
-
-std::string public_template(const std::string& name) {
-  return read_file(shared_data_path("chat_templates") / (name + ".jinja"));
-}
-
-// Each run of trained tokens, decoded.
-std::vector<std::string> trained_runs(const ChatFormat& format, const Conversation& conversation,
-                                      const Tokenizer& tokenizer = chat_tokenizer()) {
-  const ChatTokens tokens = format.encode(conversation);
-  EXPECT_EQ(tokens.ids, tokenizer.encode(format.render(conversation).text, Specials::Without));
-  std::vector<std::string> runs;
-  std::vector<int32_t> run;
-  for (size_t i = 0; i <= tokens.ids.size(); ++i) {
-    if (i < tokens.ids.size() && tokens.trained[i] != 0) {
-      run.push_back(tokens.ids[i]);
-    } else if (!run.empty()) {
-      runs.push_back(tokenizer.decode(std::exchange(run, {}), Specials::With));
-    }
-  }
-  return runs;
-}
 
 TEST(Chat, BuiltInTemplatesKeepTheirTextAndTrainOnlyAnswers) {
   struct Expected {
@@ -104,20 +55,11 @@ TEST(Chat, ToolCallsAreTrainedAsObjectsAndToolResultsAreNot) {
               ElementsAre("<tool_call>\n{\"name\": \"sky\", \"arguments\": {\"in\": \"Zürich\"}}\n"
                           "</tool_call><|im_end|>",
                           "Wet<|im_end|>"));
-  EXPECT_THAT(format.render(kToolUse).text, HasSubstr("tools:\n{\"name\": \"sky\"}<|im_end|>"));
+  EXPECT_THAT(format.render(kToolUse).text,
+              HasSubstr("<|im_start|>system\nYou can call these tools:\n"
+                        R"({"type": "function", "function": {"name": "sky"}}<|im_end|>)"));
   EXPECT_THAT(refusal_of([] { format_of(builtin("mistral")).render(kToolUse); }),
               HasSubstr("chatml takes tools"));
-}
-
-TEST(Chat, ATemplateThatDropsToolCallsGetsOneWarning) {
-  const ChatFormat format = format_of("{% for m in messages %}{{ m.content }}</s>{% endfor %}");
-  const auto warnings = [&] {
-    ::testing::internal::CaptureStderr();
-    format.render(kToolUse);
-    return ::testing::internal::GetCapturedStderr();
-  };
-  EXPECT_THAT(warnings(), HasSubstr("calls such as sky are not trained"));
-  EXPECT_EQ(warnings(), "");
 }
 
 TEST(Chat, TheSameTokensAreTrainedHoweverTheTemplateIsWritten) {
@@ -229,7 +171,8 @@ TEST(Chat, MalformedConversationsAreRefusedWithTheCause) {
   EXPECT_THAT(refusal(R"([{"role": "assistant", "content": null}])"), HasSubstr("no content"));
   EXPECT_THAT(refusal(R"([{"role": "assistant", "tool_calls": [{"arguments": "{oops"}]}])"),
               HasSubstr("arguments: not valid JSON"));
-  EXPECT_THAT(refusal(R"([{"role": "user", "content": "Hi"}])", "[1]"), HasSubstr("each tool"));
+  EXPECT_THAT(refusal(R"([{"role": "user", "content": "Hi"}])", "[1]"),
+              HasSubstr("each of the tools"));
 }
 
 TEST(Chat, TheModelsTemplateIsFoundWhereTransformersLooks) {
@@ -243,6 +186,8 @@ TEST(Chat, TheModelsTemplateIsFoundWhereTransformersLooks) {
   const Path file = folder.write("chat_template.jinja", "\xEF\xBB\xBFown file");
   EXPECT_EQ(source(), "own file");
   EXPECT_EQ(find_chat_template("", file.string()).value().source, "own file");
+  const std::string long_text = "{{ a/b }}" + std::string(5000, 'x');
+  EXPECT_EQ(find_chat_template("", long_text).value().source, long_text);
   EXPECT_THAT(refusal_of([] { find_chat_template("", "chatlm"); }), HasSubstr("chatml"));
 }
 
@@ -328,6 +273,10 @@ TEST(PublicTemplates, RenderAsInTransformersAndTrainEachAnswer) {
         try {
           const ChatText rendered = format.render(conversation);
           expect_answers_trained(conversation, rendered, end);
+          // These templates write all that these rows hold, so a complaint is a false alarm.
+          if (conversation.tools.empty() || name.starts_with("qwen")) {
+            EXPECT_TRUE(rendered.omissions.empty()) << rendered.omissions.front().kind->what;
+          }
           all += rendered.text + format.render_prompt(conversation);
         } catch (const InputError&) {
           all += "(refused)(refused)";

@@ -15,6 +15,7 @@ struct Message {
   std::string content;  // if it is text
   std::string json;     // the whole message
   bool trained = true;  // false for an answer that is only context, as with OpenAI's `weight`: 0
+  bool has_calls = false;
 };
 
 Message make_message(std::string_view role, std::string_view content);
@@ -22,7 +23,7 @@ Message make_message(std::string_view role, std::string_view content);
 // A list of turns, or a string that holds one.
 std::vector<Message> messages_of(const Cell& cell);
 
-// Adds the row's `system` and `tools` columns.
+// Adds the row's `system`, `tools` and `chat_template_kwargs` columns.
 Conversation conversation_of(const std::vector<Message>& messages, const Row& row);
 
 }  // namespace shardtune::data

@@ -3,8 +3,11 @@
 #include <array>
 
 #include "core/error.h"
+#include "core/log.h"
 #include "core/text.h"
 #include "text/chat.h"
+#include "text/chat/renderer.h"
+#include "text/jinja/printing.h"
 #include "text/json.h"
 
 namespace shardtune {
@@ -13,6 +16,7 @@ namespace {
 // Adapters are trained on these exact texts: add a new name rather than change one.
 
 // Describes the tools in the system message, and gives `content(message)`, calls included.
+// Servers must run these too, and llama.cpp's `map` takes no filter.
 constexpr std::string_view kWithTools = R"(
 {%- macro content(message) %}
   {{- message.content or '' }}
@@ -24,7 +28,10 @@ constexpr std::string_view kWithTools = R"(
   {%- endfor %}
 {%- endmacro %}
 {%- if tools %}
-  {%- set offer = 'You can call these tools:\n' + tools | map('tojson') | join('\n') %}
+  {%- set offer %}
+    {{- 'You can call these tools:' }}
+    {%- for tool in tools %}{{ '\n' + tool | tojson }}{% endfor %}
+  {%- endset %}
   {%- set has_system = messages[0].role == 'system' %}
   {%- set system = messages[0].content + '\n\n' + offer if has_system else offer %}
   {%- set messages = [{'role': 'system', 'content': system}] + messages[1 if has_system else 0:] %}
@@ -94,6 +101,12 @@ std::string read_template(const Path& file) {
   return source.substr(source.starts_with(kMark) ? kMark.size() : 0);
 }
 
+// Jinja reads what Python prints, and Python quotes a string only inside a list.
+std::string literal_of(const text::Value& value) {
+  const std::string list = text::jinja::to_text(text::Value(text::Items{value}));
+  return list.substr(1, list.size() - 2);
+}
+
 // One template that acts as transformers does with a model's pair.
 std::string switch_on_tools(std::string with_tools, std::string without) {
   for (std::string* source : {&with_tools, &without}) {
@@ -152,13 +165,31 @@ std::optional<ChatTemplate> find_chat_template(const Path& model_folder, std::st
   }
   const Path file(choice);
   if (std::error_code error; !std::filesystem::is_regular_file(file, error)) {
-    refuse("chat_template: '{}' is neither a file nor one of {}", choice,
+    if (text::contains(choice, "{{") || text::contains(choice, "{%")) {
+      return ChatTemplate{std::string(choice), "given as text"};
+    }
+    refuse("chat_template: '{}' is neither a file, a Jinja template nor one of {}", choice,
            join(builtin_chat_template_names()));
   }
   if (file.extension() != ".json") return ChatTemplate{read_template(file), file.string()};
   std::optional<ChatTemplate> found = template_in_json(file);
   if (!found) refuse("chat_template: {} has no chat_template key", choice);
   return found;
+}
+
+ChatTemplate with_default_variables(ChatTemplate chat_template, std::string_view variables) {
+  std::string defaults;
+  for (const auto& [key, value] : text::read_variables(variables)) {
+    if (!text::mentions(chat_template.source, key.string())) {
+      log::warn("chat_template_kwargs: the chat template ({}) does not read {}",
+                chat_template.origin, key.string());
+      continue;
+    }
+    defaults += fmt::format("{{% set {0} = {0} if {0} is defined else {1} %}}\n", key.string(),
+                            literal_of(value));
+  }
+  chat_template.source.insert(0, defaults);
+  return chat_template;
 }
 
 }  // namespace shardtune
