@@ -137,6 +137,7 @@ def read_conversations(path: Path) -> list[dict[str, Any]]:
     for row in rows:
         messages = row.get("messages") or [message_of(turn) for turn in row["conversations"]]
         for message in messages:
+            message["content"] = message.get("content") or ""
             for call in (call["function"] for call in message.get("tool_calls", [])):
                 if isinstance(call["arguments"], str):
                     call["arguments"] = json.loads(call["arguments"])

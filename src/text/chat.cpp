@@ -48,6 +48,7 @@ struct ChatFormat::Parts {
       : tokenizer(std::move(given_tokenizer)),
         renderer(chat_template, tokenizer, date),
         shape(renderer, tokenizer),
+        shape_with_tools(find_shape_with_tools()),
         dialect(renderer),
         answers_hold_results(find_result_in_answer()),
         fingerprint(hash_text(chat_template.source, tokenizer.fingerprint())) {
@@ -56,32 +57,46 @@ struct ChatFormat::Parts {
     }
   }
 
-  Chat read(const Conversation& conversation) const {
-    Chat chat = dialect.translate(text::read_chat(conversation));
-    for (Value& message : chat.messages) message = without_end_token(message, shape.end_token());
-    return chat;
+  // Tools can bring in another template, and a variable such as enable_thinking another header.
+  TurnShape shape_for(const Chat& chat) const {
+    if (!chat.variables.empty()) return {renderer, tokenizer, chat.tools, chat.variables};
+    return chat.tools.is_set() ? shape_with_tools : shape;
   }
 
-  // A variable such as enable_thinking can change an answer's header.
-  TurnShape shape_for(const Chat& chat) const {
-    return chat.variables.empty() ? shape : TurnShape(renderer, tokenizer, chat.variables);
+  std::pair<Chat, TurnShape> read(const Conversation& conversation) const {
+    Chat chat = dialect.translate(text::read_chat(conversation));
+    TurnShape its_shape = shape_for(chat);
+    for (Value& message : chat.messages)
+      message = without_end_token(message, its_shape.end_token());
+    return {std::move(chat), std::move(its_shape)};
+  }
+
+  // A template that fails on these two samples takes no tools, and says so to a row that has them.
+  TurnShape find_shape_with_tools() const {
+    try {
+      return {renderer, tokenizer, text::sample_tool_use().tools};
+    } catch (const InputError&) {
+      return shape;
+    }
   }
 
   bool find_result_in_answer() const {
     try {
       const Chat chat = dialect.translate(text::sample_tool_use());
       const text::jinja::Rendering rendering = renderer.render(chat);
-      return std::ranges::any_of(shape.find_answers(chat, rendering), [&](const Span& answer) {
-        return text::contains(text::slice(rendering.text, answer), text::kSampleResult);
-      });
+      return std::ranges::any_of(
+          shape_with_tools.find_answers(chat, rendering), [&](const Span& answer) {
+            return text::contains(text::slice(rendering.text, answer), text::kSampleResult);
+          });
     } catch (const InputError&) {
-      return false;  // it takes no tools, and will say so to a row that has them
+      return false;
     }
   }
 
   Tokenizer tokenizer;
   text::Renderer renderer;
   TurnShape shape;
+  TurnShape shape_with_tools;
   text::Dialect dialect;
   bool answers_hold_results;
   uint64_t fingerprint;
@@ -93,14 +108,13 @@ ChatFormat::ChatFormat(const ChatTemplate& chat_template, Tokenizer tokenizer,
 
 ChatText ChatFormat::render(const Conversation& conversation) const {
   const text::Renderer& renderer = parts_->renderer;
-  const Chat chat = parts_->read(conversation);
+  const auto [chat, shape] = parts_->read(conversation);
   if (parts_->answers_hold_results && std::ranges::any_of(chat.messages, text::is_result)) {
     refuse(
         "chat template {} writes a tool's result inside the assistant's turn, where it would be "
         "trained; put {{% generation %}} and {{% endgeneration %}} around what the model writes",
         renderer.origin());
   }
-  const TurnShape shape = parts_->shape_for(chat);
   text::jinja::Rendering rendering = renderer.render(chat);
   std::vector<Span> answers = shape.find_answers(chat, rendering);
   shape.close_last_answer(chat, rendering.text, answers);
@@ -116,6 +130,7 @@ ChatText ChatFormat::render(const Conversation& conversation) const {
     (withheld.contains(answer.item) ? result.withheld : result.trained)
         .push_back({static_cast<int64_t>(answer.begin), static_cast<int64_t>(answer.end)});
   }
+  result.end_id = shape.end_id();
   result.text = std::move(rendering.text);
   return result;
 }
@@ -126,18 +141,19 @@ ChatTokens ChatFormat::encode(const Conversation& conversation) const {
   return {.ids = std::move(encoding.ids),
           .trained = tokens_within(rendered.trained, encoding.offsets),
           .withheld = tokens_within(rendered.withheld, encoding.offsets),
-          .omissions = std::move(rendered.omissions)};
+          .omissions = std::move(rendered.omissions),
+          .end_id = rendered.end_id};
 }
 
 std::string ChatFormat::render_prompt(const Conversation& conversation,
                                       std::vector<Omission>* omissions) const {
-  const Chat chat = parts_->read(conversation);
+  const auto [chat, shape] = parts_->read(conversation);
   const std::string prompt = parts_->renderer.render(chat, true).text;
   if (omissions != nullptr) {
     std::ranges::move(find_omissions(chat, parts_->renderer.source(), prompt, {}),
                       std::back_inserter(*omissions));
   }
-  return prompt + parts_->shape_for(chat).missing_prompt();
+  return prompt + shape.missing_prompt();
 }
 
 std::vector<int32_t> ChatFormat::encode_prompt(const Conversation& conversation,

@@ -52,6 +52,7 @@ struct ChatText {
   std::vector<ByteRange> trained;   // each assistant turn with its end token, without its header
   std::vector<ByteRange> withheld;  // the same for answers that are only context
   std::vector<Omission> omissions;
+  std::optional<int32_t> end_id;  // end_of_turn_id, for these tools and variables
 };
 
 struct ChatTokens {
@@ -59,6 +60,7 @@ struct ChatTokens {
   std::vector<uint8_t> trained;   // 1 or 0 for each id
   std::vector<uint8_t> withheld;  // likewise
   std::vector<Omission> omissions;
+  std::optional<int32_t> end_id;  // end_of_turn_id, for these tools and variables
 };
 
 // Immutable, cheap to copy, and safe to use from many threads at once. A conversation that is

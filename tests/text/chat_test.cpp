@@ -202,6 +202,8 @@ TEST(Chat, AModelsToolUseTemplateServesRowsWithTools) {
   const ChatFormat format = format_of(find_chat_template(folder.path(), "").value().source);
   EXPECT_EQ(format.render(kTwoAnswers).text, format_of(builtin("alpaca")).render(kTwoAnswers).text);
   EXPECT_EQ(format.render(kToolUse).text, format_of(builtin("chatml")).render(kToolUse).text);
+  EXPECT_EQ(trained_runs(format, kToolUse).back(), "Wet<|im_end|>");
+  EXPECT_EQ(format.render(kToolUse).end_id, chat_tokenizer().find("<|im_end|>"));
 }
 
 Value message_from_sharegpt(const Value& turn) {

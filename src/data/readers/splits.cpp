@@ -9,7 +9,6 @@
 #include <utility>
 
 #include "core/text.h"
-#include "data/readers/row.h"
 
 namespace shardtune::data {
 namespace {

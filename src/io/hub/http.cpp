@@ -11,8 +11,8 @@
 #include <utility>
 
 #include "core/error.h"
-#include "core/text.h"
 #include "core/log.h"
+#include "core/text.h"
 
 namespace shardtune {
 namespace {

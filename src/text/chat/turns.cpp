@@ -65,8 +65,12 @@ std::vector<Span> turns_from_blocks(const Chat& chat, const Rendering& rendering
 
 }  // namespace
 
-TurnShape::TurnShape(const Renderer& renderer, const Tokenizer& tokenizer, Entries variables)
-    : renderer_(renderer), tokenizer_(tokenizer), variables_(std::move(variables)) {
+TurnShape::TurnShape(const Renderer& renderer, const Tokenizer& tokenizer, Value tools,
+                     Entries variables)
+    : renderer_(renderer),
+      tokenizer_(tokenizer),
+      tools_(std::move(tools)),
+      variables_(std::move(variables)) {
   const Chat chat = sample(2);
   const Rendering rendering = renderer.render(chat);
   const auto answer_among = [&](const std::vector<Span>& turns) -> std::optional<Span> {
@@ -88,6 +92,7 @@ TurnShape::TurnShape(const Renderer& renderer, const Tokenizer& tokenizer, Entri
 
 Chat TurnShape::sample(int turns) const {
   Chat chat = sample_chat(turns);
+  chat.tools = tools_;
   chat.variables = variables_;
   return chat;
 }

@@ -18,11 +18,12 @@ inline std::string_view slice(std::string_view text, const Span& span) {
   return text.substr(span.begin, span.end - span.begin);
 }
 
-// How one template writes an answer, with one set of variables. It refers to its arguments.
+// How a template writes an answer, given some tools and variables. It refers to its arguments.
 class TurnShape {
  public:
   // Refuses a template whose answers cannot be told from the rest.
-  TurnShape(const Renderer& renderer, const Tokenizer& tokenizer, Entries variables = {});
+  TurnShape(const Renderer& renderer, const Tokenizer& tokenizer, Value tools = Value::none(),
+            Entries variables = {});
 
   // Each answer from after its header to its end token, in order. A span's `item` is the identity
   // of its message, where that can be told.
@@ -46,6 +47,7 @@ class TurnShape {
 
   const Renderer& renderer_;
   const Tokenizer& tokenizer_;
+  Value tools_;
   Entries variables_;
 
   bool loops_show_turns_ = true;
