@@ -177,6 +177,29 @@ TEST(Answers, EndWithOneEndToken) {
       EXPECT_THAT(trained_runs(format, answered(keys)), ElementsAre("A<|im_end|>"));
     }
   }
+  const ChatFormat closed_twice = format_of(
+      "{% for m in messages %}{% if m.role == 'user' %}{{ m.content }}{% else %}{% generation %}"
+      "{{ m.content }}<|end|>\n{% endgeneration %}{% endif %}{% endfor %}"
+      "{% generation %}</s>{% endgeneration %}");
+  EXPECT_EQ(closed_twice.render(answered(R"("content": "A")")).text, "GoA<|end|>\n</s>");
+}
+
+TEST(Answers, AroundAResultHoldWhatTheModelWritesAndNoMore) {
+  const std::string own = "{{ m.content }}{{ m.tool_calls[0].function.name if m.tool_calls }}";
+  const ChatFormat ended_by_headers = format_of(
+      "{% set headers = {'user': '<|im_start|>', 'tool': '<|end|>', 'assistant': '<s>'} %}"
+      "{% for m in messages %}{{ headers[m.role] }}" +
+      own + "{% endfor %}{{ '<s>' if add_generation_prompt }}");
+  EXPECT_THAT(trained_runs(ended_by_headers, kToolUse),
+              ElementsAre("sky<|end|>", "Wet<|im_start|>"));
+
+  const ChatFormat closing_results = format_of(
+      "{% for m in messages %}{% if m.role == 'assistant' %}"
+      "{{ '[/results]' if loop.previtem.role == 'tool' else '<s>' }}" +
+      own +
+      "</s>{% else %}{{ m.content }}{% endif %}{% endfor %}"
+      "{{ ('[/results]' if messages[-1].role == 'tool' else '<s>') if add_generation_prompt }}");
+  EXPECT_THAT(trained_runs(closing_results, kToolUse), ElementsAre("sky</s>", "Wet</s>"));
 }
 
 TEST(Answers, NeverTrainAToolsResult) {

@@ -58,6 +58,8 @@ std::vector<Span> turns_from_blocks(const Chat& chat, const Rendering& rendering
       blocks[i].item = loop->item;
     } else if (blocks.size() == answers.size()) {
       blocks[i].item = answers[i].identity();
+    } else if (i > 0 && loop == loops.end()) {
+      blocks[i].item = blocks[i - 1].item;  // such as an end of text after the loop
     }
   }
   return blocks;
@@ -88,6 +90,7 @@ TurnShape::TurnShape(const Renderer& renderer, const Tokenizer& tokenizer, Value
   }
   learn_header(rendering.text, *turn);
   learn_ending(rendering.text, *turn);
+  if (tools_.is_set()) learn_header_after_result();
 }
 
 Chat TurnShape::sample(int turns) const {
@@ -109,10 +112,12 @@ void TurnShape::close_last_answer(const Chat& chat, std::string& text,
   Span& last = answers.back();
   const std::string_view answer = slice(text, last);
   if (answer.ends_with(end_token_) || !is_blank(std::string_view(text).substr(last.end))) return;
-  // A call may end with a marker of its own, such as Llama's <|eom_id|>.
-  if (chat.messages.back()["tool_calls"].is_set()) {
-    const std::vector<int32_t> ids = tokenizer_.encode(answer, Specials::Without);
-    if (!ids.empty() && tokenizer_.is_special(ids.back())) return;
+  // The template may have closed it with another marker, such as Llama's <|eom_id|> after a call.
+  const std::vector<int32_t> ids = tokenizer_.encode(answer, Specials::Without);
+  const Value& content = chat.messages.back()["content"];
+  if (!ids.empty() && tokenizer_.is_special(ids.back()) &&
+      !(content.is_string() && content.string().ends_with(tokenizer_.token(ids.back())))) {
+    return;
   }
   text += end_token_;
   last.end = text.size();
@@ -149,7 +154,8 @@ std::vector<Span> TurnShape::turns_from_prefixes(const Chat& chat, std::string_v
 }
 
 Span TurnShape::trained_part(std::string_view text, Span turn) const {
-  turn.begin += header_size(slice(text, turn), header_);
+  turn.begin += std::max(header_size(slice(text, turn), header_),
+                         header_size(slice(text, turn), header_after_result_));
   const std::string_view body = slice(text, turn);
   const auto ending_at = [&](size_t end) { return Span{turn.begin, end, turn.item}; };
   if (!end_id_) return body.ends_with(after_end_) ? ending_at(turn.end - after_end_.size()) : turn;
@@ -162,8 +168,17 @@ Span TurnShape::trained_part(std::string_view text, Span turn) const {
   }
   // Some templates leave the end token outside their marks, or write it with the next turn.
   const std::string_view next = strip_left(text.substr(turn.end), is_space);
-  if (next.starts_with(end_token_)) return ending_at(text.size() - next.size() + end_token_.size());
+  if (const size_t size = end_token_size(next)) return ending_at(text.size() - next.size() + size);
   return ending_at(turn.begin + strip_right(body, is_space).size());
+}
+
+// Of the token that starts `next`, if it ends the turn before.
+size_t TurnShape::end_token_size(std::string_view next) const {
+  if (next.starts_with(end_token_)) return end_token_.size();
+  if (!next_header_ends_turn_) return 0;
+  const std::string_view marker = next.substr(0, next.find('>') + 1);
+  const std::optional<int32_t> id = tokenizer_.find(marker);
+  return id && tokenizer_.is_special(*id) ? marker.size() : 0;
 }
 
 // The header is what the model is given of a turn when it is asked to answer.
@@ -180,6 +195,22 @@ void TurnShape::learn_header(std::string_view text, const Span& turn) {
   }
 }
 
+void TurnShape::learn_header_after_result() {
+  Chat chat = sample(4);
+  chat.messages[2] = chat.messages[2].with("role", Value("tool"));
+  try {
+    const Rendering whole = renderer_.render(chat);
+    const std::vector<Span> turns = find_turns(chat, whole);
+    chat.messages.pop_back();
+    const std::string prompt = renderer_.render(chat, true).text;
+    if (!turns.empty() && prompt.starts_with(whole.text.substr(0, turns.back().begin))) {
+      header_after_result_ = prompt.substr(turns.back().begin);
+    }
+  } catch (const InputError&) {
+    header_after_result_.clear();  // it takes no results, or only those of a call
+  }
+}
+
 void TurnShape::learn_ending(std::string_view text, const Span& turn) {
   const std::string_view ending = after_answer(slice(text, turn));
   learn_end_token(ending);
@@ -192,6 +223,8 @@ void TurnShape::learn_ending(std::string_view text, const Span& turn) {
     if (end_id_) return;
     const std::string longer = renderer_.render(sample(3)).text;
     learn_end_token(after_answer(longer).substr(0, after_answer(longer).find(kSampleQuestion)));
+    // A marker that comes before the first question too is a header.
+    next_header_ends_turn_ = end_id_ && longer.find(end_token_) < longer.find(kSampleQuestion);
   }
 }
 

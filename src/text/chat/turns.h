@@ -41,7 +41,9 @@ class TurnShape {
   std::vector<Span> find_turns(const Chat& chat, const jinja::Rendering& rendering) const;
   std::vector<Span> turns_from_prefixes(const Chat& chat, std::string_view text) const;
   Span trained_part(std::string_view text, Span turn) const;
+  size_t end_token_size(std::string_view next) const;
   void learn_header(std::string_view text, const Span& turn);
+  void learn_header_after_result();
   void learn_ending(std::string_view text, const Span& turn);
   void learn_end_token(std::string_view text);
 
@@ -52,10 +54,12 @@ class TurnShape {
 
   bool loops_show_turns_ = true;
   std::string header_;
+  std::string header_after_result_;  // which may begin by closing the results
   std::string missing_prompt_;
   std::optional<int32_t> end_id_;
   std::string end_token_;
-  std::string after_end_;  // what a turn holds after its end, such as a newline
+  std::string after_end_;               // what a turn holds after its end, such as a newline
+  bool next_header_ends_turn_ = false;  // as in GLM, whose answers end with <|user|>
 };
 
 }  // namespace shardtune::text
