@@ -1,13 +1,15 @@
 #!/usr/bin/env python3
 """Checks that PEFT loads the adapters that shardtune trains, and predicts what shardtune does.
 
-For each family and task it trains a tiny model in NF4 with the built program, then compares
-`eval` and `predict` with PEFT under two seeds, so that a head left out of the adapter would show.
+For each family and task it trains a tiny model in NF4 with the built program, and loads it by
+running the example in its model card. It then compares `eval` and `predict` with PEFT under two
+seeds, so that a head left out of the adapter would show.
 The cases in PRETRAINED do the same with real models from the hub, and run only when named.
 
 usage: check_adapters.py [CASE...]    SHARDTUNE names the program; the default is build/shardtune
 """
 
+import contextlib
 import functools
 import json
 import os
@@ -21,7 +23,6 @@ from typing import Any
 
 import huggingface_hub
 import model_parity as reference
-import peft
 import torch
 import transformers
 from model_parity import FIXTURES, NEW_TOKENS, SEQUENCE, TOKEN, Case, Row, Tensors
@@ -154,6 +155,23 @@ def distance(model: Any, case: Case, batch: Tensors, line: Row) -> float:
     return float((ours - logits.softmax(-1)).abs().max())
 
 
+def load_as_the_card_says(adapter: Path, case: Case) -> Any:
+    example = (adapter / "README.md").read_text().split("```python\n")[1].split("```")[0]
+    # Some of the tiny models lack these files.
+    for name, file in (("tokenizer", "tokenizer"), ("processor", "preprocessor")):
+        if not (folder_of(case) / f"{file}_config.json").exists():
+            example = example.split(f"\n{name} = ")[0]
+    names: dict[str, Any] = {}
+    with contextlib.chdir(adapter):
+        exec(example, names)
+    model = names["model"].eval()
+    if case.task in (SEQUENCE, TOKEN) and case.num_labels > 1:
+        assert list(model.config.id2label.values()) == CLASSES
+    for name, parameter in model.named_parameters():
+        parameter.requires_grad_("lora_" in name)  # the loss comes with a backward pass
+    return model
+
+
 def check(name: str, case: Case, scratch: Path) -> bool:
     rows, batches = rows_of(name, case, scratch)
     data, inputs = scratch / "rows.jsonl", scratch / "inputs.jsonl"
@@ -183,14 +201,11 @@ def check(name: str, case: Case, scratch: Path) -> bool:
     loss_gap = prediction_gap = 0.0
     for seed in (1, 2):
         torch.manual_seed(seed)
-        base = reference.load_base(
-            folder_of(case), case.task, case.num_labels, torch.float32, double_quant=True
-        )
         with warnings.catch_warnings():
             warnings.filterwarnings(
                 "error", message=".*(missing adapter keys|Unexpected keyword).*"
             )
-            model = peft.PeftModel.from_pretrained(base, adapter, is_trainable=True).eval()
+            model = load_as_the_card_says(adapter, case)
         loss, _ = reference.forward_and_backward(model, case.task, batches)
         loss_gap = max(loss_gap, abs(loss - metrics["eval_loss"]))
         for batch, line in zip(batches, lines, strict=True):

@@ -167,6 +167,9 @@ def set_up_libraries() -> None:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     quantize_scales_as_cuda_does()
+    # Or a layer would repack its weights for the native kernels that are turned off above.
+    layers: Any = bitsandbytes.nn.modules
+    layers.has_avx512bf16 = lambda: False
 
 
 def load_base(

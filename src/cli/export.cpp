@@ -2,7 +2,7 @@
 
 #include "cli/commands.h"
 #include "core/error.h"
-#include "io/checkpoint/checkpoint.h"
+#include "io/checkpoint/find_adapter.h"
 
 namespace shardtune::cli {
 namespace {
@@ -25,7 +25,8 @@ int run_export(const Options& options) {
     refuse("checkpoint is not set: give a file such as output/checkpoints/step-000500.h5");
   }
   if (options.to.empty()) refuse("to is not set: give a folder for the adapter");
-  const PeftAdapter adapter = read_checkpoint(options.checkpoint).adapter;
+  const PeftAdapter adapter =
+      read_adapter_at(find_adapter(options.checkpoint).value_or(options.checkpoint));
   check_destination(options.to, adapter);
   write_adapter(options.to, adapter);
   fmt::print("{}\n", options.to);

@@ -156,8 +156,11 @@ struct Model::State {
   }
 };
 
-Model::Model(const Path& folder, const WeightStore* store) {
-  const Config config(JsonObject::read(folder / "config.json"), store);
+Model::Model(const Path& folder, const WeightStore* store, std::optional<int64_t> vocabulary) {
+  const auto file = JsonObject::read(folder / "config.json");
+  Json json = file.json();
+  if (vocabulary) json.set("vocab_size", *vocabulary);
+  const Config config({json, file.source()}, store);
   State state{read_family(config), store, StoredQuantization::read(folder)};
   ModelFacts& facts = state.family.facts;
   facts.family = config.get<std::string>("model_type");

@@ -80,8 +80,9 @@ class Model {
  public:
   // Reads the folder's config.json, and refuses a family or a feature that we do not compute.
   // `store`, which must outlive the model, says whether the head is tied and how linears are
-  // packed; without one, config.json alone does.
-  explicit Model(const Path& folder, const WeightStore* store = nullptr);
+  // packed; without one, config.json alone does. `vocabulary` is for an adapter that added tokens.
+  explicit Model(const Path& folder, const WeightStore* store = nullptr,
+                 std::optional<int64_t> vocabulary = {});
 
   const ModelFacts& facts() const;
 

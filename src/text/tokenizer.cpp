@@ -4,6 +4,7 @@
 
 #include "core/error.h"
 #include "core/hash.h"
+#include "core/json.h"
 #include "core/text.h"
 #include "text/budget.h"
 #include "text/json.h"
@@ -25,13 +26,11 @@ constexpr std::array kVocabularyFiles = {"tokenizer.json", "tokenizer.model", "s
 // Of a model's config.json, only these keys affect its tokenizer.
 std::string class_settings(const Path& config_file) {
   const text::Value config = text::read_json_object(config_file);
-  std::vector<std::string> entries;
+  Json settings = Json::object();
   for (const char* key : {"model_type", "tokenizer_class"}) {
-    if (config[key].is_string()) {
-      entries.push_back(fmt::format(R"("{}": "{}")", key, config[key].string()));
-    }
+    if (config[key].is_string()) settings.set(key, config[key].string());
   }
-  return "{" + join(entries) + "}";
+  return settings.dump(Json::Style::Spaced);
 }
 
 // Rules that each multiply a text must not exhaust memory. Real ones copy it a few times.
@@ -211,6 +210,10 @@ Tokenizer Tokenizer::from_files(const std::vector<std::pair<std::string, std::st
 bool Tokenizer::exists_in(const Path& folder) {
   return std::any_of(kVocabularyFiles.begin(), kVocabularyFiles.end(),
                      [&](const char* name) { return std::filesystem::exists(folder / name); });
+}
+
+bool Tokenizer::is_vocabulary(std::string_view file_name) {
+  return std::ranges::find(kVocabularyFiles, file_name) != kVocabularyFiles.end();
 }
 
 const std::vector<std::string>& Tokenizer::file_names() {

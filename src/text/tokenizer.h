@@ -43,6 +43,7 @@ class Tokenizer {
 
   // Whether `folder` holds a vocabulary in any of those forms.
   static bool exists_in(const Path& folder);
+  static bool is_vocabulary(std::string_view file_name);
   // Every name that a tokenizer or its chat template may use in a folder, for downloading.
   static const std::vector<std::string>& file_names();
   // Those that this tokenizer's folder holds, for copying beside a merged model.

@@ -9,6 +9,7 @@
 #include "core/log.h"
 #include "core/output_file.h"
 #include "core/text.h"
+#include "io/checkpoint/find_adapter.h"
 #include "io/weights/weight_store.h"
 #include "options/parse.h"
 #include "setup/adapter_options.h"
@@ -270,8 +271,10 @@ void RunFolder::check_writes(bool wait) {
 
 Path RunFolder::publish(int64_t step) {
   check_writes(true);
-  const report::History run = report::read_history(path_);
-  PeftAdapter adapter = read_checkpoint(checkpoint_path(checkpoints_, step)).adapter;
+  report::History run = report::read_history(path_);
+  run.state = "finished";
+  run.saved_step = step;
+  PeftAdapter adapter = read_adapter_at(checkpoint_path(checkpoints_, step));
   adapter.files[std::string(kModelCardFile)] = report::model_card(adapter, run, step);
   write_adapter(path_ / kAdapterFolder, adapter);
   write_file(path_ / report::kPageFile, report::page_html({&run, 1}));

@@ -35,7 +35,9 @@ TEST_F(Release01, CheckpointOpensAndExports) {
   const PeftAdapter exported = read_adapter(path("exported"));
   EXPECT_EQ(distance(exported, checkpoint.adapter), 0);
   EXPECT_EQ(exported.config, adapter("old").config);
-  EXPECT_EQ(exported.info, adapter("old").info);
+  AdapterInfo released = adapter("old").info.value();
+  released.step = 3;  // which the release did not record
+  EXPECT_EQ(exported.info, released);
 }
 
 TEST_F(Release01, RunResumesToTheSameAdapter) {

@@ -20,5 +20,21 @@ TEST_F(Report, ItOverlaysRunsAndWritesOnlyPages) {
   EXPECT_THAT(refusal("report small nowhere"), HasSubstr("nowhere has no metrics.jsonl"));
 }
 
+TEST_F(Report, ItGivesTheRunsStateAndTheStepOfItsAdapter) {
+  train("run",
+        "--validation_file validation.jsonl --eval_steps 1 --load_best_model_at_end "
+        "--greater_is_better --train_file validation.jsonl --max_steps 3");
+  const auto page = [&] {
+    succeed("report run");
+    return read_file(path("run/report.html"));
+  };
+  EXPECT_THAT(page(), AllOf(HasSubstr("<td>finished</td>"), HasSubstr("<td>of step 1</td>")));
+
+  Json status = JsonObject::read(path("run/status.json")).json();
+  status.set("state", "stopped");
+  write_json(path("run/status.json"), status);
+  EXPECT_THAT(page(), AllOf(HasSubstr("<td>stopped</td>"), Not(HasSubstr("<td>of step"))));
+}
+
 }  // namespace
 }  // namespace shardtune::test

@@ -80,13 +80,12 @@ TEST(AdapterFolder, ReadsBackAsWrittenAndLeavesNothingOfTheOneBefore) {
                   .num_labels = 2,
                   .class_names = {"négatif", "\"pos\""},
                   .base_fingerprint = 0xfedcba9876543210,
+                  .step = 7,
                   .options = {{"max_length", "64"}}};
-  adapter.files.emplace(kChatTemplateFile, "{{ messages }}");
+  adapter.files = {{"chat_template.jinja", "{{ messages }}"}, {"tokenizer.json", "{}"}};
   const TemporaryFolder folder;
   write_adapter(folder / "adapter", adapter);
   EXPECT_EQ(read_adapter(folder / "adapter"), adapter);
-  EXPECT_THAT(refusal_of([&] { read_adapter(folder.path()); }),
-              HasSubstr("adapter/ folder inside"));
   write_adapter(folder / "adapter", small_adapter());
   EXPECT_EQ(read_adapter(folder / "adapter"), small_adapter());
 }

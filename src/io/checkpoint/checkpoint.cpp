@@ -77,7 +77,7 @@ PeftAdapter read_stored_adapter(const Hdf5Reader& in, const Path& file) {
       .tensors = in.tensors(kTensors),
       .files = read_all<std::string>(in, "adapter/files/")};
   if (const auto info = read_one<std::string>(in, "adapter/info"); !info.empty()) {
-    adapter.info = parse_adapter_info(info, file.string());
+    adapter.info = read_adapter_info(JsonObject::parse(info, file.string()));
   }
   return adapter;
 }
@@ -104,7 +104,7 @@ void write_checkpoint(const Path& file, const Checkpoint& checkpoint) {
   out.add("fingerprints/base", fmt::format("{:016x}", checkpoint.base_fingerprint));
   out.add("fingerprints/data", fmt::format("{:016x}", checkpoint.data_fingerprint));
   out.add("adapter/config", to_json_text(adapter.config));
-  out.add("adapter/info", adapter.info ? to_json_text(*adapter.info) : "");
+  out.add("adapter/info", adapter.info ? to_json(*adapter.info).dump(Json::Style::Indented) : "");
   add_all(out, "adapter/files/", adapter.files);
   out.add_tensors(kTensors, adapter.tensors);
   out.add_tensors("optimizer/", checkpoint.optimizer);

@@ -9,13 +9,13 @@
 #include "core/json.h"
 #include "core/output_file.h"
 #include "io/weights/safetensors.h"
+#include "text/tokenizer.h"
 
 namespace shardtune {
 namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::string_view kConfigFile = "adapter_config.json";
 constexpr std::string_view kInfoFile = "shardtune.json";
 constexpr std::string_view kWeightsFile = "adapter_model.safetensors";
 constexpr std::string_view kOlderWeightsFile = "adapter_model.bin";
@@ -43,7 +43,7 @@ void check_lora_pair(const PeftAdapter& adapter, const NamedTensor& tensor, cons
     const size_t rank_axis = tensor.name.ends_with("A.weight") ? 0 : 1;
     if (tensor.shape.size() < 2 || tensor.shape[rank_axis] != rank) {
       refuse("{}: {} has shape {}, but {} gives it rank {}", file.string(), tensor.name,
-             format_shape(tensor.shape), kConfigFile, rank);
+             format_shape(tensor.shape), kAdapterConfigFile, rank);
     }
   }
 }
@@ -59,23 +59,28 @@ void name_loosely_matched_module(LoraConfig& config, std::string_view tensor_nam
 
 }  // namespace
 
-AdapterInfo parse_adapter_info(std::string_view json_text, const std::string& source) {
-  const auto json = JsonObject::parse(json_text, source);
+bool PeftAdapter::has_vocabulary() const {
+  return std::ranges::any_of(files,
+                             [](const auto& file) { return Tokenizer::is_vocabulary(file.first); });
+}
+
+AdapterInfo read_adapter_info(const JsonObject& json) {
   AdapterInfo info{.double_quant = json.get<bool>("double_quant", false),
                    .num_labels = json.get<int64_t>("num_labels", 0),
-                   .class_names = json.get<std::vector<std::string>>("class_names", {})};
+                   .class_names = json.get<std::vector<std::string>>("class_names", {}),
+                   .step = json.get<int64_t>("step", 0)};
   for (const auto& [key, field] : kTextFields) info.*field = json.get<std::string>(key, "");
   const auto digits = json.get<std::string>("base_fingerprint", "0");
   const char* end = digits.data() + digits.size();
   if (std::from_chars(digits.data(), end, info.base_fingerprint, 16).ptr != end) {
-    refuse("{}: \"base_fingerprint\" must be hexadecimal", source);
+    refuse("{}: \"base_fingerprint\" must be hexadecimal", json.source());
   }
   const auto options = json.get<JsonObject>("options", {});
   for (const std::string& key : options.keys()) info.options[key] = options.get<std::string>(key);
   return info;
 }
 
-std::string to_json_text(const AdapterInfo& info) {
+Json to_json(const AdapterInfo& info) {
   Json json = {{"double_quant", info.double_quant}};
   for (const auto& [key, field] : kTextFields) {
     if (!(info.*field).empty()) json.set(key, info.*field);
@@ -85,22 +90,20 @@ std::string to_json_text(const AdapterInfo& info) {
   if (info.base_fingerprint != 0) {
     json.set("base_fingerprint", fmt::format("{:016x}", info.base_fingerprint));
   }
+  if (info.step > 0) json.set("step", info.step);
   if (!info.options.empty()) json.set("options", info.options);
-  return json.dump(Json::Style::Indented);
+  return json;
 }
 
 PeftAdapter read_adapter_settings(const Path& folder) {
-  const Path config = folder / kConfigFile;
-  if (!fs::exists(config)) {
-    refuse(
-        "{}: there is no {} here, so it is no adapter{}", folder.string(), kConfigFile,
-        fs::exists(folder / "adapter" / kConfigFile) ? "; name the adapter/ folder inside it" : "");
-  }
+  const Path config = folder / kAdapterConfigFile;
   PeftAdapter adapter{.config = parse_lora_config(read_file(config), config.string())};
   if (const Path info = folder / kInfoFile; fs::exists(info)) {
-    adapter.info = parse_adapter_info(read_file(info), info.string());
+    adapter.info = read_adapter_info(JsonObject::read(info));
   }
-  for (const std::string_view name : {kChatTemplateFile, kModelCardFile}) {
+  std::vector<std::string> names = Tokenizer::file_names();
+  names.emplace_back(kModelCardFile);
+  for (const std::string& name : names) {
     if (fs::exists(folder / name)) adapter.files.emplace(name, read_file(folder / name));
   }
   return adapter;
@@ -137,20 +140,25 @@ void write_adapter(const Path& folder, const PeftAdapter& adapter) {
     tensor.name.insert(0, kPeftPrefix);
   }
   for (const auto& [name, text] : adapter.files) {
-    if (Path(name).filename() != name) refuse("an adapter cannot hold a file named {}", name);
+    if (Path(name).filename() != name && std::ranges::count(Tokenizer::file_names(), name) == 0) {
+      refuse("an adapter cannot hold a file named {}", name);
+    }
   }
   make_folder(folder);
-  const bool replaces = fs::exists(folder / kConfigFile);
+  const bool replaces = fs::exists(folder / kAdapterConfigFile);
   write_safetensors(folder / kWeightsFile, tensors);
   // What an earlier adapter left would be read as part of this one.
   if (replaces && !adapter.info) fs::remove(folder / kInfoFile);
-  if (replaces && !adapter.files.contains(std::string(kChatTemplateFile))) {
-    fs::remove(folder / kChatTemplateFile);
+  for (const std::string& name : Tokenizer::file_names()) {
+    if (replaces && !adapter.files.contains(name)) fs::remove(folder / name);
   }
-  for (const auto& [name, text] : adapter.files) write_file(folder / name, text);
-  if (adapter.info) write_file(folder / kInfoFile, to_json_text(*adapter.info));
+  for (const auto& [name, text] : adapter.files) {
+    make_folder((folder / name).parent_path());
+    write_file(folder / name, text);
+  }
+  if (adapter.info) write_json(folder / kInfoFile, to_json(*adapter.info));
   // Last, so that a folder which has it is complete.
-  write_file(folder / kConfigFile, to_json_text(adapter.config));
+  write_file(folder / kAdapterConfigFile, to_json_text(adapter.config));
 }
 
 }  // namespace shardtune

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "core/files.h"
+#include "core/json.h"
 #include "io/peft/lora_config.h"
 #include "io/tensor.h"
 
@@ -29,12 +30,14 @@ struct AdapterInfo {
   int64_t num_labels = 0;
   std::vector<std::string> class_names;
   uint64_t base_fingerprint = 0;  // WeightStore's; 0 if unknown
+  int64_t step = 0;               // of the run; 0 if unknown
   // Any further options, as text.
   std::map<std::string, std::string> options;
 
   bool operator==(const AdapterInfo&) const = default;
 };
 
+inline constexpr std::string_view kAdapterConfigFile = "adapter_config.json";
 inline constexpr std::string_view kChatTemplateFile = "chat_template.jinja";
 inline constexpr std::string_view kModelCardFile = "README.md";
 
@@ -44,8 +47,11 @@ struct PeftAdapter {
   // In fp32, named without PEFT's "base_model.model." and shaped as PEFT stores them:
   // "model.layers.0.self_attn.q_proj.lora_A.weight", "score.weight".
   std::vector<NamedTensor> tensors;
-  // Text files by name. Reading finds the chat template and the model card.
+  // Other files by name. Reading finds a tokenizer's, the chat template and the model card.
   std::map<std::string, std::string> files;
+
+  // Whether the files hold a whole tokenizer, and not its settings or its template alone.
+  bool has_vocabulary() const;
 
   bool operator==(const PeftAdapter&) const = default;
 };
@@ -60,7 +66,7 @@ void write_adapter(const Path& folder, const PeftAdapter& adapter);
 
 inline constexpr std::string_view kPeftPrefix = "base_model.model.";
 
-AdapterInfo parse_adapter_info(std::string_view json_text, const std::string& source);
-std::string to_json_text(const AdapterInfo& info);
+AdapterInfo read_adapter_info(const JsonObject& json);
+Json to_json(const AdapterInfo& info);
 
 }  // namespace shardtune

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstring>
 #include <deque>
 #include <map>
 #include <utility>
@@ -82,6 +83,7 @@ struct WeightStore::State {
   std::deque<TensorFile> files;
   std::vector<StoredTensor> tensors;  // sorted by name
   std::map<std::string, Location> locations;
+  std::map<std::string, std::vector<std::byte>> replacements;
 
   const StoredTensor* find_exactly(std::string_view name) const {
     const auto found = std::ranges::lower_bound(tensors, name, {}, &StoredTensor::name);
@@ -141,6 +143,11 @@ const StoredTensor* WeightStore::find(std::string_view name) const {
 
 void WeightStore::read(const StoredTensor& tensor, int64_t first_byte, int64_t bytes,
                        void* out) const {
+  if (const auto held = state_->replacements.find(tensor.name);
+      held != state_->replacements.end()) {
+    std::memcpy(out, held->second.data() + first_byte, bytes);
+    return;
+  }
   const Location& at = state_->locations.at(tensor.name);
   at.file->read(*at.record, first_byte, bytes, out);
 }
@@ -175,17 +182,25 @@ void WeightStore::import_packed(std::string_view module, const PackedLayout& lay
   state_->quantization->importer_for(module)->import(StoredModule(*this, module), layout, out);
 }
 
+void WeightStore::replace(NamedTensor tensor) {
+  std::vector<StoredTensor>& tensors = state_->tensors;
+  if (const StoredTensor* stored = find(tensor.name)) tensor.name = stored->name;
+  std::erase_if(tensors, [&](const StoredTensor& stored) { return stored.name == tensor.name; });
+  tensors.insert(std::ranges::lower_bound(tensors, tensor.name, {}, &StoredTensor::name),
+                 {tensor.name, "the adapter", tensor.dtype, tensor.shape});
+  state_->replacements[tensor.name] = std::move(tensor.bytes);
+}
+
 // Checkpoints hold this number, so what goes into it must never change.
 uint64_t WeightStore::fingerprint() const {
   uint64_t hash = hash_settings(folder() / "config.json");
   std::array<std::byte, 4 * kKiB> sample{};
-  for (const StoredTensor& tensor : tensors()) {
+  for (const auto& [name, at] : state_->locations) {
+    const TensorRecord& tensor = *at.record;
     hash = hash_text(
-        fmt::format("{} {} {}", tensor.name, name_of(tensor.dtype), format_shape(tensor.shape)),
-        hash);
-    const int64_t bytes = tensor.elements() * size_of(tensor.dtype);
-    const int64_t count = std::min(bytes, std::ssize(sample));
-    read(tensor, (bytes - count) / 2, count, sample.data());
+        fmt::format("{} {} {}", name, name_of(tensor.dtype), format_shape(tensor.shape)), hash);
+    const int64_t count = std::min(tensor.bytes(), std::ssize(sample));
+    at.file->read(tensor, (tensor.bytes() - count) / 2, count, sample.data());
     hash = hash_bytes(sample.data(), count, hash);
   }
   return hash;

@@ -12,6 +12,7 @@
 
 #include "core/files.h"
 #include "core/shape.h"
+#include "io/tensor.h"
 #include "quant/packed.h"
 
 namespace shardtune {
@@ -49,7 +50,12 @@ class WeightStore {
   // Writes packed_bytes(layout) bytes of host memory.
   void import_packed(std::string_view module, const PackedLayout& layout, std::byte* out) const;
 
-  // Tells models apart without reading them whole, and is the same for a copy of the folder.
+  // From now on `tensor` is read in place of the stored one of its name, if there is one. It
+  // invalidates what `find` has returned.
+  void replace(NamedTensor tensor);
+
+  // Tells models apart without reading them whole, and is the same for a copy of the folder. It
+  // covers the files alone.
   uint64_t fingerprint() const;
 
  private:

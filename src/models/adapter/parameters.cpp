@@ -4,6 +4,7 @@
 #include <set>
 
 #include "core/error.h"
+#include "io/peft/saved_embeddings.h"
 #include "io/weights/weight_store.h"
 #include "quant/dense.h"
 
@@ -13,15 +14,14 @@ namespace {
 // PEFT may save an embedding or head beside the adapter though it was not trained.
 bool repeats_the_base(const NamedTensor& tensor, const std::vector<Weight>& weights,
                       const WeightStore* store) {
-  constexpr std::string_view kWrapper = ".base_layer";
-  std::string name = tensor.name;
-  if (const size_t at = name.find(kWrapper); at != std::string::npos)
-    name.erase(at, kWrapper.size());
-  const auto weight = std::ranges::find(weights, name, &Weight::name);
-  const StoredTensor* stored =
-      store != nullptr && weight != weights.end() ? store->find(weight->source) : nullptr;
-  return stored != nullptr && stored->shape == tensor.shape &&
-         store->read_floats(*stored) == tensor.floats();
+  const std::string name = without_peft_wrapper(tensor.name);
+  // A tied head is no weight of its own, but the embedding's table.
+  return store != nullptr && std::ranges::any_of(weights, [&](const Weight& weight) {
+           if (weight.name != name && weight.role != WeightRole::Table) return false;
+           const StoredTensor* stored = store->find(weight.source);
+           return stored != nullptr && stored->shape == tensor.shape &&
+                  store->read_floats(*stored) == tensor.floats();
+         });
 }
 
 // PEFT's all-linear also adapts stored linears that the task never runs, such as ESM's contact

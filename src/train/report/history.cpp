@@ -5,8 +5,11 @@
 
 #include "core/error.h"
 #include "core/json.h"
+#include "core/log.h"
 #include "core/text.h"
+#include "io/peft/adapter.h"
 #include "options/parse.h"
+#include "runtime/job/output_claim.h"
 
 namespace shardtune::report {
 namespace {
@@ -20,6 +23,19 @@ Metrics parse_row(std::string_view line, const std::string& place) {
     }
   }
   return row;
+}
+
+// The curves are still worth showing where these files are missing or damaged.
+void read_outcome(const Path& folder, History& history) {
+  try {
+    const JobStatus status = read_status(folder);
+    history.state = status.error.empty() ? status.state : status.state + ": " + status.error;
+    if (status.state != "finished") return;
+    const std::optional<AdapterInfo> info = read_adapter_settings(folder / "adapter").info;
+    if (info && info->step > 0) history.saved_step = info->step;
+  } catch (const InputError& error) {
+    log::debug("{}", error.what());
+  }
 }
 
 std::string with_commas(double value) {
@@ -59,6 +75,8 @@ History read_history(const Path& folder) {
       history.options.emplace_back(setting.key, join(setting.values));
     }
   }
+
+  read_outcome(folder, history);
 
   const std::string text = read_file(metrics);
   int64_t line_number = 0;

@@ -1,6 +1,8 @@
 #pragma once
 // What a run's folder says about the run, finished or not.
 
+#include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -20,6 +22,8 @@ struct History {
   std::string name;
   std::vector<std::pair<std::string, std::string>> options;  // as config.yaml has them
   std::vector<Metrics> rows;
+  std::string state;                  // as `status` gives it; empty if it is unknown
+  std::optional<int64_t> saved_step;  // that of adapter/, once the run has finished
 
   // Empty if the option is unset.
   std::string option(std::string_view key) const;

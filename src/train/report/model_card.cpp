@@ -5,7 +5,9 @@
 #include <algorithm>
 #include <array>
 
+#include "core/json.h"
 #include "core/text.h"
+#include "io/peft/saved_embeddings.h"
 
 namespace shardtune::report {
 namespace {
@@ -14,11 +16,12 @@ struct TaskNames {
   std::string_view task;
   std::string_view pipeline;
   std::string_view auto_class;
+  std::string_view head;  // a classifier's is among modules_to_save
 };
 constexpr auto kTasks = std::to_array<TaskNames>({
-    {"causal_lm", "text-generation", "AutoModelForCausalLM"},
-    {"seq2seq", "text-generation", "AutoModelForSeq2SeqLM"},
-    {"speech", "automatic-speech-recognition", "AutoModelForSpeechSeq2Seq"},
+    {"causal_lm", "text-generation", "AutoModelForCausalLM", "lm_head"},
+    {"seq2seq", "text-generation", "AutoModelForSeq2SeqLM", "lm_head"},
+    {"speech", "automatic-speech-recognition", "AutoModelForSpeechSeq2Seq", "proj_out"},
     {"sequence_classification", "text-classification", "AutoModelForSequenceClassification"},
     {"token_classification", "token-classification", "AutoModelForTokenClassification"},
 });
@@ -60,14 +63,7 @@ std::string code(const std::string& text) {
 }
 
 // A string literal, in Python and in YAML.
-std::string literal(const std::string& text) {
-  std::string quoted = "\"";
-  for (const char c : on_one_line(text)) {
-    if (c == '"' || c == '\\') quoted += '\\';
-    quoted += c;
-  }
-  return quoted + '"';
-}
+std::string literal(const std::string& text) { return Json(text).dump(); }
 
 std::string last_part(const Path& path) {
   return (path.has_filename() ? path : path.parent_path()).filename().string();
@@ -118,10 +114,83 @@ std::string training(const PeftAdapter& adapter, const AdapterInfo& info, const 
   return list;
 }
 
+std::string torch_type(const AdapterInfo& info) {
+  return info.dtype == "bf16"   ? "torch.bfloat16"
+         : info.dtype == "fp16" ? "torch.float16"
+                                : "torch.float32";
+}
+
+std::string call(std::string_view function, const std::vector<std::string>& arguments,
+                 std::string_view indent = "") {
+  const std::string next_line = fmt::format("\n{}    ", indent);
+  return fmt::format("{}({}{},\n{})", function, next_line, join(arguments, "," + next_line),
+                     indent);
+}
+
+// transformers quantizes every linear that is not listed, and PEFT cannot load a trained one then.
+std::string quantization_config(const PeftAdapter& adapter, const AdapterInfo& info) {
+  std::vector<std::string> skipped = adapter.config.modules_to_save;
+  const std::string head(names_of(info).head);
+  if (!head.empty() && std::ranges::count(skipped, head) == 0) skipped.push_back(head);
+  std::vector<std::string> arguments = {"load_in_8bit=True"};
+  if (info.quantization != "int8") {
+    arguments = {"load_in_4bit=True", "bnb_4bit_quant_type=" + literal(info.quantization),
+                 fmt::format("bnb_4bit_use_double_quant={}", info.double_quant ? "True" : "False"),
+                 "bnb_4bit_compute_dtype=" + torch_type(info)};
+  }
+  arguments.push_back("llm_int8_skip_modules=" + Json(skipped).dump(Json::Style::Spaced));
+  return call("transformers.BitsAndBytesConfig", arguments, "    ");
+}
+
+std::string class_names_by_id(const AdapterInfo& info) {
+  std::vector<std::string> entries;
+  entries.reserve(info.class_names.size());
+  for (const std::string& name : info.class_names) {
+    entries.push_back(fmt::format("{}: {}", entries.size(), literal(name)));
+  }
+  return "{" + join(entries) + "}";
+}
+
+std::string python_example(const PeftAdapter& adapter, const AdapterInfo& info) {
+  std::string base = literal(info.model_name_or_path);
+  if (!info.model_revision.empty()) base += ", revision=" + literal(info.model_revision);
+  std::vector<std::string> arguments = {base, "dtype=" + torch_type(info)};
+  if (!info.class_names.empty()) {
+    arguments.push_back("id2label=" + class_names_by_id(info));
+  } else if (info.num_labels > 0) {
+    arguments.push_back(fmt::format("num_labels={}", info.num_labels));
+  }
+  if (!info.quantization.empty() && info.quantization != "none") {
+    arguments.push_back("quantization_config=" + quantization_config(adapter, info));
+  }
+
+  std::vector<std::string> lines = {
+      "import peft\nimport torch\nimport transformers\n",
+      "base = " + call(fmt::format("transformers.{}.from_pretrained", names_of(info).auto_class),
+                       arguments)};
+  if (const std::optional<int64_t> rows = saved_vocabulary(adapter)) {
+    lines.push_back(fmt::format("base.resize_token_embeddings({})", *rows));
+  }
+  if (!info.language.empty()) {
+    lines.push_back(fmt::format("base.generation_config.update(language={}, task={})",
+                                literal(info.language), literal(info.speech_task)));
+  }
+  lines.emplace_back(R"(model = peft.PeftModel.from_pretrained(base, "."))");
+  if (info.task == "speech") {
+    lines.push_back(
+        fmt::format("processor = transformers.AutoProcessor.from_pretrained({})", base));
+  } else {
+    lines.push_back(fmt::format("tokenizer = transformers.AutoTokenizer.from_pretrained({})",
+                                adapter.has_vocabulary() ? literal(".") : base));
+  }
+  if (adapter.files.contains(std::string(kChatTemplateFile))) {
+    lines.push_back(fmt::format(R"(tokenizer.chat_template = open("{}", encoding="utf-8").read())",
+                                kChatTemplateFile));
+  }
+  return join(lines, "\n");
+}
+
 std::string usage(const PeftAdapter& adapter, const AdapterInfo& info) {
-  std::string arguments = literal(info.model_name_or_path);
-  if (!info.model_revision.empty()) arguments += ", revision=" + literal(info.model_revision);
-  if (info.num_labels > 0) arguments += fmt::format(", num_labels={}", info.num_labels);
   std::string text = fmt::format(R"(From this folder:
 
 ```sh
@@ -129,23 +198,17 @@ shardtune predict --adapter_name_or_path . --input_file rows.jsonl
 shardtune merge --adapter_name_or_path . --to ../merged
 ```
 
-```python
-from peft import PeftModel
-from transformers import {0}
+This loads the model as it was trained:
 
-base = {0}.from_pretrained({1})
-model = PeftModel.from_pretrained(base, ".")
+```python
+{}
 ```
 )",
-                                 names_of(info).auto_class, arguments);
-  if (!info.quantization.empty() && info.quantization != "none") {
-    text += fmt::format(
-        "\nTraining saw the base quantized as {}. To get the same results in transformers, load it "
-        "the same way, or load the merged folder.\n",
-        code(info.quantization));
-  }
-  if (adapter.files.contains(std::string(kChatTemplateFile))) {
-    text += fmt::format("\nFormat prompts with the template in `{}`.\n", kChatTemplateFile);
+                                 python_example(adapter, info));
+  if (info.quantization == "int8") {
+    text +=
+        "\nIn 8 bits, bitsandbytes also rounds the activations, which training did not. The merged "
+        "folder is closer.\n";
   }
   return text;
 }

@@ -110,33 +110,56 @@ std::string table_html(Runs runs, const Names& labels,
   return html + "</tbody></table></div>\n";
 }
 
-std::string outcome(const History& run, const std::string& metric) {
-  if (metric == "model") return run.option("model_name_or_path");
+// The adapter's score leads, since that is what will be served; until there is one, the latest.
+std::string score_text(const History& run, const std::string& metric) {
   std::vector<Point> points = run.series(metric);
-  if (points.empty()) return metric == "step" ? "none logged yet" : "";
+  if (points.empty()) return "";
+  const auto at = [&](const Point& point) {
+    return fmt::format("{} at step {}", format_metric(metric, point.value),
+                       format_metric("step", point.step));
+  };
+  const auto saved = std::ranges::find(points, run.saved_step.value_or(-1), &Point::step);
   const Point last = points.back();
-  std::string text = format_metric(metric, last.value);
-  if (metric.starts_with(kEvalPrefix) && points.size() > 1 && points[0].step == 0) {
+  const Point shown = saved != points.end() ? *saved : last;
+  std::string text = saved != points.end() ? format_metric(metric, shown.value) : at(shown);
+  if (points[0].step == 0 && shown.step > 0) {
     text += fmt::format(", from {}", format_metric(metric, points[0].value));
   }
+  if (last.step != shown.step) text += "; last " + at(last);
 
   std::erase_if(points, [](const Point& point) { return std::isnan(point.value); });
-  if (points.empty()) return text;
-  std::ranges::stable_sort(points, {}, &Point::value);
-  if (metric == "tokens_per_s")
-    return format_metric(metric, points[points.size() / 2].value) + " (median)";
-  if (metric == "peak_memory_bytes") return format_metric(metric, points.back().value);
-  if (metric == "eval_loss" && points[0].step != last.step) {
-    text += fmt::format("; lowest {} at step {}", format_metric(metric, points[0].value),
-                        format_metric("step", points[0].step));
+  const auto lowest = std::ranges::min_element(points, {}, &Point::value);
+  if (metric == "eval_loss" && lowest != points.end() && lowest->step != shown.step &&
+      lowest->step != last.step) {
+    text += "; lowest " + at(*lowest);
   }
   return text;
 }
 
+std::string outcome(const History& run, const std::string& metric) {
+  if (metric == "model") return run.option("model_name_or_path");
+  if (metric == "state") return run.state;
+  if (metric == "adapter") {
+    if (!run.saved_step) return "";
+    return "of step " + format_metric("step", static_cast<double>(*run.saved_step));
+  }
+  if (metric.starts_with(kEvalPrefix)) return score_text(run, metric);
+  std::vector<Point> points = run.series(metric);
+  if (points.empty()) return metric == "step" ? "none logged yet" : "";
+  const double last = points.back().value;
+  std::erase_if(points, [](const Point& point) { return std::isnan(point.value); });
+  std::ranges::stable_sort(points, {}, &Point::value);
+  if (metric == "tokens_per_s" && !points.empty()) {
+    return format_metric(metric, points[points.size() / 2].value) + " (median)";
+  }
+  const bool is_peak = metric == "peak_memory_bytes" && !points.empty();
+  return format_metric(metric, is_peak ? points.back().value : last);
+}
+
 std::string summary_html(Runs runs) {
-  Names labels{"model", "step", "epoch", "loss"};
+  Names labels{"model", "state", "adapter"};
   for (const std::string& metric : evaluation_metrics(runs)) labels.push_back(metric);
-  labels.insert(labels.end(), {"tokens_per_s", "peak_memory_bytes"});
+  labels.insert(labels.end(), {"step", "epoch", "loss", "tokens_per_s", "peak_memory_bytes"});
   return table_html(runs, labels, outcome);
 }
 

@@ -50,15 +50,24 @@ TEST(History, ADamagedRowOrAnEmptyFolderIsRefusedByName) {
 TEST(Page, ItShowsEveryCurveTheOutcomeAndTheOptions) {
   const std::string html =
       page_html(std::vector{run_with("lora_target_modules: [q_proj, v_proj]\n")});
-  for (const char* part :
-       {"Loss by step", "Learning rate by step", "Gradient norm", "Tokens per second",
-        "Peak memory", "eval_accuracy by step", "2.5000, from 3.5000; lowest 2.2500 at step 10",
-        "12,346", "2.0 GiB", "<td>q_proj, v_proj</td>"}) {
+  for (const char* part : {"Loss by step", "Learning rate by step", "Gradient norm",
+                           "Tokens per second", "Peak memory", "eval_accuracy by step",
+                           "2.5000 at step 20, from 3.5000; lowest 2.2500 at step 10", "12,346",
+                           "2.0 GiB", "<td>q_proj, v_proj</td>"}) {
     EXPECT_THAT(html, HasSubstr(part));
   }
   for (const char* part : {"Loss scale", "nan", "<script", "src=", "href=", "url("}) {
     EXPECT_THAT(html, Not(HasSubstr(part)));
   }
+}
+
+TEST(Page, ItLeadsWithTheSavedAdaptersScores) {
+  History run = run_with("");
+  run.saved_step = 10;
+  const std::string html = page_html({&run, 1});
+  EXPECT_THAT(html, HasSubstr("<th>adapter</th><td>of step 10</td></tr>\n<tr><th>eval_loss</th>"
+                              "<td>2.2500, from 3.5000; last 2.5000 at step 20</td>"));
+  EXPECT_THAT(html, HasSubstr("<td>0.7500, from 0.2500; last 0.5000 at step 20</td>"));
 }
 
 TEST(Page, RunsAreOverlaidWithTheirDifferencesFirst) {
@@ -107,19 +116,22 @@ TEST(Chart, FlatTinyAndHugeValuesGetFiniteAxes) {
 }
 
 TEST(ModelCard, ItReportsTheSavedStepAndNamesNoDataFolder) {
-  const PeftAdapter adapter{.info = AdapterInfo{.model_name_or_path = "org/base",
+  const PeftAdapter adapter{.config = {.modules_to_save = {"score"}},
+                            .info = AdapterInfo{.model_name_or_path = "org/base",
                                                 .model_revision = "abc",
                                                 .task = "sequence_classification",
                                                 .quantization = "nf4",
-                                                .num_labels = 3}};
+                                                .num_labels = 2,
+                                                .class_names = {"no", "yes"}}};
   const History run = run_with("train_file: /home/me/reviews.csv\nlora_r: 8\n");
   const std::string card = model_card(adapter, run, 10);
   EXPECT_THAT(card, testing::StartsWith("---\nbase_model: \"org/base\"\nlibrary_name: peft\n"));
-  for (
-      const char* part :
-      {R"(AutoModelForSequenceClassification.from_pretrained("org/base", revision="abc", num_labels=3))",
-       "- `eval_loss`: 2.2500, from 3.5000 before training\n", "- train_file: `reviews.csv`\n",
-       "- lora_r: `8`\n", "quantized as `nf4`"}) {
+  for (const char* part :
+       {"AutoModelForSequenceClassification.from_pretrained(\n    \"org/base\", revision=\"abc\",",
+        R"(id2label={0: "no", 1: "yes"})", R"(llm_int8_skip_modules=["score"])",
+        R"(AutoTokenizer.from_pretrained("org/base", revision="abc"))",
+        "- `eval_loss`: 2.2500, from 3.5000 before training\n", "- train_file: `reviews.csv`\n",
+        "- lora_r: `8`\n", R"(bnb_4bit_quant_type="nf4")"}) {
     EXPECT_THAT(card, HasSubstr(part));
   }
   EXPECT_THAT(card, Not(HasSubstr("/home")));
@@ -132,7 +144,7 @@ TEST(ModelCard, UsersTextStaysText) {
   const std::string card = model_card(adapter, {}, 1);
   EXPECT_THAT(card, Not(HasSubstr("base_model:")));
   EXPECT_THAT(card, HasSubstr("# A LoRA adapter for ```` a\"b ``` ````\n"));
-  EXPECT_THAT(card, HasSubstr(R"(from_pretrained("/models/a\"b ```"))"));
+  EXPECT_THAT(card, HasSubstr(R"(from_pretrained("/models/a\"b\n```"))"));
   EXPECT_THAT(card, HasSubstr("- class_names: `` `<b>`, x # y ``\n"));
 }
 

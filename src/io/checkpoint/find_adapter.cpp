@@ -1,0 +1,71 @@
+#include "io/checkpoint/find_adapter.h"
+
+#include <charconv>
+#include <map>
+
+#include "core/error.h"
+#include "core/log.h"
+#include "io/checkpoint/checkpoint.h"
+#include "io/hub/hub.h"
+
+namespace shardtune {
+namespace {
+
+namespace fs = std::filesystem;
+
+bool is_adapter_folder(const Path& folder) { return fs::exists(folder / kAdapterConfigFile); }
+
+// transformers' Trainer saves its steps as checkpoint-500/.
+std::optional<Path> newest_trainer_checkpoint(const Path& folder) {
+  constexpr std::string_view kPrefix = "checkpoint-";
+  std::map<int64_t, Path> by_step;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
+    const std::string name = entry.path().filename();
+    if (!name.starts_with(kPrefix) || !is_adapter_folder(entry.path())) continue;
+    int64_t step = 0;
+    std::from_chars(name.data() + kPrefix.size(), name.data() + name.size(), step);
+    by_step[step] = entry.path();
+  }
+  return by_step.empty() ? std::nullopt : std::optional(by_step.rbegin()->second);
+}
+
+std::optional<Path> newest_checkpoint(const Path& folder) {
+  for (const Path& place : {folder / "checkpoints", folder}) {
+    if (const auto newest = newest_good_checkpoint(place)) return newest->path;
+  }
+  return newest_trainer_checkpoint(folder);
+}
+
+}  // namespace
+
+std::optional<Path> find_adapter(const Path& place) {
+  if (!fs::is_directory(place)) {
+    return place.extension() == ".h5" ? std::optional(place) : std::nullopt;
+  }
+  if (is_adapter_folder(place)) return place;
+  if (is_adapter_folder(place / "adapter")) return place / "adapter";
+  std::optional<Path> newest = newest_checkpoint(place);
+  if (newest) {
+    log::warn("{} holds no finished adapter, so its newest checkpoint is used: {}", place.string(),
+              newest->string());
+  }
+  return newest;
+}
+
+PeftAdapter read_adapter_at(const Path& place) {
+  if (fs::is_directory(place)) return read_adapter(place);
+  Checkpoint checkpoint = read_checkpoint(place);
+  if (checkpoint.adapter.info) checkpoint.adapter.info->step = checkpoint.step;
+  return std::move(checkpoint.adapter);
+}
+
+Path locate_adapter(std::string_view name_or_path) {
+  const Path place(name_or_path);
+  if (std::optional<Path> found = find_adapter(place)) return *std::move(found);
+  if (!fs::is_directory(place)) return fetch_adapter(name_or_path).path;
+  refuse("{}: there is no {} here, no adapter/ and no checkpoint{}", name_or_path,
+         kAdapterConfigFile,
+         fs::exists(place / "config.json") ? "; it is a whole model, for model_name_or_path" : "");
+}
+
+}  // namespace shardtune
