@@ -43,6 +43,18 @@ void write_each(const float* from, int64_t count, void* to, Convert convert) {
   }
 }
 
+// NaN and infinity have every bit of the exponent set. With no early exit, the loop is vectorized.
+template <typename Bits>
+bool none_has_all(Bits exponent, const void* values, int64_t count) {
+  Bits found = 0;
+  for (int64_t i = 0; i < count; ++i) {
+    Bits bits;
+    std::memcpy(&bits, static_cast<const char*>(values) + i * sizeof(Bits), sizeof(Bits));
+    found |= (bits & exponent) == exponent ? 1 : 0;
+  }
+  return found == 0;
+}
+
 }  // namespace
 
 int64_t size_of(DType dtype) { return kFacts.at(static_cast<size_t>(dtype)).bytes; }
@@ -117,6 +129,13 @@ void from_float(const float* from, int64_t count, DType dtype, void* to) {
   if (dtype == DType::F16)
     return write_each(from, count, to, [](float x) { return float_to_f16(x); });
   write_each(from, count, to, [](float x) { return double{x}; });
+}
+
+bool all_finite(const void* values, DType dtype, int64_t count) {
+  if (dtype == DType::BF16) return none_has_all<uint16_t>(0x7f80, values, count);
+  if (dtype == DType::F16) return none_has_all<uint16_t>(0x7c00, values, count);
+  if (dtype == DType::F32) return none_has_all<uint32_t>(0x7f800000, values, count);
+  return dtype != DType::F64 || none_has_all(uint64_t{0x7ff} << 52, values, count);
 }
 
 }  // namespace shardtune

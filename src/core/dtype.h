@@ -23,4 +23,7 @@ uint16_t float_to_f16(float value);
 void to_float(const void* from, DType dtype, int64_t count, float* to);
 void from_float(const float* from, int64_t count, DType dtype, void* to);
 
+// Whether none of `count` elements is NaN or infinite. It runs at the speed of memory.
+bool all_finite(const void* values, DType dtype, int64_t count);
+
 }  // namespace shardtune

@@ -152,13 +152,21 @@ void WeightStore::read(const StoredTensor& tensor, int64_t first_byte, int64_t b
   at.file->read(*at.record, first_byte, bytes, out);
 }
 
+void WeightStore::read_values(const StoredTensor& tensor, int64_t first_byte, int64_t bytes,
+                              void* out) const {
+  read(tensor, first_byte, bytes, out);
+  if (all_finite(out, tensor.dtype, bytes / size_of(tensor.dtype))) return;
+  refuse("{}: {} holds NaN or infinite values, so the model is damaged", tensor.file.string(),
+         tensor.name);
+}
+
 std::vector<float> WeightStore::read_floats(const StoredTensor& tensor) const {
   const int64_t width = size_of(tensor.dtype);
   std::vector<float> values(tensor.elements());
   std::vector<std::byte> piece(std::min(kMiB, tensor.elements()) * width);
   for (int64_t first = 0; first < tensor.elements(); first += kMiB) {
     const int64_t count = std::min(kMiB, tensor.elements() - first);
-    read(tensor, first * width, count * width, piece.data());
+    read_values(tensor, first * width, count * width, piece.data());
     to_float(piece.data(), tensor.dtype, count, values.data() + first);
   }
   return values;

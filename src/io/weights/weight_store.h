@@ -41,6 +41,8 @@ class WeightStore {
   const StoredTensor* find(std::string_view name) const;
   // Copies part of a tensor's row-major bytes. The file's pages are not kept resident.
   void read(const StoredTensor& tensor, int64_t first_byte, int64_t bytes, void* out) const;
+  // The same for whole elements that will be computed with. Both refuse NaN and infinity.
+  void read_values(const StoredTensor& tensor, int64_t first_byte, int64_t bytes, void* out) const;
   std::vector<float> read_floats(const StoredTensor& tensor) const;
 
   // For a linear that is stored quantized: the layout that it is imported into. Refuses

@@ -92,12 +92,12 @@ class Packer {
   void read_in_parallel(const StoredTensor& tensor, int64_t first_byte, int64_t bytes,
                         std::byte* out) const {
     const auto read_share = [&](int64_t start) {
-      options_.store->read(tensor, first_byte + start, std::min(kBytesPerReader, bytes - start),
-                           out + start);
+      options_.store->read_values(tensor, first_byte + start,
+                                  std::min(kBytesPerReader, bytes - start), out + start);
     };
     std::vector<std::future<void>> helpers;
     if (backend_.target().kind == DeviceKind::Cpu)
-      return options_.store->read(tensor, first_byte, bytes, out);
+      return options_.store->read_values(tensor, first_byte, bytes, out);
     for (int64_t start = kBytesPerReader; start < bytes; start += kBytesPerReader) {
       helpers.push_back(std::async(std::launch::async, read_share, start));
     }
