@@ -3,7 +3,7 @@
 #include "target.h"
 #include "text/jinja/evaluator.h"
 #include "text/json.h"
-#include "text/messages.h"
+#include "text/chat/messages.h"
 #include "text/unicode.h"
 
 namespace shardtune::text {

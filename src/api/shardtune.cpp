@@ -14,7 +14,7 @@ int train(const TrainingRun& run) {
       settings.push_back({.key = key, .values = {value}, .origin = "options", .overrides = true});
     }
     const Options options = make_options(settings);
-    job.set_hang_timeout(options.hang_timeout);
+    job.set_hang_timeout(options.run.hang_timeout);
     const Outcome outcome = train(options, job, [&](const Metrics& row) {
       if (run.on_metrics) run.on_metrics({row.begin(), row.end()});
     });

@@ -28,6 +28,8 @@ struct FormulaStep {
   uint8_t b = 0;
   uint8_t column = 0;
   float constant = 0;
+
+  bool operator==(const FormulaStep&) const = default;
 };
 
 struct Formula {

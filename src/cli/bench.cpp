@@ -22,9 +22,9 @@ int run_bench(const Options& options, Job& job) {
                {"device", result.device},
                {"dtype", result.dtype},
                {"captured_graphs", result.captured_graphs},
-               {"simulated", options.simulated_link_gbps.has_value()},
+               {"simulated", options.command.simulated_link_gbps.has_value()},
                {"plan", plan_json(result.plan)}};
-  if (options.profile) json.set("profile", result.kernel_seconds);
+  if (options.command.profile) json.set("profile", result.kernel_seconds);
   if (job.world().is_root()) fmt::print("{}\n", json.dump());
   return kExitDone;
 }

@@ -5,36 +5,38 @@
 namespace shardtune::cli {
 
 std::span<const Command> commands() {
-  // The groups of keys are: model adapter data batch optimizer memory run.
+  // The groups of keys are: model objective adapter data batch optimizer memory run.
   static const std::vector<Command> kCommands = {
       {.name = "train",
        .summary = "Fine-tunes a model. Running it again continues from the newest good checkpoint.",
        .example = "mpirun -np 8 shardtune train configs/mistral-7b.yaml --train_file chats.jsonl",
        .run = run_train,
-       .keys = "model adapter data batch optimizer memory run",
+       .keys = "model objective adapter data batch optimizer memory run",
        .on_stop = OnStop::Save},
       {.name = "plan",
        .summary = "Prints memory per rank, sharding and recompute, from config.json alone.",
        .example = "shardtune plan configs/llama-70b.yaml --world_size 16 --memory_limit 23GiB",
        .run = run_plan,
-       .keys = "json world_size ranks_per_node model adapter max_length max_target_length "
-               "per_device_train_batch_size optim memory"},
+       .keys =
+           "json world_size ranks_per_node model objective adapter max_length max_target_length "
+           "per_device_train_batch_size optim memory"},
       {.name = "prepare",
        .summary = "Downloads the model and tokenizes the data, so that a job needs no network.",
        .example = "shardtune prepare configs/llama-70b.yaml --train_file chats.jsonl",
        .run = run_prepare,
-       .keys = "model data"},
+       .keys = "model objective data"},
       {.name = "preview",
        .summary = "Shows examples as the model will see them, with the trained tokens marked.",
        .example = "shardtune preview configs/mistral-7b.yaml --train_file chats.jsonl",
        .run = run_preview,
-       .keys = "json num_examples model data"},
+       .keys = "json num_examples model objective data"},
       {.name = "eval",
        .summary = "Prints the metrics of an adapter, or of the bare base, on validation_file.",
        .example =
            "shardtune eval --adapter_name_or_path output/adapter --validation_file held-out.jsonl",
        .run = run_eval,
-       .keys = "model adapter_name_or_path data per_device_eval_batch_size sharding memory_limit "
+       .keys = "model objective adapter_name_or_path data per_device_eval_batch_size sharding "
+               "memory_limit "
                "hang_timeout max_new_tokens"},
       {.name = "predict",
        .summary = "Prints an answer or a class for each row of input_file, as JSON lines.",
@@ -57,7 +59,8 @@ std::span<const Command> commands() {
        .summary = "Times training steps, on random tokens unless train_file is set.",
        .example = "shardtune bench --model_name_or_path configs/shapes/mistral-7b --random_init",
        .run = run_bench,
-       .keys = "profile world_size ranks_per_node simulated_link_gbps model adapter train_file "
+       .keys = "profile world_size ranks_per_node prompt_length simulated_link_gbps model "
+               "objective adapter train_file "
                "max_length max_target_length packing batch optim memory"},
       {.name = "report",
        .summary = "Writes a run's curves and options as one HTML page. Several runs are overlaid.",

@@ -60,9 +60,9 @@ double show_links(const World& world, Members members, Backend& backend) {
 }
 
 double bytes_per_weight(const Options& options, DType dtype) {
-  if (options.quantization == "none") return static_cast<double>(size_of(dtype));
-  if (options.quantization == "int8") return 1;
-  return 0.5 + (options.double_quant ? 1.0 : 4.0) / 64;
+  if (options.model.quantization == Quantization::None) return static_cast<double>(size_of(dtype));
+  if (options.model.quantization == Quantization::Int8) return 1;
+  return 0.5 + (options.model.double_quant ? 1.0 : 4.0) / 64;
 }
 
 void judge_links(const Options& options, const World& world, Backend& backend, double flop_per_s) {
@@ -70,7 +70,7 @@ void judge_links(const Options& options, const World& world, Backend& backend, d
   const bool has_nodes = world.max(world.local_size()) > 1 && world.local_size() < world.size();
   const double within_node = has_nodes ? show_links(world, Members::Node, backend) : 0;
 
-  const int64_t tokens = options.per_device_train_batch_size * options.max_length;
+  const int64_t tokens = options.batch.per_device_train_batch_size * options.data.max_length;
   const double needed = bandwidth_to_hide_gathers(bytes_per_weight(options, backend.target().dtype),
                                                   flop_per_s, tokens);
   show(world, "sharding",
@@ -88,13 +88,13 @@ void judge_links(const Options& options, const World& world, Backend& backend, d
 
 int run_doctor(const Options& options, Job& job) {
   const World& world = job.world();
-  const Device device = bind_device(job, choice_of<DeviceRequest>("device", options.device));
+  const Device device = bind_device(job, options.compute.device);
   show_versions(world, device);
   show_ranks(world, device);
 
   job.enter("timing products");
   if (device.kind == DeviceKind::Cuda) job.note_gpu_in_use();
-  const auto backend = open_backend(device, target_of(device, dtype_of(options)));
+  const auto backend = open_backend(device, target_of(device, options.compute.dtype));
   const double flop_per_s = measure_flop_per_s(world, *backend);
   show(world, "products",
        fmt::format("{:.3g} TFLOP/s in {}, on the slowest rank", flop_per_s / 1e12,

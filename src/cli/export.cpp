@@ -21,15 +21,15 @@ void check_destination(const Path& to, const PeftAdapter& adapter) {
 }  // namespace
 
 int run_export(const Options& options) {
-  if (options.checkpoint.empty()) {
+  if (options.command.checkpoint.empty()) {
     refuse("checkpoint is not set: give a file such as output/checkpoints/step-000500.h5");
   }
-  if (options.to.empty()) refuse("to is not set: give a folder for the adapter");
+  if (options.command.to.empty()) refuse("to is not set: give a folder for the adapter");
   const PeftAdapter adapter =
-      read_adapter_at(find_adapter(options.checkpoint).value_or(options.checkpoint));
-  check_destination(options.to, adapter);
-  write_adapter(options.to, adapter);
-  fmt::print("{}\n", options.to);
+      read_adapter_at(find_adapter(options.command.checkpoint).value_or(options.command.checkpoint));
+  check_destination(options.command.to, adapter);
+  write_adapter(options.command.to, adapter);
+  fmt::print("{}\n", options.command.to);
   return kExitDone;
 }
 

@@ -68,18 +68,17 @@ Options read_options(const Command& command, Words words) {
   };
   if (std::ranges::any_of(line.words, is_yaml)) return parse_options(words);
   Options options = make_options(line.flags);
-  options.folders = line.words;
+  options.command.folders = line.words;
   return options;
 }
 
 int run_command(const Command& command, const Options& options, Job& job) {
-  job.set_hang_timeout(options.hang_timeout);
+  job.set_hang_timeout(options.run.hang_timeout);
   int status = kExitDone;
   if (const auto* on_every_rank = std::get_if<1>(&command.run)) {
     status = (*on_every_rank)(options, job);
   } else {
-    status =
-        std::stoi(job.on_root([&] { return std::to_string(std::get<0>(command.run)(options)); }));
+    status = job.on_root([&] { return std::get<0>(command.run)(options); });
   }
   if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) fail("cannot write to standard output");
   return status;

@@ -8,7 +8,7 @@ namespace shardtune::cli {
 
 int run_merge(const Options& options) {
   merge(options);
-  fmt::print("{}\n", options.to);
+  fmt::print("{}\n", options.command.to);
   return kExitDone;
 }
 

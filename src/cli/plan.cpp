@@ -16,8 +16,8 @@ constexpr int64_t kGpuOverheadBytes = kGiB;
 // This machine's GPU if it has one, and else a Hopper GPU of unknown size.
 Machine machine_for(const Options& options) {
   Device device;
-  std::optional<int64_t> limit = options.memory_limit;
-  if (options.device != "cpu") {
+  std::optional<int64_t> limit = options.memory.memory_limit;
+  if (options.compute.device != DeviceRequest::Cpu) {
     device = {.kind = DeviceKind::Cuda, .compute_capability = kAssumedComputeCapability};
     if (count_gpus().count > 0) {
       device.gpu = describe_gpu(0);
@@ -25,17 +25,19 @@ Machine machine_for(const Options& options) {
       limit = limit.value_or(device.gpu.memory_bytes - kGpuOverheadBytes);
     }
   }
-  return imagined_machine(options, target_of(device, dtype_of(options)), limit);
+  return imagined_machine(options.command, target_of(device, options.compute.dtype), limit);
 }
 
 // An encoder-decoder's evaluation also decodes, which needs a cache.
-Workload largest_workload(const Setup& setup, const Options& options, bool evaluates) {
+Workload largest_workload(const Setup& setup) {
+  const Options& options = setup.options;
   constexpr int64_t kLongestDecoderPrompt = 4;  // Whisper's
-  Workload workload{.limits = largest_batch(setup, options, options.per_device_train_batch_size)};
-  if (evaluates && workload.limits.source_tokens > 0) {
+  Workload workload{.limits = largest_batch(setup, options.batch.per_device_train_batch_size),
+                    .training = true};
+  if (options.data.has_validation() && workload.limits.source_tokens > 0) {
     workload.decoding = {.sequences = workload.limits.segments,
-                         .length = kLongestDecoderPrompt +
-                                   options.max_new_tokens.value_or(options.max_target_length)};
+                         .length = kLongestDecoderPrompt + options.run.max_new_tokens.value_or(
+                                                               options.data.max_target_length)};
   }
   return workload;
 }
@@ -45,14 +47,14 @@ Workload largest_workload(const Setup& setup, const Options& options, bool evalu
 Json plan_json(const Plan& plan) {
   const MemoryUse& use = plan.memory;
   return {{"world_size", plan.request.world_size},
-          {"sharding", name_of(plan.sharding)},
+          {"sharding", word_for(kShardings, plan.sharding)},
           {"blocks", plan.blocks},
           {"resident_blocks", plan.resident_blocks},
           {"trimmed_blocks", plan.trimmed_blocks},
           {"recomputed_blocks", plan.recomputed_blocks},
           {"offloaded_blocks", plan.offloaded_blocks},
           {"optimizer_on_host", plan.optimizer_on_host},
-          {"fits", plan.fits},
+          {"fits", plan.request.memory_limit ? Json(plan.fits()) : Json()},
           {"memory_limit", plan.request.memory_limit},
           {"bytes_per_rank",
            {{"base_weights", use.base_weights},
@@ -65,27 +67,22 @@ Json plan_json(const Plan& plan) {
 }
 
 int run_plan(const Options& options) {
-  Options without_data = options;
-  without_data.train_file.clear();
-  without_data.validation_file.clear();
-  const Setup setup = open_model(without_data, {});
+  const Setup setup = set_up(options, {});
   const Machine machine = machine_for(setup.options);
-  const bool evaluates = !options.validation_file.empty() || options.validation_split;
-  const WorkloadFor workload = [&](const Options& tried) {
-    return largest_workload(setup, tried, evaluates);
-  };
-  const Plan plan = plan_model(setup, machine, workload(setup.options)).plan;
-  if (options.json) {
+  const Plan plan = plan_model(setup, machine, largest_workload(setup)).plan;
+
+  if (options.command.json) {
     fmt::print("{}\n", plan_json(plan).dump());
   } else {
     const Bucket& limits = plan.request.limits;
     fmt::print("{}, {}, on {} {} rank(s) in {}, each with {} examples of {} tokens\n{}\n",
-               setup.options.model_name_or_path, setup.options.task, machine.world_size,
-               machine.target.kind == DeviceKind::Cuda ? "GPU" : "CPU",
-               name_of(machine.target.dtype), limits.segments,
-               limits.longest + limits.longest_source, describe(plan));
+               setup.options.model.model_name_or_path, setup.objective->row().name(),
+               machine.world_size, machine.target.kind == DeviceKind::Cuda ? "GPU" : "CPU",
+               name_of(machine.target.dtype), options.batch.per_device_train_batch_size,
+               (limits.tokens + limits.source_tokens) / options.batch.per_device_train_batch_size,
+               describe(plan));
   }
-  if (plan.fits == false) log::warn("{}", explain_misfit(setup, machine, workload, plan));
+  if (!plan.fits()) log::warn("{}", explain_misfit(setup, machine, largest_workload, plan));
   return kExitDone;
 }
 

@@ -5,24 +5,26 @@
 #include "cli/commands.h"
 #include "core/error.h"
 #include "core/log.h"
-#include "data/preview.h"
-#include "data/summary.h"
+#include "objectives/preview.h"
+#include "objectives/summary.h"
 #include "setup/setup.h"
 
 namespace shardtune::cli {
 
 int run_preview(const Options& options) {
-  if (options.train_file.empty()) refuse("preview shows train_file, which is not set");
-  Setup setup = open_model(options, {.tokenizer = true});
-  const data::Dataset dataset =
-      load_dataset(setup, training_sources(setup.options).train, data::Purpose::Loss);
-  if (options.json) {
-    for (int64_t i = 0; i < dataset.size(); ++i) fmt::print("{}\n", data::example_json(dataset, i));
+  if (options.data.train_file.empty()) refuse("preview shows train_file, which is not set");
+  const Setup setup = set_up(options, {.rows = Rows::TrainFile});
+  const Objective& objective = *setup.objective;
+  const data::Dataset& dataset = setup.data.train;
+  if (options.command.json) {
+    for (int64_t i = 0; i < dataset.size(); ++i)
+      fmt::print("{}\n", objective.to_json(dataset[i]).dump(Json::Style::Spaced));
     return 0;
   }
   const bool color = ::isatty(STDOUT_FILENO) != 0 && std::getenv("NO_COLOR") == nullptr;
-  fmt::print("{}", data::preview(dataset, setup.folder, options.num_examples, color));
-  for (const std::string& line : data::summary_lines({.train = dataset})) log::info("{}", line);
+  fmt::print("{}", preview(objective, dataset, Printer(setup.folder, color),
+                           options.command.num_examples));
+  for (const std::string& line : summary_lines(setup.data, objective.row())) log::info("{}", line);
   return 0;
 }
 

@@ -7,13 +7,14 @@
 namespace shardtune::cli {
 
 int run_report(const Options& options) {
-  const std::vector<std::string> folders =
-      options.folders.empty() ? std::vector{options.output_dir} : options.folders;
+  const std::vector<std::string> folders = options.command.folders.empty()
+                                               ? std::vector{options.run.output_dir}
+                                               : options.command.folders;
   std::vector<report::History> runs;
   runs.reserve(folders.size());
   for (const std::string& folder : folders) runs.push_back(report::read_history(folder));
 
-  Path page = options.to;
+  Path page = options.command.to;
   if (page.empty()) page = folders.size() == 1 ? folders[0] : ".";
   if (std::filesystem::is_directory(page) || !page.has_filename()) page /= report::kPageFile;
   if (page.extension() != ".html" && page.extension() != ".htm") {

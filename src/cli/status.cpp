@@ -10,11 +10,12 @@
 namespace shardtune::cli {
 
 int run_status(const Options& options) {
-  const std::vector<std::string> folders =
-      options.folders.empty() ? std::vector{options.output_dir} : options.folders;
+  const std::vector<std::string> folders = options.command.folders.empty()
+                                               ? std::vector{options.run.output_dir}
+                                               : options.command.folders;
   for (const std::string& folder : folders) {
     const JobStatus status = read_status(folder);
-    if (options.json) {
+    if (options.command.json) {
       fmt::print("{}", status_json(status));
     } else {
       fmt::print("{}{}: {}", &folder == folders.data() ? "" : "\n", folder,

@@ -9,3 +9,4 @@ shardtune_layer(core LINK fmt::fmt Threads::Threads)
 target_link_libraries(shardtune_core PRIVATE nlohmann_json::nlohmann_json spdlog::spdlog
                                              ${PCRE2_LIBRARY})
 target_include_directories(shardtune_core SYSTEM PRIVATE ${PCRE2_INCLUDE_DIR} ${XXHASH_INCLUDE_DIR})
+target_link_options(shardtune_core INTERFACE LINKER:--build-id)

@@ -9,7 +9,7 @@ find_library(SNDFILE_LIBRARY sndfile REQUIRED)
 find_path(SOXR_INCLUDE_DIR soxr.h REQUIRED)
 find_library(SOXR_LIBRARY soxr REQUIRED)
 
-shardtune_layer(data LINK shardtune_core shardtune_text EXCLUDE "/src/data/parquet/")
+shardtune_layer(data LINK shardtune_graph shardtune_text EXCLUDE "/src/data/parquet/")
 target_include_directories(shardtune_data SYSTEM PRIVATE
   ${UTF8PROC_INCLUDE_DIR} ${SNDFILE_INCLUDE_DIR} ${SOXR_INCLUDE_DIR})
 target_link_libraries(shardtune_data PRIVATE simdjson::simdjson Iconv::Iconv ZLIB::ZLIB

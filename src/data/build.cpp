@@ -13,7 +13,6 @@ namespace shardtune::data {
 namespace {
 
 constexpr int64_t kBatchBytes = 64 * kKiB;
-constexpr size_t kClipsPerBatch = 8;
 constexpr int64_t kMaxBytesInFlight = 8 * kMiB;
 constexpr int64_t kSkippedRowsNamed = 10;
 constexpr auto kLogInterval = std::chrono::seconds(15);
@@ -21,7 +20,7 @@ constexpr auto kLogInterval = std::chrono::seconds(15);
 struct Job {
   Row row;
   Encoded encoded;
-  Record record;
+  std::vector<Record> records;
 };
 
 struct Batch {
@@ -30,13 +29,25 @@ struct Batch {
   std::future<void> done;
 };
 
+std::vector<Record> records_of(const Context& context, Encoded& encoded) {
+  std::vector<Example> examples = std::move(encoded.further);
+  examples.insert(examples.begin(), std::move(encoded.example));
+  std::vector<Record> records;
+  for (Example& example : examples) {
+    const Bucket sizes = context.request().encoder->sizes(example);
+    if (sizes.labels == 0 && !context.predicting())
+      encoded.note(Fate::Kept, "left with no label to train on, and so not used");
+    records.emplace_back(std::move(example), sizes, encoded.audio_hash);
+  }
+  return records;
+}
+
 void run_job(const Context& context, Job& job) {
   try {
     job.row.finish();
     job.encoded = encode_row(context, job.row);
     if (job.row.passage.present) return;
-    job.record = Record(job.encoded.example, context.settings(), job.encoded.audio_hash);
-    job.encoded.example = {};
+    job.records = records_of(context, job.encoded);
     job.row.cells = {};
   } catch (const SettingsError& error) {
     refuse("{}: {}", job.row.place(), error.what());
@@ -45,38 +56,9 @@ void run_job(const Context& context, Job& job) {
     if (!context.settings().skip_bad_rows || job.row.passage.present) {
       refuse("{}: {}", job.row.place(), error.what());
     }
-    job.encoded = {.notes = {Note::Skipped}, .fault = error.what()};
+    job.encoded = {.fault = error.what()};
+    job.encoded.note(Fate::Skipped, "skipped as broken");
   }
-}
-
-std::string meaning_of(Note note, const Context& context) {
-  const Settings& settings = context.settings();
-  std::string limit = fmt::format("max_length ({})", settings.max_length);
-  if (settings.task == Task::Seq2Seq || settings.task == Task::Speech) {
-    limit += fmt::format(" or max_target_length ({})", settings.max_target_length);
-  }
-  switch (note) {
-    case Note::Skipped:
-      return "skipped as broken";
-    case Note::Dropped:
-      return "dropped as longer than " + limit;
-    case Note::EmptyText:
-      return "left out for having no text";
-    case Note::Cut:
-      return "cut to " + limit;
-    case Note::NoLabel:
-      return "left with no label to train on, and so not used";
-    case Note::EmptyAnswer:
-      return "found with an empty answer, which teaches the model to stop at once";
-    case Note::UnknownToken:
-      return "found with characters that the tokenizer does not know";
-    case Note::UnusedLabel:
-      return fmt::format(
-          "found with a label column, which {} does not use (to train a classifier, set task: "
-          "sequence_classification)",
-          name_of(settings.task));
-  }
-  return "";
 }
 
 // Takes finished jobs in order: stores their examples and counts what happened to them.
@@ -95,36 +77,34 @@ class Collector {
 
     // A row that is left out is counted once, for that.
     std::set<Note> notes(encoded.notes.begin(), encoded.notes.end());
-    const bool left_out = !notes.empty() && *notes.begin() < Note::Cut;
+    const bool left_out = !notes.empty() && notes.begin()->fate < Fate::Cut;
     if (left_out) notes = {*notes.begin()};
-    for (const Note note : notes) {
+    if (!notes.empty()) ++rows_by_fate_[notes.begin()->fate];
+    for (const Note& note : notes) {
       Tally& tally = tallies_[note];
       if (tally.rows++ == 0) tally.first = job.row.place();
-      if (note == Note::Skipped && tally.rows <= kSkippedRowsNamed) {
+      if (!encoded.fault.empty() && tally.rows <= kSkippedRowsNamed) {
         warn(fmt::format("skipped {}: {}", job.row.place(), encoded.fault));
       }
     }
-    if (left_out) {
-      ++findings_.rows;
-    } else {
-      store(std::move(job.record));
-    }
+    if (left_out) job.records.clear();
+    store_row(std::move(job.records));
   }
 
   Findings finish(const std::string& name) {
     for (const auto& [note, tally] : tallies_) {
       warn(fmt::format("{} of {} rows {} {}; the first is {}", tally.rows, findings_.rows,
-                       tally.rows == 1 ? "was" : "were", meaning_of(note, context_), tally.first));
+                       tally.rows == 1 ? "was" : "were", note.what, tally.first));
     }
     check_something_is_left(name);
-    findings_.skipped_rows = tallies_[Note::Skipped].rows + tallies_[Note::EmptyText].rows;
-    findings_.dropped_rows = tallies_[Note::Dropped].rows;
-    findings_.cut_rows = tallies_[Note::Cut].rows;
+    findings_.skipped_rows = rows_by_fate_[Fate::Skipped];
+    findings_.dropped_rows = rows_by_fate_[Fate::Dropped];
+    findings_.cut_rows = rows_by_fate_[Fate::Cut];
     findings_.end_ids.assign(end_ids_.begin(), end_ids_.end());
     if (formats_.size() == 1) findings_.prompt_format = *formats_.begin();
     note_template();
-    if (is_classification(context_.settings().task)) {
-      findings_.class_names = context_.classes().names();
+    if (const std::optional<Classes>& classes = context_.classes()) {
+      findings_.class_names = classes->names();
       findings_.num_labels = std::max<int64_t>(std::ssize(findings_.class_names), 1);
     }
     return std::move(findings_);
@@ -136,11 +116,14 @@ class Collector {
     std::string first;
   };
 
-  void store(Record record) {
-    record.entry.row = findings_.rows++;
-    ++examples_;
-    labels_ += record.entry.sizes.labels;
-    writer_.add(std::move(record));
+  void store_row(std::vector<Record> records) {
+    for (Record& record : records) {
+      record.entry.row = findings_.rows;
+      ++examples_;
+      labels_ += record.entry.sizes.labels;
+      writer_.add(std::move(record));
+    }
+    ++findings_.rows;
   }
 
   void add_passage(const Job& job) {
@@ -153,7 +136,8 @@ class Collector {
       const int64_t left = document_.end() - at;
       // Alone in a piece, the end token would follow nothing and never be trained.
       const int64_t length = left == limit + 1 && limit > 2 ? limit - 1 : std::min(left, limit);
-      store(Record({.ids = {at, at + length}, .labels = {at, at + length}}, context_.settings()));
+      const Example piece{.ids = {at, at + length}, .labels = {at, at + length}};
+      store_row({Record(piece, context_.request().encoder->sizes(piece))});
       at += length;
     }
     document_.erase(document_.begin(), at);
@@ -165,7 +149,7 @@ class Collector {
     std::string message =
         fmt::format("{}: {}", name, examples_ == 0 ? "no row is left" : "no token is trainable");
     for (const std::string& warning : findings_.warnings) message += "\n  " + warning;
-    if (tallies_.contains(Note::Cut) || tallies_.contains(Note::Dropped)) {
+    if (rows_by_fate_.contains(Fate::Cut) || rows_by_fate_.contains(Fate::Dropped)) {
       message += "\n  raise max_length so that the answers fit";
     }
     refuse("{}", message);
@@ -189,6 +173,7 @@ class Collector {
   StoreWriter& writer_;
   Findings findings_;
   std::map<Note, Tally> tallies_;
+  std::map<Fate, int64_t> rows_by_fate_;
   std::set<PromptFormat> formats_;
   std::set<int32_t> end_ids_;
   std::vector<int32_t> document_;  // the tokens that do not fill a piece yet
@@ -197,9 +182,8 @@ class Collector {
 };
 
 // False at the end of the rows.
-bool fill_batch(SourceRows& rows, const Settings& settings, Batch& batch) {
-  while (batch.bytes < kBatchBytes) {
-    if (settings.task == Task::Speech && batch.jobs.size() == kClipsPerBatch) break;
+bool fill_batch(SourceRows& rows, size_t most_rows, Batch& batch) {
+  while (batch.bytes < kBatchBytes && batch.jobs.size() < most_rows) {
     Row row;
     if (!rows.next(row)) return false;
     batch.bytes += row.bytes();
@@ -211,13 +195,12 @@ bool fill_batch(SourceRows& rows, const Settings& settings, Batch& batch) {
 }  // namespace
 
 Findings build_examples(const Context& context, const SourceFiles& source, StoreWriter& writer) {
-  const Settings& settings = context.settings();
+  const Request& request = context.request();
   Collector collector(context, writer);
-  SourceRows rows(settings, source, context.predicting() ? Purpose::Prediction : Purpose::Loss,
-                  [&](const std::string& message) { collector.warn(message); });
+  SourceRows rows(context, source, [&](const std::string& message) { collector.warn(message); });
   std::deque<Batch> batches;
-  Workers workers(settings.threads);  // after the batches, so that it stops before they go
-  std::exception_ptr reading_error;   // waits its turn behind any fault in an earlier row
+  Workers workers(request.threads);  // after the batches, so that it stops before they go
+  std::exception_ptr reading_error;  // waits its turn behind any fault in an earlier row
   int64_t bytes_in_flight = 0;
   auto last_log = std::chrono::steady_clock::now();
 
@@ -225,7 +208,7 @@ Findings build_examples(const Context& context, const SourceFiles& source, Store
     if (more && batches.size() <= 2 * workers.size() && bytes_in_flight < kMaxBytesInFlight) {
       Batch& batch = batches.emplace_back();
       try {
-        more = fill_batch(rows, settings, batch);
+        more = fill_batch(rows, context.layout().rows_per_job, batch);
       } catch (const InputError&) {
         reading_error = std::current_exception();
         more = false;
@@ -241,7 +224,7 @@ Findings build_examples(const Context& context, const SourceFiles& source, Store
     bytes_in_flight -= batches.front().bytes;
     batches.pop_front();
 
-    if (settings.on_progress) settings.on_progress();
+    if (request.on_progress) request.on_progress();
     if (const auto now = std::chrono::steady_clock::now(); now - last_log > kLogInterval) {
       log::info("tokenizing {}: {} rows so far", source.pattern, collector.rows());
       last_log = now;

@@ -2,7 +2,7 @@
 // Reads a source's rows on the calling thread, encodes them on all cores, and stores them in order.
 // Memory holds only the rows on their way through.
 
-#include "data/encoders/encoder.h"
+#include "data/encoding/context.h"
 #include "data/rows.h"
 #include "data/store.h"
 

@@ -18,7 +18,7 @@ namespace fs = std::filesystem;
 // The kernel releases it when its holder dies, so a killed job blocks nobody.
 class BuildLock {
  public:
-  BuildLock(Path path, const Settings& settings)
+  BuildLock(Path path, const Request& request)
       : path_(std::move(path)), file_(std::fopen(path_.c_str(), "ae"), std::fclose) {
     constexpr auto kPause = std::chrono::milliseconds(20);
     constexpr int kPausesBeforeLog = 250;
@@ -26,7 +26,7 @@ class BuildLock {
          ++pauses) {
       if (errno != EWOULDBLOCK && errno != EINTR) return;
       if (pauses == kPausesBeforeLog) log::info("waiting for another process to tokenize the data");
-      if (settings.on_progress) settings.on_progress();
+      if (request.on_progress) request.on_progress();
       std::this_thread::sleep_for(kPause);
     }
   }
@@ -53,10 +53,10 @@ void remove_abandoned_files(const Path& folder) {
 
 }  // namespace
 
-std::shared_ptr<const Store> open_or_build(const Settings& settings, uint64_t key,
+std::shared_ptr<const Store> open_or_build(const Request& request, uint64_t key,
                                            const std::function<Findings(StoreWriter&)>& build) {
   const Path folder =
-      (settings.cache_folder.empty() ? cache_folder() : settings.cache_folder) / "data";
+      (request.cache_folder.empty() ? cache_folder() : request.cache_folder) / "data";
   const Path path = folder / fmt::format("{:016x}.tokens", key);
   if (auto store = Store::open(path)) return store;
 
@@ -65,15 +65,15 @@ std::shared_ptr<const Store> open_or_build(const Settings& settings, uint64_t ke
   if (::access(folder.c_str(), W_OK | X_OK) != 0) {
     log::warn("{} cannot be written, so the tokenized data is not kept; set SHARDTUNE_CACHE",
               folder.string());
-    StoreWriter writer(fs::temp_directory_path(), settings);
+    StoreWriter writer(fs::temp_directory_path());
     return writer.finish(build(writer));
   }
 
-  const BuildLock lock(Path(path).replace_extension(".lock"), settings);
+  const BuildLock lock(Path(path).replace_extension(".lock"), request);
   if (auto store = Store::open(path)) return store;
   if (fs::exists(path, ignored)) log::warn("{} is damaged; tokenizing again", path.string());
   remove_abandoned_files(folder);
-  StoreWriter writer(folder, settings);
+  StoreWriter writer(folder);
   return writer.finish(build(writer), path);
 }
 

@@ -5,6 +5,7 @@
 #include <functional>
 #include <memory>
 
+#include "data/request.h"
 #include "data/store.h"
 
 namespace shardtune::data {
@@ -12,7 +13,7 @@ namespace shardtune::data {
 // Maps the stored data for `key`, calling `build` first if there is none. Processes take turns
 // where the file system has locks, and are safe without them. A cache that cannot be written is
 // still read; what it lacks is built in the temporary folder and not kept.
-std::shared_ptr<const Store> open_or_build(const Settings& settings, uint64_t key,
+std::shared_ptr<const Store> open_or_build(const Request& request, uint64_t key,
                                            const std::function<Findings(StoreWriter&)>& build);
 
 }  // namespace shardtune::data

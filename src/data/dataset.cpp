@@ -4,29 +4,29 @@
 
 #include "core/error.h"
 #include "core/random.h"
-#include "data/audio/clip.h"
-#include "data/audio/log_mel.h"
+#include "data/encoding/encoder.h"
 #include "data/store.h"
 
 namespace shardtune::data {
 
+void adopt_classes(const Findings& findings, Settings& settings) {
+  if (findings.num_labels == 0) return;
+  settings.num_labels = findings.num_labels;
+  settings.class_names = findings.class_names;
+}
+
 Dataset::Dataset(std::shared_ptr<const Store> store) : store_(std::move(store)) {}
 
-Dataset::Dataset(const Settings& settings, const std::vector<Example>& examples) {
-  StoreWriter writer(std::filesystem::temp_directory_path(), settings);
-  for (const Example& example : examples) writer.add(Record(example, settings));
-  const int64_t named = std::ssize(settings.class_names);
-  store_ = writer.finish({.rows = std::ssize(examples),
-                          .num_labels = named > 0 ? named : settings.num_labels,
-                          .class_names = settings.class_names});
+Dataset::Dataset(const Encoder& encoder, const std::vector<Example>& examples) {
+  StoreWriter writer(std::filesystem::temp_directory_path());
+  for (const Example& example : examples) writer.add(Record(example, encoder.sizes(example)));
+  store_ = writer.finish({.rows = std::ssize(examples)});
 }
 
 int64_t Dataset::size() const {
   if (subset_) return std::ssize(*subset_);
   return store_ ? store_->size() : 0;
 }
-
-Task Dataset::task() const { return store_ ? store_->task() : Task::CausalLm; }
 
 const Findings& Dataset::findings() const {
   static const Findings kNothing;
@@ -35,13 +35,7 @@ const Findings& Dataset::findings() const {
 
 Example Dataset::operator[](int64_t index) const { return store_->example(stored_index(index)); }
 
-Sizes Dataset::sizes(int64_t index) const { return store_->entry(stored_index(index)).sizes; }
-
-std::vector<float> Dataset::features(int64_t index) const {
-  const int64_t frames = store_->audio_frames();
-  const Clip clip = read_clip((*this)[index].audio, seconds_of_frames(frames));
-  return log_mel(resample(clip, kSampleRate), frames, store_->mel_bins());
-}
+Bucket Dataset::sizes(int64_t index) const { return store_->entry(stored_index(index)).sizes; }
 
 uint64_t Dataset::input_hash(int64_t index) const {
   return store_->entry(stored_index(index)).input_hash;

@@ -4,10 +4,12 @@
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <tuple>
 #include <vector>
 
 #include "data/example.h"
 #include "data/settings.h"
+#include "graph/batch.h"
 
 namespace shardtune::data {
 
@@ -26,8 +28,17 @@ struct Findings {
   int64_t num_labels = 0;  // classifiers; 1 is regression
   std::vector<std::string>
       class_names;  // num_labels of them ("0", "1" for ids); none in regression
+
+  auto fields() {
+    return std::tie(rows, skipped_rows, dropped_rows, cut_rows, warnings, prompt_format,
+                    chat_template, end_ids, num_labels, class_names);
+  }
 };
 
+// Fixes the classes that were found, if any were.
+void adopt_classes(const Findings& findings, Settings& settings);
+
+class Encoder;
 class Store;
 
 class Dataset {
@@ -35,18 +46,15 @@ class Dataset {
   Dataset() = default;
   explicit Dataset(std::shared_ptr<const Store> store);
   // For examples that come from a program and not from a file.
-  Dataset(const Settings& settings, const std::vector<Example>& examples);
+  Dataset(const Encoder& encoder, const std::vector<Example>& examples);
 
   int64_t size() const;
   bool empty() const { return size() == 0; }
-  Task task() const;
   const Findings& findings() const;
 
   Example operator[](int64_t index) const;
   // Reads the index alone, not the tokens.
-  Sizes sizes(int64_t index) const;
-  // Decodes a clip into log-mel features, [audio_frames, mel_bins]. Takes some milliseconds.
-  std::vector<float> features(int64_t index) const;
+  Bucket sizes(int64_t index) const;
 
   // Of one example's prompt or input, and of all tokens and labels. Neither depends on a file's
   // name, place or format.

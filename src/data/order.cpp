@@ -8,6 +8,7 @@
 #include "core/error.h"
 #include "core/math.h"
 #include "core/random.h"
+#include "io/checkpoint/checkpoint.h"
 
 namespace shardtune::data {
 namespace {
@@ -15,7 +16,7 @@ namespace {
 constexpr uint64_t kPackingStream = ~uint64_t{0};  // no epoch has this number
 
 int64_t length_of(const Dataset& dataset, int64_t index) {
-  const Sizes sizes = dataset.sizes(index);
+  const Bucket sizes = dataset.sizes(index);
   return std::max(sizes.tokens, sizes.source_tokens);
 }
 
@@ -110,6 +111,16 @@ int64_t Order::most_examples_in_an_item() const {
     most = std::max(most, item_starts_[item + 1] - item_starts_[item]);
   }
   return most;
+}
+
+int64_t Order::step_at(const DataPosition& position) const {
+  return position.epoch * steps_per_epoch() +
+         std::min(steps_per_epoch(), position.examples / settings_.global_batch_size);
+}
+
+DataPosition Order::position_at(int64_t step) const {
+  return {.epoch = step / steps_per_epoch(),
+          .examples = step % steps_per_epoch() * settings_.global_batch_size};
 }
 
 std::vector<Item> Order::items_of_step(int64_t step) const {

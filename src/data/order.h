@@ -6,6 +6,10 @@
 
 #include "data/dataset.h"
 
+namespace shardtune {
+struct DataPosition;
+}
+
 namespace shardtune::data {
 
 struct OrderSettings {
@@ -32,6 +36,10 @@ class Order {
   int64_t steps_per_epoch() const;
   int64_t most_examples_in_an_item() const;
 
+  // The step that comes next. It is the count of steps done, unless a resume changed the batch size
+  // or the data.
+  int64_t step_at(const DataPosition& position) const;
+  DataPosition position_at(int64_t step) const;
   // `step` counts from 0, through the epochs.
   std::vector<Item> items_of_step(int64_t step) const;
 

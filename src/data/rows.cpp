@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "core/error.h"
-#include "data/encoders/columns.h"
 #include "data/readers/formats.h"
 
 namespace shardtune::data {
@@ -39,14 +38,18 @@ SourceFiles find_source_files(const Source& source) {
   return found;
 }
 
-SourceRows::SourceRows(const Settings& settings, const SourceFiles& source, Purpose purpose,
-                       Warn warn)
-    : settings_(settings),
+SourceRows::SourceRows(const Context& context, const SourceFiles& source, Warn warn)
+    : context_(context),
       source_(source),
-      options_{.columns = known_columns(settings),
-               .text_by_lines = settings.task != Task::CausalLm || purpose == Purpose::Prediction,
+      options_{.text_by_lines = !context.layout().reads_documents || context.predicting(),
+               .encoding = context.settings().encoding,
                .warn = std::move(warn)} {
-  if (purpose == Purpose::Prediction) return;
+  const Settings& settings = context.settings();
+  const RowLayout& layout = context.layout();
+  options_.columns = {"input_ids", "messages", "conversations"};
+  for (const Names* names : {&layout.inputs, &layout.targets, &layout.labels, &layout.others})
+    options_.columns.insert(options_.columns.end(), names->begin(), names->end());
+  if (context.predicting()) return;
   if (!source.labels_files.empty()) {
     read_labels();
   } else if (!settings.label_pattern.empty()) {
@@ -87,7 +90,7 @@ void SourceRows::read_labels() {
 }
 
 void SourceRows::add_label(Row& row) const {
-  const std::string name = label_names(settings_).front();
+  const std::string name = context_.layout().labels.front();
   if (pattern_) {
     const std::string& header = row.find("header")->text;
     auto label = pattern_->search(header, 1);

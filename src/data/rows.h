@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "core/regex.h"
-#include "data/load.h"
+#include "data/encoding/context.h"
 #include "data/readers/files.h"
 
 namespace shardtune::data {
@@ -24,7 +24,7 @@ SourceFiles find_source_files(const Source& source);
 
 class SourceRows {
  public:
-  SourceRows(const Settings& settings, const SourceFiles& source, Purpose purpose, Warn warn = {});
+  SourceRows(const Context& context, const SourceFiles& source, Warn warn = {});
 
   // Fills a new Row. False at the end.
   bool next(Row& row);
@@ -33,7 +33,7 @@ class SourceRows {
   void read_labels();
   void add_label(Row& row) const;
 
-  const Settings& settings_;
+  const Context& context_;
   const SourceFiles& source_;
   ReadOptions options_;
   size_t next_file_ = 0;

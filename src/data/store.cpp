@@ -8,80 +8,23 @@
 #include <cstring>
 #include <utility>
 
+#include "core/bytes.h"
 #include "core/error.h"
 #include "core/hash.h"
 
 namespace shardtune::data {
 namespace {
 
-template <typename T>
-T take(std::string_view& bytes) {
-  T value;
-  std::memcpy(&value, bytes.data(), sizeof value);
-  bytes.remove_prefix(sizeof value);
-  return value;
-}
+struct StoredExample {
+  Example example;
+  bool labels_are_ids = false;  // and are left out, which halves a text corpus
 
-// Writes or reads the same fields in the same order, so one function lists them for both.
-struct Packer {
-  template <typename T>
-  void number(const T& value) {
-    bytes.append(reinterpret_cast<const char*>(&value), sizeof value);
+  auto fields() {
+    return std::tie(example.ids, example.labels, example.breaks, example.source, example.overflow,
+                    example.target, example.prompt, example.reference, example.audio, example.id,
+                    labels_are_ids);
   }
-  template <typename Sequence>
-  void array(const Sequence& values) {
-    number(static_cast<uint32_t>(values.size()));
-    if (values.empty()) return;
-    bytes.append(reinterpret_cast<const char*>(values.data()), values.size() * sizeof values[0]);
-  }
-  void strings(const std::vector<std::string>& values) {
-    number(static_cast<uint32_t>(values.size()));
-    for (const std::string& value : values) array(value);
-  }
-  std::string bytes;
 };
-
-struct Unpacker {
-  template <typename T>
-  void number(T& value) {
-    value = take<T>(bytes);
-  }
-  template <typename Sequence>
-  void array(Sequence& values) {
-    values.resize(take<uint32_t>(bytes));
-    if (values.empty()) return;
-    std::memcpy(values.data(), bytes.data(), values.size() * sizeof values[0]);
-    bytes.remove_prefix(values.size() * sizeof values[0]);
-  }
-  void strings(std::vector<std::string>& values) {
-    values.resize(take<uint32_t>(bytes));
-    for (std::string& value : values) array(value);
-  }
-  std::string_view bytes;
-};
-
-void transfer_findings(auto& archive, auto& findings) {
-  archive.number(findings.rows);
-  archive.number(findings.skipped_rows);
-  archive.number(findings.dropped_rows);
-  archive.number(findings.cut_rows);
-  archive.strings(findings.warnings);
-  archive.number(findings.prompt_format);
-  archive.array(findings.chat_template);
-  archive.array(findings.end_ids);
-  archive.number(findings.num_labels);
-  archive.strings(findings.class_names);
-}
-
-void transfer_example(auto& archive, auto& example) {
-  archive.array(example.ids);
-  archive.array(example.source);
-  archive.number(example.target);
-  archive.array(example.prompt);
-  archive.array(example.reference);
-  archive.array(example.audio);
-  archive.array(example.id);
-}
 
 uint64_t hash_ids(const std::vector<int32_t>& ids, uint64_t seed) {
   return hash_bytes(ids.data(), ids.size() * sizeof(int32_t), seed);
@@ -94,30 +37,21 @@ std::FILE* open_temporary(std::string& pattern) {
 
 }  // namespace
 
-int32_t count_labels(const Example& example, Task task) {
-  const int64_t first = std::min<int64_t>(label_shift(task), std::ssize(example.labels));
-  return static_cast<int32_t>(std::count_if(example.labels.begin() + first, example.labels.end(),
-                                            [](int32_t label) { return label != kIgnoredLabel; }));
-}
-
-Record::Record(const Example& example, const Settings& settings, uint64_t audio_hash) {
-  const bool is_speech = settings.task == Task::Speech;
-  entry.row = example.row;
-  entry.sizes = {.tokens = static_cast<int32_t>(example.ids.size()),
-                 .source_tokens = static_cast<int32_t>(is_speech ? settings.model.audio_frames / 2
-                                                                 : std::ssize(example.source)),
-                 .labels = count_labels(example, settings.task)};
+Record::Record(Example example, const Bucket& sizes, uint64_t audio_hash)
+    : entry{.row = example.row, .sizes = sizes} {
+  // Checkpoints hold these hashes, so they must stay as they are.
   const uint64_t source_hash = hash_ids(example.source, audio_hash);
   entry.input_hash = hash_ids(example.prompt.empty() ? example.ids : example.prompt, source_hash);
   entry.hash = hash_bytes(&example.target, sizeof(float),
                           hash_ids(example.labels, hash_ids(example.ids, source_hash)));
 
-  Packer packer;
-  transfer_example(packer, example);
-  const bool labels_are_ids = example.labels == example.ids;  // which halves a text corpus
-  packer.number(labels_are_ids);
-  if (!labels_are_ids) packer.array(example.labels);
-  bytes = std::move(packer.bytes);
+  for (const std::vector<int32_t>* more : {&example.breaks, &example.overflow}) {
+    if (!more->empty()) entry.hash = hash_ids(*more, entry.hash);
+  }
+
+  const bool labels_are_ids = example.labels == example.ids;
+  if (labels_are_ids) example.labels.clear();
+  bytes = to_bytes(StoredExample{std::move(example), labels_are_ids});
 }
 
 std::shared_ptr<const Store> Store::open(const Path& path) {
@@ -126,46 +60,34 @@ std::shared_ptr<const Store> Store::open(const Path& path) {
   const std::string_view bytes = file.contents();
   if (bytes.size() < sizeof(Trailer) + sizeof(uint64_t)) return nullptr;
   const size_t checked = bytes.size() - sizeof(uint64_t);
-  std::string_view checksum = bytes.substr(checked);
-  if (take<uint64_t>(checksum) != hash_text(bytes.substr(0, checked))) return nullptr;
+  if (from_bytes<uint64_t>(bytes.substr(checked)) != hash_text(bytes.substr(0, checked)))
+    return nullptr;
   return std::shared_ptr<const Store>(new Store(std::move(file)));
 }
 
 Store::Store(MappedFile file) : file_(std::move(file)) {
   const std::string_view bytes = file_.contents();
-  std::string_view end = bytes.substr(bytes.size() - sizeof(Trailer) - sizeof(uint64_t));
-  trailer_ = take<Trailer>(end);
-  Unpacker unpacker{bytes.substr(trailer_.index_offset + size() * sizeof(Record::Entry))};
-  transfer_findings(unpacker, findings_);
+  trailer_ = from_bytes<Trailer>(bytes.substr(bytes.size() - sizeof(Trailer) - sizeof(uint64_t)));
+  findings_ =
+      from_bytes<Findings>(bytes.substr(trailer_.index_offset + size() * sizeof(Record::Entry)));
 }
 
 Record::Entry Store::entry(int64_t index) const {
   ST_ASSERT(index >= 0 && index < size());
-  std::string_view bytes =
-      file_.contents().substr(trailer_.index_offset + index * sizeof(Record::Entry));
-  return take<Record::Entry>(bytes);
+  return from_bytes<Record::Entry>(
+      file_.contents().substr(trailer_.index_offset + index * sizeof(Record::Entry)));
 }
 
 Example Store::example(int64_t index) const {
   const Record::Entry found = entry(index);
-  Unpacker unpacker{file_.contents().substr(found.offset)};
-  Example example{.row = found.row};
-  transfer_example(unpacker, example);
-  if (take<bool>(unpacker.bytes)) {
-    example.labels = example.ids;
-  } else {
-    unpacker.array(example.labels);
-  }
-  return example;
+  auto [example, labels_are_ids] = from_bytes<StoredExample>(file_.contents().substr(found.offset));
+  example.row = found.row;
+  if (labels_are_ids) example.labels = example.ids;
+  return std::move(example);
 }
 
-StoreWriter::StoreWriter(const Path& folder, const Settings& settings)
-    : path_(folder),
-      records_(nullptr, std::fclose),
-      index_(nullptr, std::fclose),
-      trailer_{.task = static_cast<int64_t>(settings.task),
-               .mel_bins = settings.model.mel_bins,
-               .audio_frames = settings.model.audio_frames} {
+StoreWriter::StoreWriter(const Path& folder)
+    : path_(folder), records_(nullptr, std::fclose), index_(nullptr, std::fclose) {
   std::string index_name = folder / "shardtune-XXXXXX.tmp";
   std::string records_name = index_name;
   index_.reset(open_temporary(index_name));
@@ -194,10 +116,8 @@ std::shared_ptr<const Store> StoreWriter::finish(const Findings& findings, const
   }
   check(std::ferror(index_.get()) == 0);
 
-  Packer packer;
-  transfer_findings(packer, findings);
-  packer.number(trailer_);
-  write(records_.get(), packer.bytes.data(), packer.bytes.size());
+  const std::string end = to_bytes(findings) + to_bytes(trailer_);
+  write(records_.get(), end.data(), end.size());
   check(std::fflush(records_.get()) == 0);
   const uint64_t checksum = hash_text(MappedFile(path_).contents());
   write(records_.get(), &checksum, sizeof checksum);

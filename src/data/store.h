@@ -12,8 +12,6 @@
 
 namespace shardtune::data {
 
-int32_t count_labels(const Example& example, Task task);
-
 // An example in its stored form. Worker threads make these, so that the writer only copies.
 struct Record {
   struct Entry {
@@ -21,12 +19,11 @@ struct Record {
     uint64_t input_hash = 0;
     uint64_t hash = 0;
     int64_t row = 0;
-    Sizes sizes;
-    int32_t unused = 0;
+    Bucket sizes;
   };
 
   Record() = default;
-  Record(const Example& example, const Settings& settings, uint64_t audio_hash = 0);
+  Record(Example example, const Bucket& sizes, uint64_t audio_hash = 0);
 
   Entry entry;
   std::string bytes;
@@ -38,9 +35,6 @@ class Store {
   static std::shared_ptr<const Store> open(const Path& path);
 
   int64_t size() const { return trailer_.examples; }
-  Task task() const { return static_cast<Task>(trailer_.task); }
-  int64_t mel_bins() const { return trailer_.mel_bins; }
-  int64_t audio_frames() const { return trailer_.audio_frames; }
   const Findings& findings() const { return findings_; }
   Record::Entry entry(int64_t index) const;
   Example example(int64_t index) const;
@@ -51,9 +45,6 @@ class Store {
   struct Trailer {
     int64_t examples = 0;
     int64_t index_offset = 0;
-    int64_t task = 0;
-    int64_t mel_bins = 0;
-    int64_t audio_frames = 0;
   };
 
   explicit Store(MappedFile file);
@@ -66,7 +57,7 @@ class Store {
 // Streams records to a temporary file in `folder`, and leaves nothing there unless it finishes.
 class StoreWriter {
  public:
-  StoreWriter(const Path& folder, const Settings& settings);
+  explicit StoreWriter(const Path& folder);
   StoreWriter(const StoreWriter&) = delete;
   StoreWriter& operator=(const StoreWriter&) = delete;
   ~StoreWriter();

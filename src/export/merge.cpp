@@ -22,7 +22,7 @@ namespace fs = std::filesystem;
 
 // The type that was asked for; else the run's, if that has 16 bits; else that of the base.
 DType choose_dtype(const Setup& setup, const JsonObject& config) {
-  if (const std::optional<DType> asked = dtype_of(setup.options)) return *asked;
+  if (const std::optional<DType> asked = setup.options.compute.dtype) return *asked;
   const std::string trained = setup.adapter->info.value_or(AdapterInfo{}).dtype;
   const auto stored = config.get("dtype", config.get<std::string>("torch_dtype", ""));
   return trained == "fp16" || (trained != "bf16" && stored == "float16") ? DType::F16 : DType::BF16;
@@ -32,11 +32,11 @@ void describe_classifier(const Setup& setup, const JsonObject& original, Json& c
   const std::string family = Regex(R"(\["(\w+?)(?:For[A-Z]|LMHead|Model))")
                                  .match_start(original.text_of("architectures"), 1)
                                  .value_or(setup.model.facts().family);
-  const bool per_token = setup.task == Task::TokenClassification;
+  const bool per_token = setup.objective->row().head == Head::Token;
   config.set("architectures", Json::array({fmt::format("{}For{}Classification", family,
                                                        per_token ? "Token" : "Sequence")}));
-  const std::vector<std::string>& names = setup.options.class_names;
-  const int64_t count = setup.options.num_labels.value_or(2);
+  const std::vector<std::string>& names = setup.options.data.class_names;
+  const int64_t count = setup.options.data.num_labels.value_or(2);
   for (const char* key : {"id2label", "label2id", "num_labels", "_num_labels"}) config.erase(key);
   Json id2label;
   Json label2id;
@@ -49,6 +49,11 @@ void describe_classifier(const Setup& setup, const JsonObject& original, Json& c
   config.set("label2id", label2id);
   if (!per_token)
     config.set("problem_type", count == 1 ? "regression" : "single_label_classification");
+  const auto tokenizer = Tokenizer::exists_in(setup.folder)
+                             ? std::make_unique<Tokenizer>(Tokenizer::open(setup.folder))
+                             : nullptr;
+  if (const std::optional<int32_t> pad = setup.objective->pad_id(tokenizer.get()))
+    config.set("pad_token_id", *pad);
 }
 
 // T5 scales what enters its head only while the head is tied, so the factor moves into the head.
@@ -76,7 +81,7 @@ Json merged_config(const Setup& setup, const JsonObject& original, DType dtype) 
   const char* type = dtype == DType::F32 ? "float32" : dtype == DType::F16 ? "float16" : "bfloat16";
   config.set("torch_dtype", type);
   config.set("dtype", type);
-  if (is_classification(setup.task)) describe_classifier(setup, original, config);
+  if (!setup.objective->generates()) describe_classifier(setup, original, config);
   return config;
 }
 
@@ -91,7 +96,7 @@ void copy_input_settings(const Path& from, const Path& to) {
 
 // So that the merged model is prompted as in training, and stops where `predict` does.
 void write_generation_settings(const Setup& setup, const Path& to) {
-  if (is_classification(setup.task)) return;
+  if (!setup.objective->generates()) return;
   const Options& options = setup.options;
   const ModelFacts& facts = setup.model.facts();
   const Path file = setup.folder / "generation_config.json";
@@ -101,14 +106,14 @@ void write_generation_settings(const Setup& setup, const Path& to) {
   const auto add_end = [&](std::optional<int32_t> id) {
     if (id && std::ranges::count(end_ids, *id) == 0) end_ids.push_back(*id);
   };
-  if (setup.task == Task::CausalLm && Tokenizer::exists_in(setup.folder)) {
+  if (facts.source == Source::None && Tokenizer::exists_in(setup.folder)) {
     const Tokenizer tokenizer = Tokenizer::open(setup.folder);
     add_end(tokenizer.eos_id());
-    if (!options.chat_template.empty()) {
+    if (!options.data.chat_template.empty()) {
       const ChatTemplate used =
-          find_chat_template(setup.folder, options.chat_template).value_or(ChatTemplate{});
+          find_chat_template(setup.folder, options.data.chat_template).value_or(ChatTemplate{});
       write_file(to / kChatTemplateFile, used.source);
-      add_end(ChatFormat(used, tokenizer, options.template_date).end_of_turn_id());
+      add_end(ChatFormat(used, tokenizer, options.data.template_date).end_of_turn_id());
     }
   }
   if (!end_ids.empty())
@@ -118,9 +123,9 @@ void write_generation_settings(const Setup& setup, const Path& to) {
                                 {"decoder_start_token_id", facts.decoder_start_id}}) {
     if (id && !original.contains(key)) settings.set(key, *id);
   }
-  if (!options.language.empty() && original.contains("lang_to_id")) {
-    settings.set("language", options.language);
-    settings.set("task", options.speech_task);
+  if (!options.data.language.empty() && original.contains("lang_to_id")) {
+    settings.set("language", options.data.language);
+    settings.set("task", word_for(data::kSpeechTasks, options.data.speech_task));
     settings.erase("forced_decoder_ids");
   }
   settings.erase(
@@ -129,15 +134,13 @@ void write_generation_settings(const Setup& setup, const Path& to) {
 }
 
 Setup open_base(const Options& options) {
-  Setup setup = open_model(options, {.tokenizer = true, .weights = true});
+  Setup setup = set_up(options, {.use = Use::Export, .tokenizer = true, .weights = true});
   if (!setup.store)
     refuse("the adapter's base was random (random_init), so there is nothing to merge into");
-  if (!setup.adapter->info && !options.given.contains("quantization"))
-    setup.options.quantization = "none";
   const std::string& stored = setup.model.facts().stored_quantization;
-  if (!stored.empty() || setup.options.quantization != "none") {
+  if (!stored.empty() || setup.options.model.quantization != Quantization::None) {
     log::info("the adapter is added to the base's unpacked values ({})",
-              stored.empty() ? setup.options.quantization : stored);
+              stored.empty() ? word_for(kQuantizations, setup.options.model.quantization) : stored);
   }
   return setup;
 }
@@ -158,10 +161,10 @@ void write_folder(const Setup& setup, const BuiltModel& built, const Path& to) {
 }  // namespace
 
 void merge(const Options& options) {
-  if (options.adapter_name_or_path.empty()) {
+  if (options.adapter.adapter_name_or_path.empty()) {
     refuse("adapter_name_or_path is not set: give the adapter to merge, such as output/adapter");
   }
-  const Path to = options.to;
+  const Path to = options.command.to;
   if (to.empty()) refuse("to is not set: give a new folder for the merged model");
   const bool existed = fs::exists(to);
   if (existed && !(fs::is_directory(to) && fs::is_empty(to))) {
@@ -172,8 +175,8 @@ void merge(const Options& options) {
   const BuiltModel built = build_model(setup, DType::F32, /*training=*/false);
   const std::vector<Weight>& weights = weights_of(*built.graph);
   check_stored_weights(*setup.store, weights);
-  check_adapter_fits(*setup.adapter, options.adapter_name_or_path, weights, setup.store.get(),
-                     /*training=*/false);
+  check_adapter_fits(*setup.adapter, options.adapter.adapter_name_or_path, weights,
+                     setup.store.get(), AdapterRole::Finished);
   make_folder(to);
   try {
     write_folder(setup, built, to);

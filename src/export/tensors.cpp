@@ -7,6 +7,7 @@
 
 #include "core/error.h"
 #include "io/weights/weight_store.h"
+#include "models/adapter/lora.h"
 #include "ops/scope.h"
 #include "quant/dense.h"
 
@@ -44,7 +45,7 @@ struct Parameter {
   Treatment treatment;
   bool is_head = false;
 
-  bool is_changed() const { return weight->trainable || treatment.lora_rank > 0; }
+  bool is_changed() const { return weight->trainable || treatment.adapter; }
 };
 
 std::vector<float> merged_values(const Setup& setup, const Parameter& parameter) {
@@ -53,13 +54,7 @@ std::vector<float> merged_values(const Setup& setup, const Parameter& parameter)
   if (const NamedTensor* whole = find_tensor(trained, parameter.name)) return whole->floats();
 
   std::vector<float> values = frozen_values(*setup.store, weight);
-  if (const Treatment& lora = parameter.treatment; lora.lora_rank > 0) {
-    const auto factor = [&](char letter) {
-      const std::string name = fmt::format("{}.lora_{}.weight", module_of(parameter.name), letter);
-      return find_tensor(trained, name)->floats();
-    };
-    add_low_rank(values, factor('B'), factor('A'), lora.lora_rank, lora.lora_scale);
-  }
+  if (const auto& adapter = parameter.treatment.adapter) fold_into(values, *adapter, trained);
   if (weight.transposed) return transposed(values, weight.layout.rows, weight.layout.cols);
   return values;
 }

@@ -67,6 +67,15 @@ Bucket widest(const Bucket& a, const Bucket& b) {
   return both;
 }
 
+Bucket together(const Bucket& a, const Bucket& b) {
+  return {.tokens = a.tokens + b.tokens,
+          .source_tokens = a.source_tokens + b.source_tokens,
+          .segments = a.segments + b.segments,
+          .labels = a.labels + b.labels,
+          .longest = std::max(a.longest, b.longest),
+          .longest_source = std::max(a.longest_source, b.longest_source)};
+}
+
 Bucket round_to_bucket(const Bucket& sizes, const Bucket& limits) {
   ST_ASSERT(limits.holds(sizes));
   if (sizes.tokens == 0) return {};

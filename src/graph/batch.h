@@ -3,6 +3,8 @@
 
 #include <compare>
 #include <cstdint>
+#include <map>
+#include <string>
 #include <vector>
 
 namespace shardtune {
@@ -10,10 +12,10 @@ namespace shardtune {
 // What a value's rows count.
 enum class Axis : uint8_t { Tokens, SourceTokens, Segments, Labels, Fixed };
 
-// Examples laid end to end, with no padding. Each is one segment.
+// Sequences laid end to end, with no padding. Each is one segment.
 struct TokenStream {
   std::vector<int32_t> ids;
-  std::vector<int32_t> positions;      // from 0 in each example
+  std::vector<int32_t> positions;      // from 0 in each segment
   std::vector<uint32_t> dropout_keys;  // from seed, step, example and position; empty in evaluation
   std::vector<int32_t> offsets{0};     // [segments + 1]
 };
@@ -29,10 +31,11 @@ struct MicroBatch {
   std::vector<float> features;      // speech: [frames of all segments, mel bins]
   std::vector<int32_t> label_rows;  // the rows of `tokens` that predict something, ascending
   std::vector<int32_t> labels;      // what each predicts, already shifted; kNoLabel if unknown
-  std::vector<float> targets;       // for regression; `labels` is then 0, or kNoLabel
+  // Further numbers by name, each with one for every label or for every segment.
+  std::map<std::string, std::vector<float>, std::less<>> columns;
 };
 
-// Upper bounds on a micro-batch.
+// The sizes of some examples, or upper bounds on them.
 struct Bucket {
   int64_t tokens = 0;
   int64_t source_tokens = 0;
@@ -48,6 +51,9 @@ struct Bucket {
 
 // The exact sizes of a batch.
 Bucket sizes_of(const MicroBatch& batch);
+
+// The sizes of both in one batch.
+Bucket together(const Bucket& a, const Bucket& b);
 
 // The larger of each size.
 Bucket widest(const Bucket& a, const Bucket& b);

@@ -28,9 +28,8 @@ class Sharer {
       groups_.back().is_input = true;
     }
     for (const Value value : graph.persistent) keep_throughout(value);
-    for (const Value value : {graph.results.losses, graph.results.classes, graph.results.logits}) {
-      if (value) last_read_[value.id] = static_cast<int>(graph.nodes.size());
-    }
+    for (const auto& [name, value] : graph.results)
+      last_read_[value.id] = static_cast<int>(graph.nodes.size());
   }
 
   Buffers run() {

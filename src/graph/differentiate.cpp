@@ -43,7 +43,13 @@ Backward::Backward(Graph& graph, std::shared_ptr<const Op> add)
 }
 
 Value Backward::new_gradient(int index) {
-  return input(index) ? graph_.add_value(graph_.like(input(index))) : Value{};
+  if (!input(index)) return {};
+  const ValueType type = graph_.type(input(index));
+  return graph_.add_value(type.contiguous ? type : graph_.like(input(index)));
+}
+
+Value Backward::keep_output(int index, const ValueType& type) {
+  return graph_.nodes[node_index_].outputs.at(index) = graph_.add_value(type);
 }
 
 void Backward::emit(std::shared_ptr<const Op> op, std::vector<Value> inputs,
@@ -65,13 +71,13 @@ void Backward::give(int index, Value gradient) {
 
 Graph differentiate(const Graph& forward, std::shared_ptr<const Op> add) {
   Graph graph = forward;
-  graph.results = {};
   Backward rule(graph, std::move(add));
   const auto has_gradient = [&](Value value) { return value && rule.gradients_[value.id]; };
   for (auto index = std::ssize(forward.nodes) - 1; index >= 0; --index) {
     const Node& node = forward.nodes[index];
     if (!node.op->is_loss() && std::ranges::none_of(node.outputs, has_gradient)) continue;
     rule.node_ = node;
+    rule.node_index_ = index;
     node.op->backward(rule);
   }
   prune(graph);
@@ -84,7 +90,7 @@ void prune(Graph& graph) {
   const auto need = [&](Value value) {
     if (value) needed[value.id] = true;
   };
-  need(graph.results.losses);
+  for (const auto& [name, value] : graph.results) need(value);
 
   std::vector<Node> kept;
   for (auto index = std::ssize(graph.nodes) - 1; index >= 0; --index) {

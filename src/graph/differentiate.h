@@ -24,6 +24,8 @@ class Backward {
 
   // A new value for an input's gradient, or none if the input is absent.
   Value new_gradient(int index);
+  // Makes the forward node write an optional output that only the backward pass reads.
+  Value keep_output(int index, const ValueType& type);
   void emit(std::shared_ptr<const Op> op, std::vector<Value> inputs, std::vector<Value> outputs);
   // Adds to an input's gradient, if it is wanted.
   void give(int index, Value gradient);
@@ -37,6 +39,7 @@ class Backward {
   std::vector<bool> depends_on_trainable_;
   std::vector<Value> gradients_;
   Node node_;
+  int64_t node_index_ = 0;
 };
 
 // Appends the backward pass and prunes. `add` sums two values. Refuses a graph in which a

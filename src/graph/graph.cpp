@@ -35,6 +35,10 @@ ValueType Graph::like(Value value, int64_t cols) const {
           .rows_per_item = other.rows_per_item};
 }
 
+bool Graph::is_result(Value value) const {
+  return std::ranges::any_of(results, [&](const auto& result) { return result.second == value; });
+}
+
 void Graph::need_spare_cols(Value value, int64_t cols) {
   ValueType& widened = values.at(value.id);
   widened.spare_cols = std::max(widened.spare_cols, cols);

@@ -1,6 +1,7 @@
 #pragma once
 // A step as a list of nodes in the order that they run. Each value is written by one node.
 
+#include <map>
 #include <memory>
 #include <string>
 #include <vector>
@@ -35,13 +36,6 @@ struct Input {
   int32_t padding = 0;
 };
 
-// What a forward-only run hands back, for each labelled row.
-struct Results {
-  Value losses;
-  Value classes;
-  Value logits;
-};
-
 struct Graph {
   DType dtype = DType::F32;
   int blocks = 0;
@@ -50,8 +44,8 @@ struct Graph {
   std::vector<Weight> weights;
   std::vector<Input> inputs;
   std::vector<Node> nodes;
-  Results results;
-  std::vector<Value> persistent;  // These keep their contents from one run to the next.
+  std::map<std::string, Value> results;  // What the host may read after a run.
+  std::vector<Value> persistent;         // These keep their contents from one run to the next.
 
   Value add_value(ValueType type);
   Value add_input(Axis axis, FillIntegers fill, int32_t padding = 0, int64_t rows_per_item = 1,
@@ -59,6 +53,7 @@ struct Graph {
   const ValueType& type(Value value) const { return values.at(value.id); }
   // A plain activation with the rows of `value`, and its width unless one is given.
   ValueType like(Value value, int64_t cols = 0) const;
+  bool is_result(Value value) const;
   void need_spare_cols(Value value, int64_t cols);
 
   // By value: the index of the node that writes it (-1 for an input), and of those that read it.

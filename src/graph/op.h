@@ -48,7 +48,6 @@ class Context {
   virtual void note(const std::string& line) = 0;
 
   virtual void gather_unit(int unit, void* whole) = 0;
-  // The loss sum follows the last gradient, and is reduced like one.
   virtual void reduce_gradients(int64_t offset, int64_t count) = 0;
 };
 
@@ -57,6 +56,14 @@ enum class Aliasing : uint8_t {
   None,
   Split,   // The outputs are the input's column ranges.
   Concat,  // The inputs are written straight into the output's column ranges, where they can be.
+};
+
+// A run of the flat buffer of gradients, in elements.
+struct GradientRange {
+  int64_t offset = 0;
+  int64_t count = 0;
+
+  bool holds(int64_t element) const { return element >= offset && element < offset + count; }
 };
 
 class Op {
@@ -89,6 +96,8 @@ class Op {
   virtual int addend_input() const { return -1; }
 
   virtual Lane lane() const { return Lane::Compute; }
+  // The gradients that it rewrites from a side lane.
+  virtual GradientRange reduces() const { return {}; }
   virtual bool only_in_last_micro_batch() const { return false; }
 };
 

@@ -96,6 +96,15 @@ bool touches(const Program& program, size_t index, Value value, bool writes_only
   return !writes_only && (hits(node.unit) || std::ranges::any_of(node.inputs, hits));
 }
 
+// Whether a node adds to any gradient in the range, or to the loss sum if that lies there.
+bool adds_to(const Node& node, const ParameterLayout& parameters, const GradientRange& range) {
+  if (node.op->is_loss() && range.holds(parameters.loss_offset())) return true;
+  return std::ranges::any_of(node.op->trains(), [&](WeightId id) {
+    const auto slot = std::ranges::find(parameters.slots, id, &ParameterLayout::Slot::weight);
+    return slot != parameters.slots.end() && range.holds(slot->offset);
+  });
+}
+
 }  // namespace
 
 Program assign_offsets(Graph graph, const Sizing& sizing) {
@@ -144,13 +153,16 @@ Program assign_offsets(Graph graph, const Sizing& sizing) {
 
 void check_side_work(const Program& program) {
   const std::vector<Node>& nodes = program.graph.nodes;
+  const ParameterLayout parameters = lay_out_parameters(program.graph.weights);
   for (size_t start = 0; start < nodes.size(); ++start) {
     const Node& side = nodes[start];
     if (side.op->lane() == Lane::Compute) continue;
+    const GradientRange reduced = side.op->reduces();
     size_t index = start + 1;
     for (; index < nodes.size() && nodes[index].ticket != side.ticket; ++index) {
       for (const Value input : side.inputs) ST_ASSERT(!touches(program, index, input, true));
       for (const Value output : side.outputs) ST_ASSERT(!touches(program, index, output, false));
+      ST_ASSERT(reduced.count == 0 || !adds_to(nodes[index], parameters, reduced));
     }
     ST_ASSERT(index < nodes.size());
   }

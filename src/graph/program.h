@@ -33,8 +33,8 @@ struct Program {
 // Guarantees that buffers which are in use at the same time do not overlap.
 Program assign_offsets(Graph graph, const Sizing& sizing);
 
-// Throws unless all side work is waited for, and its memory is left alone until then. No run on
-// the CPU would show such a race.
+// Throws unless all side work is waited for, and its memory and the gradients that it sums are left
+// alone until then. No run on the CPU would show such a race.
 void check_side_work(const Program& program);
 
 }  // namespace shardtune

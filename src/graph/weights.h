@@ -19,6 +19,9 @@ enum class WeightRole : uint8_t { Matrix, Bias, Gain, Table, LoraA, LoraB };
 // Turns a stored tensor into the one that kernels read. A constant has none to start from.
 using WeightTransform = std::function<std::vector<float>(const std::vector<float>& stored)>;
 
+// The first value of element `index`, for a weight that no file holds. `key` follows from the seed.
+using WeightStart = std::function<float(uint64_t key, int64_t index)>;
+
 struct Weight {
   // As transformers names it in memory, or PEFT after "base_model.model.".
   std::string name;
@@ -28,8 +31,11 @@ struct Weight {
   std::vector<int64_t> shape;  // as stored
   bool transposed = false;     // stored [in, out], as GPT-2 does; held [out, in] all the same
   WeightTransform transform;
+  WeightStart start;
   PackedLayout layout;  // as held; Dense f32 if trainable. A vector is one row.
   bool trainable = false;
+  // The reference model's frozen copy of a trainable weight. Every rank holds it whole.
+  bool of_reference = false;
   bool may_be_new = false;  // a classifier's head, which the base model need not have
   int block = kNoBlock;
 
@@ -53,6 +59,9 @@ struct ParameterLayout {
   std::vector<Slot> slots;
   std::vector<Group> groups;
   int64_t count = 0;
+
+  // The loss sum follows the last gradient, and is reduced like one.
+  int64_t loss_offset() const { return count; }
 };
 
 ParameterLayout lay_out_parameters(const std::vector<Weight>& weights);

@@ -12,14 +12,8 @@
 namespace shardtune {
 namespace {
 
-constexpr int64_t kDefaultNewTokens = 128;
-// Ends the ids of an answer that was cut short, on their way between ranks.
-constexpr int32_t kCutMark = -1;
-
 int64_t max_new_tokens(const Setup& setup) {
-  const bool decoder_only = setup.task == Task::CausalLm;
-  return setup.options.max_new_tokens.value_or(decoder_only ? kDefaultNewTokens
-                                                            : setup.options.max_target_length);
+  return setup.options.run.max_new_tokens.value_or(setup.objective->usual_new_tokens());
 }
 
 Prompt prompt_of(const Setup& setup, const data::Example& example) {
@@ -46,7 +40,7 @@ std::vector<int32_t> end_ids_of(const Setup& setup, const data::Dataset& dataset
 
 std::vector<Answer> answer_share(Runner& runner, const data::Dataset& dataset,
                                  std::span<const int64_t> share, std::span<const int32_t> end_ids) {
-  MicroBatch batch = make_batch(dataset, share, runner.setup().model.facts());
+  MicroBatch batch = make_batch(runner.objective(), Examples::of(dataset), share);
   GreedyRequest request{.source = std::move(batch.source),
                         .features = std::move(batch.features),
                         .end_ids = end_ids,
@@ -65,7 +59,7 @@ Workload with_decoding(Workload workload, const Setup& setup, const data::Datase
     const Prompt prompt = prompt_of(setup, dataset[index]);
     limits.length = std::max(limits.length, std::ssize(prompt.ids) + prompt.max_new_tokens);
   }
-  workload.limits = widest(workload.limits, limits_for(dataset, limits.sequences));
+  workload.limits = widest(workload.limits, limits_for(Examples::of(dataset), limits.sequences));
   workload.limits.labels = std::max(workload.limits.labels, limits.sequences);
   workload.decoding = limits;
   return workload;
@@ -75,27 +69,25 @@ std::vector<Generated> generate(Runner& runner, const data::Dataset& dataset,
                                 const std::function<bool()>& interrupted) {
   const Setup& setup = runner.setup();
   const World& world = runner.world();
-  const std::optional<DecodeLimits>& limits = runner.engine().plan().request.decoding;
-  ST_ASSERT(limits.has_value());
+  const int64_t batch_size =
+      runner.engine().plan().request.program(programs::kDecode).caches_keys.value().sequences;
   std::optional<Tokenizer> tokenizer;
   if (Tokenizer::exists_in(setup.folder)) tokenizer = Tokenizer::open(setup.folder);
   const std::vector<int32_t> end_ids = end_ids_of(setup, dataset, tokenizer);
 
-  ByExample<int32_t> mine;
-  for (const Round& round : deal_all(dataset, world.size(), limits->sequences, runner.limits())) {
+  std::map<int64_t, Answer> own;
+  for (const Round& round :
+       deal_all(Examples::of(dataset), world.size(), batch_size, runner.limits())) {
     if (interrupted && interrupted()) return {};
     const std::vector<int64_t>& share = round.shares[world.rank()];
-    std::vector<Answer> answers = answer_share(runner, dataset, share, end_ids);
-    for (size_t i = 0; i < share.size(); ++i) {
-      if (!answers[i].ended) answers[i].ids.push_back(kCutMark);
-      mine.add(share[i], answers[i].ids);
-    }
+    const std::vector<Answer> answers = answer_share(runner, dataset, share, end_ids);
+    for (size_t i = 0; i < share.size(); ++i) own[share[i]] = answers[i];
   }
 
   std::vector<Generated> all;
   size_t cut = 0;
-  for (std::vector<int32_t>& ids : mine.gather(world, dataset.size())) {
-    cut += std::erase(ids, kCutMark);
+  for (const auto& [ids, ended] : gather_by_example(world, own, dataset.size())) {
+    cut += ended ? 0 : 1;
     all.push_back(
         {ids, tokenizer ? std::optional(tokenizer->decode(ids, Specials::Without)) : std::nullopt});
   }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/error.h"
+#include "objectives/programs.h"
 
 namespace shardtune {
 namespace {
@@ -52,10 +53,13 @@ std::vector<Answer> decode_greedily(Engine& engine, const World& world, GreedyRe
   batch.source = request.source;
   batch.features = std::move(request.features);
   while (world.max(std::ssize(batch.labels)) > 0) {
-    const Predictions predictions = engine.decode(batch);
+    const Results results = engine.run(programs::kDecode, batch).get();
+    const std::span<const int32_t> likeliest = results.get<int32_t>(results::kClasses);
+    if (std::ranges::count(likeliest, kNoPrediction) > 0)
+      fail("the model's output is not finite; in fp16, try dtype: bf16 or fp32");
     size_t next = 0;
     for (Sequence& sequence : sequences) {
-      if (!sequence.unread.empty()) sequence.take(predictions.classes[next++], request.end_ids);
+      if (!sequence.unread.empty()) sequence.take(likeliest[next++], request.end_ids);
     }
     batch = batch_of(sequences);
     batch.source.offsets = request.source.offsets;

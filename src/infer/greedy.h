@@ -18,6 +18,8 @@ struct Prompt {
 struct Answer {
   std::vector<int32_t> ids;  // without the end token
   bool ended = false;        // with an end token, and not at its limit
+
+  auto fields() { return std::tie(ids, ended); }
 };
 
 struct GreedyRequest {

@@ -4,7 +4,6 @@
 #include <cmath>
 
 #include "core/error.h"
-#include "core/json.h"
 #include "infer/decoding.h"
 #include "parallel/by_example.h"
 #include "setup/batches.h"
@@ -12,63 +11,26 @@
 namespace shardtune {
 namespace {
 
-std::vector<std::vector<float>> logits_by_example(Runner& runner, const data::Dataset& dataset,
-                                                  int64_t classes) {
+std::vector<std::vector<float>> logits_by_example(Runner& runner, const Examples& examples) {
   const World& world = runner.world();
   const Bucket& limits = runner.limits();
-  ByExample<float> mine;
-  for (const Round& round : deal_all(dataset, world.size(), limits.segments, limits)) {
+  const int64_t outputs = runner.setup().options.data.num_labels.value_or(2);
+  std::map<int64_t, std::vector<float>> own;
+  for (const Round& round : deal_all(examples, world.size(), limits.segments, limits)) {
     const std::vector<int64_t>& share = round.shares[world.rank()];
-    const Predictions predictions =
-        runner.engine().evaluate(make_batch(dataset, share, runner.setup().model.facts()));
-    std::span<const float> rest = predictions.logits;
+    const Results results =
+        runner.engine()
+            .run(programs::kClassify, make_batch(runner.objective(), examples, share))
+            .get();
+    std::span<const float> rest = results.get<float>(results::kLogits);
     for (const int64_t index : share) {
-      const int64_t count = dataset.sizes(index).labels * classes;
-      mine.add(index, rest.first(count));
+      const int64_t count = examples.sizes(index).labels * outputs;
+      own[index].assign(rest.begin(), rest.begin() + count);
       rest = rest.subspan(count);
     }
     runner.job().progress();
   }
-  return mine.gather(world, dataset.size());
-}
-
-// A class goes by its name, or by its id where the labels were ids.
-Json classify(std::span<const float> logits, const std::vector<std::string>& names) {
-  const auto name_of = [&](size_t id) { return names.empty() ? std::to_string(id) : names[id]; };
-  const auto best = std::ranges::max_element(logits);
-  float total = 0;
-  for (const float logit : logits) total += std::exp(logit - *best);
-
-  Json probabilities;
-  bool numbered = true;
-  for (size_t id = 0; id < logits.size(); ++id) {
-    probabilities.set(name_of(id), std::exp(logits[id] - *best) / total);
-    numbered = numbered && name_of(id) == std::to_string(id);
-  }
-  const size_t id = best - logits.begin();
-  return {{"prediction", numbered ? Json(id) : Json(name_of(id))},
-          {"probabilities", probabilities}};
-}
-
-Json classify_tokens(std::span<const float> logits, size_t classes,
-                     const std::vector<std::string>& names) {
-  std::map<std::string, std::vector<Json>> lists = {{"prediction", {}}, {"probabilities", {}}};
-  for (size_t at = 0; at < logits.size(); at += classes) {
-    for (const auto& [key, value] : classify(logits.subspan(at, classes), names).members()) {
-      lists[key].push_back(value);
-    }
-  }
-  return lists;
-}
-
-Json describe_logits(const Setup& setup, std::span<const float> logits, int64_t classes,
-                     int64_t row) {
-  if (!std::ranges::all_of(logits, [](float logit) { return std::isfinite(logit); })) {
-    fail("the model's output for row {} is not finite; in fp16, try dtype: bf16 or fp32", row + 1);
-  }
-  const std::vector<std::string>& names = setup.options.class_names;
-  if (setup.task == Task::TokenClassification) return classify_tokens(logits, classes, names);
-  return classes == 1 ? Json{{"prediction", logits[0]}} : classify(logits, names);
+  return gather_by_example(world, own, examples.count);
 }
 
 std::string line_of(const data::Example& example, const Json& result) {
@@ -80,27 +42,30 @@ std::string line_of(const data::Example& example, const Json& result) {
 
 }  // namespace
 
-Workload prediction_workload(const Setup& setup, const data::Dataset& dataset, int64_t batch_size) {
-  const Workload workload{.limits = limits_for(dataset, batch_size), .training = false};
-  return is_classification(setup.task) ? workload
-                                       : with_decoding(workload, setup, dataset, batch_size);
+Workload prediction_workload(const Setup& setup) {
+  const int64_t batch_size = setup.options.batch.eval_batch_size();
+  if (setup.objective->generates()) return with_decoding({}, setup, setup.input, batch_size);
+  return {.limits = limits_for(Examples::of(setup.input), batch_size), .classifying = true};
 }
 
-std::vector<std::string> predict(Runner& runner, const data::Dataset& dataset) {
-  const Setup& setup = runner.setup();
+std::vector<std::string> predict(Runner& runner) {
+  const data::Dataset& input = runner.setup().input;
   runner.job().enter("predicting");
   std::vector<std::string> lines;
-  if (is_classification(setup.task)) {
-    const int64_t classes = setup.options.num_labels.value_or(2);
-    for (const std::vector<float>& logits : logits_by_example(runner, dataset, classes)) {
-      const data::Example example = dataset[std::ssize(lines)];
-      lines.push_back(line_of(example, describe_logits(setup, logits, classes, example.row)));
+  if (runner.objective().generates()) {
+    for (const Generated& answer : generate(runner, input)) {
+      const Json prediction = answer.text ? Json(*answer.text) : Json(answer.ids);
+      lines.push_back(line_of(input[std::ssize(lines)], {{"prediction", prediction}}));
     }
     return lines;
   }
-  for (const Generated& answer : generate(runner, dataset)) {
-    const Json prediction = answer.text ? Json(*answer.text) : Json(answer.ids);
-    lines.push_back(line_of(dataset[std::ssize(lines)], {{"prediction", prediction}}));
+  for (const std::vector<float>& logits : logits_by_example(runner, Examples::of(input))) {
+    const data::Example example = input[std::ssize(lines)];
+    if (!std::ranges::all_of(logits, [](float logit) { return std::isfinite(logit); })) {
+      fail("the model's output for row {} is not finite; in fp16, try dtype: bf16 or fp32",
+           example.row + 1);
+    }
+    lines.push_back(line_of(example, runner.objective().describe(logits)));
   }
   return lines;
 }

@@ -5,14 +5,13 @@
 #include <string>
 #include <vector>
 
-#include "data/dataset.h"
 #include "setup/runner.h"
 
 namespace shardtune {
 
-Workload prediction_workload(const Setup& setup, const data::Dataset& dataset, int64_t batch_size);
+Workload prediction_workload(const Setup& setup);
 
-// Collective. One line for each example, in order, on every rank.
-std::vector<std::string> predict(Runner& runner, const data::Dataset& dataset);
+// Collective. One line for each example of the input, in order, on every rank.
+std::vector<std::string> predict(Runner& runner);
 
 }  // namespace shardtune

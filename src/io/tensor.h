@@ -28,6 +28,7 @@ struct NamedTensor {
   int64_t elements() const;
   std::vector<float> floats() const;
   bool is_finite() const;
+  auto fields() { return std::tie(name, dtype, shape, bytes); }
   bool operator==(const NamedTensor&) const = default;
 };
 

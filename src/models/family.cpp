@@ -10,10 +10,6 @@ Value Vocabulary::embed(Scope root, Value ids, int64_t width) const {
   return root.embed(embedding, ids, size, width, embed_options);
 }
 
-void Vocabulary::predict(Scope root, Value x) const {
-  root.head(head, root.labelled_rows(x), size, head_options);
-}
-
 Vocabulary read_vocabulary(const Config& config, std::string embedding, std::string head,
                            bool tied_by_default, std::optional<int32_t> padding_id) {
   Vocabulary v{std::move(embedding), std::move(head), config.size("vocab_size")};
@@ -25,20 +21,15 @@ Vocabulary read_vocabulary(const Config& config, std::string embedding, std::str
   return v;
 }
 
-void classify(Scope root, std::string_view name, Value rows, const Objective& objective,
-              bool bias) {
-  const LossKind loss = objective.num_labels == 1 ? LossKind::SquaredError : LossKind::CrossEntropy;
-  root.head(name, rows, objective.num_labels, {.bias = bias, .classifier = true, .loss = loss});
+HeadSpec classifier(std::string name, bool bias) {
+  return {std::move(name), {.bias = bias, .classifier = true}};
 }
 
-void finish_decoder(Scope root, Value x, const Objective& objective, const Vocabulary& vocabulary,
-                    std::string_view token_head) {
-  if (objective.task == Task::CausalLm) {
-    vocabulary.predict(root, x);
-    return;
-  }
-  const bool per_token = objective.task == Task::TokenClassification;
-  classify(root, per_token ? token_head : "score", root.labelled_rows(x), objective, per_token);
+Heads decoder_heads(const Vocabulary& vocabulary, const std::string& token_head) {
+  Heads heads = {{Head::Vocabulary, vocabulary.head_spec()},
+                 {Head::Sequence, classifier("score", false)}};
+  if (!token_head.empty()) heads[Head::Token] = classifier(token_head, true);
+  return heads;
 }
 
 Scope layer_block(Scope g, std::string_view stack, int64_t index) {

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <string>
 #include <string_view>
 
@@ -12,14 +13,18 @@
 
 namespace shardtune::models {
 
-struct Objective {
-  Task task = Task::CausalLm;
-  int64_t num_labels = 0;
+// The last linear of a model.
+struct HeadSpec {
+  std::string name;
+  HeadOptions options;
+  std::function<Value(Scope, Value)> before;  // optional: layers between the labelled rows and it
 };
+using Heads = std::map<Head, HeadSpec>;
 
 struct Family {
   ModelFacts facts;
-  std::function<void(Scope, const Objective&)> forward;
+  std::function<Value(Scope)> body;  // to the hidden states, [tokens, hidden]
+  Heads heads;
   bool overflows_fp16 = false;
 };
 
@@ -43,18 +48,16 @@ struct Vocabulary {
   HeadOptions head_options;
 
   Value embed(Scope root, Value ids, int64_t width) const;
-  void predict(Scope root, Value x) const;
+  HeadSpec head_spec() const { return {head, head_options}; }
 };
 
 Vocabulary read_vocabulary(const Config& config, std::string embedding, std::string head,
                            bool tied_by_default, std::optional<int32_t> padding_id = {});
 
-// Ends a model with a linear from `rows`, which are labelled ones, to the objective's classes.
-void classify(Scope root, std::string_view name, Value rows, const Objective& objective, bool bias);
+HeadSpec classifier(std::string name, bool bias);
 
-// Ends a decoder with the head for its task. `token_head` is its name for a token classifier.
-void finish_decoder(Scope root, Value x, const Objective& objective, const Vocabulary& vocabulary,
-                    std::string_view token_head);
+// `token_head` is the name of its token classifier; empty if transformers has none.
+Heads decoder_heads(const Vocabulary& vocabulary, const std::string& token_head);
 
 // "<stack>.<index>", as a new block.
 Scope layer_block(Scope g, std::string_view stack, int64_t index);

@@ -63,16 +63,16 @@ std::vector<std::string> read_class_names(const Config& config) {
   return classes;
 }
 
-// The folder's own head decides the task, if it has one.
-void read_default_task(const Config& config, ModelFacts& facts) {
-  if (!is_classification(facts.tasks.front())) facts.default_task = facts.tasks.front();
+void read_heads(const Config& config, const models::Heads& heads, ModelFacts& facts) {
+  for (const auto& [head, spec] : heads) facts.heads.push_back(head);
+  if (heads.contains(Head::Vocabulary)) facts.own_head = Head::Vocabulary;
   for (const std::string& name : config.get("architectures", std::vector<std::string>())) {
     const bool per_token = name.ends_with("ForTokenClassification");
     if (!per_token && !name.ends_with("ForSequenceClassification")) continue;
     if (config.get<std::string>("problem_type", "") == "multi_label_classification") {
       config.reject("problem_type", "a classifier picks one class, or predicts one number");
     }
-    facts.default_task = per_token ? Task::TokenClassification : Task::SequenceClassification;
+    facts.own_head = per_token ? Head::Token : Head::Sequence;
     facts.class_names = read_class_names(config);
   }
 }
@@ -99,17 +99,8 @@ void read_special_tokens(const Config& config, const Path& folder, ModelFacts& f
 
 void check_settings(const Family& family, const BuildSettings& settings) {
   const ModelFacts& facts = family.facts;
-  if (std::ranges::count(facts.tasks, settings.task) == 0) {
-    std::vector<std::string> tasks;
-    for (const Task task : facts.tasks) tasks.emplace_back(name_of(task));
-    refuse("task: a model of the {} family cannot do {}; set task to {}", facts.family,
-           name_of(settings.task), join(tasks, " or "));
-  }
-  const int64_t fewest = settings.task == Task::TokenClassification ? 2 : 1;
-  if (is_classification(settings.task) && settings.num_labels < fewest) {
-    refuse("num_labels is {}, but {} needs at least {}", settings.num_labels,
-           name_of(settings.task), fewest);
-  }
+  if (settings.head == Head::Token && settings.num_labels < 2)
+    refuse("num_labels is {}, but a classifier of tokens needs at least 2", settings.num_labels);
   if (family.overflows_fp16 && settings.dtype == DType::F16) {
     refuse(
         "dtype: the activations of {} models overflow fp16; use bf16, or fp32 on a GPU without it",
@@ -134,11 +125,11 @@ struct Model::State {
   }
 
   Treatment treat(const Module& module, const BuildSettings& settings,
-                  const std::optional<LoraConfig>& adapter) const {
+                  const LoraConfig* adapter) const {
     Treatment treatment;
-    if (module.is_head && is_classification(settings.task)) {
+    if (module.is_head && settings.head != Head::Vocabulary) {
       treatment.trained_whole = true;
-    } else if (adapter) {
+    } else if (adapter != nullptr) {
       treatment = models::treatment_of(module, *adapter);
     }
     const std::optional<PackedLayout> stored = stored_layout(module);
@@ -154,6 +145,16 @@ struct Model::State {
                    module.out_features, module.in_features, settings.dtype));
     return treatment;
   }
+
+  HeadInput run(Scope root, const BuildSettings& settings) const {
+    const models::HeadSpec& head = family.heads.at(settings.head);
+    const Value rows = root.labelled_rows(family.body(root));
+    return {.name = head.name,
+            .rows = head.before ? head.before(root, rows) : rows,
+            .classes =
+                settings.head == Head::Vocabulary ? family.facts.vocabulary : settings.num_labels,
+            .options = head.options};
+  }
 };
 
 Model::Model(const Path& folder, const WeightStore* store, std::optional<int64_t> vocabulary) {
@@ -168,7 +169,7 @@ Model::Model(const Path& folder, const WeightStore* store, std::optional<int64_t
   facts.initializer_range =
       static_cast<float>(config.get("initializer_range", config.get("init_std", 0.02)));
   if (state.quantized) facts.stored_quantization = state.quantized->describe();
-  read_default_task(config, facts);
+  read_heads(config, state.family.heads, facts);
   read_special_tokens(config, folder, facts);
   if (config.is_set("auto_map")) {
     log::warn(
@@ -181,12 +182,17 @@ Model::Model(const Path& folder, const WeightStore* store, std::optional<int64_t
 
 const ModelFacts& Model::facts() const { return state_->family.facts; }
 
-BuiltModel Model::build(const BuildSettings& settings) const {
+BuiltModel Model::build(const BuildSettings& settings,
+                        const std::function<void(const Network&)>& end) const {
   check_settings(state_->family, settings);
-  std::optional<LoraConfig> adapter;
-  if (settings.adapter != nullptr) {
-    adapter = models::complete(*settings.adapter, facts(), settings.task);
-  } else if (is_classification(settings.task) && facts().class_names.empty()) {
+  const auto completed = [&](const LoraConfig* config) {
+    return config == nullptr ? nullptr
+                             : std::make_shared<const LoraConfig>(
+                                   models::complete(*config, facts(), settings.peft_task_type));
+  };
+  const auto adapter = completed(settings.adapter);
+  const auto reference = settings.reference != nullptr ? completed(settings.reference) : adapter;
+  if (!adapter && settings.head != Head::Vocabulary && facts().class_names.empty()) {
     log::warn(
         "the model has no trained classifier, so its head is random; give an adapter with "
         "adapter_name_or_path");
@@ -195,11 +201,12 @@ BuiltModel Model::build(const BuildSettings& settings) const {
   BuiltModel built;
   built.graph = build_graph(
       [&](Scope root) {
-        state_->family.forward(root, {settings.task, settings.num_labels});
+        end({root, [&] { return state_->run(root, settings); }});
       },
       settings.dtype,
       [&](const Module& module) {
-        built.modules.push_back({module, state_->treat(module, settings, adapter)});
+        if (module.of_reference) return state_->treat(module, settings, reference.get());
+        built.modules.push_back({module, state_->treat(module, settings, adapter.get())});
         return built.modules.back().treatment;
       });
   if (!adapter) return built;

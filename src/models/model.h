@@ -9,8 +9,8 @@
 
 #include "core/dtype.h"
 #include "core/files.h"
-#include "core/task.h"
-#include "ops/module.h"
+#include "models/facts.h"
+#include "ops/scope.h"
 #include "quant/quantize.h"
 
 namespace shardtune {
@@ -19,40 +19,27 @@ struct LoraConfig;
 struct Graph;
 class WeightStore;
 
-// The row of an example that a sequence classifier reads.
-enum class Pooling : uint8_t {
-  LastToken,  // the rightmost one that is not `pad_id`
-  FirstToken,
-};
+// A model while its graph is recorded. An objective builds its loss from it.
+class Network {
+ public:
+  Network(Scope root, std::function<HeadInput()> pass) : root_(root), pass_(std::move(pass)) {}
 
-struct ModelFacts {
-  std::string family;  // config.json's model_type
-  std::vector<Task> tasks;
-  std::optional<Task> default_task;  // none for a bare encoder, whose labels decide
-  // Of a folder that already holds a classifier; empty otherwise.
-  std::vector<std::string> class_names;
+  const Scope& scope() const { return root_; }
+  // The forward pass, up to the head.
+  HeadInput run() const { return pass_(); }
+  // The same pass of the reference model, and what `measure` makes of it. It comes first.
+  Value run_reference(const std::function<Value(const HeadInput&)>& measure) const {
+    return root_.as_reference([&] { return measure(pass_()); });
+  }
 
-  int64_t vocabulary = 0;     // rows of the embedding
-  int64_t max_positions = 0;  // tokens in one example, or in the decoder's part; 0 for no limit
-  std::optional<int32_t> bos_id;
-  std::optional<int32_t> pad_id;
-  std::vector<int32_t> eos_ids;  // generation_config.json's too; any of them ends an answer
-  std::optional<int32_t> decoder_start_id;
-  Pooling pooling = Pooling::LastToken;
-
-  // Speech alone. A clip is always `source_rows` rows of MicroBatch::source, two frames each.
-  int64_t mel_bins = 0;
-  int64_t source_rows = 0;
-
-  float initializer_range = 0.02F;
-  std::vector<std::string> peft_default_targets;
-  bool fan_in_fan_out = false;
-  // For the log, how a folder that is already quantized is stored; empty for any other.
-  std::string stored_quantization;
+ private:
+  Scope root_;
+  std::function<HeadInput()> pass_;
 };
 
 struct BuildSettings {
-  Task task = Task::CausalLm;
+  Head head = Head::Vocabulary;
+  std::string_view peft_task_type;
   int64_t num_labels = 2;  // of a classifier; 1 is regression
   DType dtype = DType::F32;
   Quantization quantization = Quantization::None;  // a quantized folder is used as it is
@@ -61,6 +48,8 @@ struct BuildSettings {
   const LoraConfig* adapter = nullptr;
   // PEFT passes over names that match no module, so a saved adapter may list some.
   bool adapter_was_saved = false;
+  // The reference model's, if that is not `adapter` at its first values.
+  const LoraConfig* reference = nullptr;
 };
 
 struct TreatedModule {
@@ -70,7 +59,7 @@ struct TreatedModule {
 
 struct BuiltModel {
   std::shared_ptr<const Graph> graph;  // weights_of(), in ops/scope.h, lists its tensors
-  std::vector<TreatedModule> modules;  // in the order of the forward pass
+  std::vector<TreatedModule> modules;  // in the order of the trained forward pass
   // The adapter's settings as PEFT must read them: the targets spelled out, the classifier's head
   // among modules_to_save, and task_type and fan_in_fan_out set. Null for the bare base.
   std::shared_ptr<const LoraConfig> adapter;
@@ -86,8 +75,9 @@ class Model {
 
   const ModelFacts& facts() const;
 
-  // Refuses a task that the family lacks, and an adapter that names a module that is not there.
-  BuiltModel build(const BuildSettings& settings) const;
+  // Refuses an adapter that names a module that is not there. `end` adds the loss and results.
+  BuiltModel build(const BuildSettings& settings,
+                   const std::function<void(const Network&)>& end) const;
 
  private:
   struct State;

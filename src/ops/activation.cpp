@@ -8,25 +8,28 @@ namespace shardtune {
 namespace ops {
 
 void Activate::run(Context& context) const {
-  const std::vector<LinearPart> next = next_.resolve_adapters(context, context.input(2));
-  context.backend().activation({kind_, context.input(0), context.input(1), context.output(0),
-                                next.empty() ? nullptr : next.data(), context.output(1)});
+  const std::vector<LinearPart> next = next_.resolve_adapters(context, context.input(kKeys));
+  context.backend().activation({kind_, context.input(kX), context.input(kMultiplier),
+                                context.output(kOut), next.empty() ? nullptr : next.data(),
+                                context.output(kThin)});
 }
 
 void Activate::backward(Backward& rule) const {
-  const Value dx = rule.new_gradient(0);
-  const Value d_multiplier = rule.new_gradient(1);
+  const Value dx = rule.new_gradient(kX);
+  const Value d_multiplier = rule.new_gradient(kMultiplier);
   rule.emit(std::make_shared<ActivateBackward>(kind_),
-            {rule.input(0), rule.input(1), rule.output_gradient(0), {}, {}}, {dx, d_multiplier});
-  rule.give(0, dx);
-  rule.give(1, d_multiplier);
+            {rule.input(kX), rule.input(kMultiplier), rule.output_gradient(kOut), {}, {}},
+            {dx, d_multiplier});
+  rule.give(kX, dx);
+  rule.give(kMultiplier, d_multiplier);
 }
 
 void ActivateBackward::run(Context& context) const {
-  const std::vector<LinearPart> next = next_.resolve_adapters(context, context.input(3));
-  context.backend().activation_backward({kind_, context.input(0), context.input(1),
-                                         context.input(2), context.output(0), context.output(1),
-                                         next.empty() ? nullptr : next.data(), context.input(4)});
+  const std::vector<LinearPart> next = next_.resolve_adapters(context, context.input(kKeys));
+  context.backend().activation_backward(
+      {kind_, context.input(kX), context.input(kMultiplier), context.input(kDOut),
+       context.output(kDX), context.output(kDMultiplier), next.empty() ? nullptr : next.data(),
+       context.input(kDThin)});
 }
 
 }  // namespace ops

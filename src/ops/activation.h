@@ -6,9 +6,11 @@
 
 namespace shardtune::ops {
 
-// Inputs: x, an optional multiplier, dropout keys. Outputs: out, and thin with `next`.
 class Activate final : public Op {
  public:
+  enum InputSlot : uint8_t { kX, kMultiplier, kKeys };
+  enum OutputSlot : uint8_t { kOut, kThin };
+
   explicit Activate(Activation kind, Projections next = {}) : kind_(kind), next_(std::move(next)) {}
   Activation kind() const { return kind_; }
 
@@ -22,9 +24,11 @@ class Activate final : public Op {
   Projections next_;
 };
 
-// Inputs: x, multiplier, d_out, dropout keys, d_thin. Outputs: dx, d_multiplier.
 class ActivateBackward final : public Op {
  public:
+  enum InputSlot : uint8_t { kX, kMultiplier, kDOut, kKeys, kDThin };
+  enum OutputSlot : uint8_t { kDX, kDMultiplier };
+
   explicit ActivateBackward(Activation kind, Projections next = {})
       : kind_(kind), next_(std::move(next)) {}
 

@@ -7,18 +7,18 @@
 namespace shardtune {
 
 void ops::Add::run(Context& context) const {
-  context.backend().add(context.input(0), scale_, context.input(1), context.output(0));
+  context.backend().add(context.input(kX), scale_, context.input(kAddend), context.output(0));
 }
 
 void ops::Add::backward(Backward& rule) const {
   const Value dy = rule.output_gradient(0);
   Value dx = dy;
   if (scale_ != 1) {
-    dx = rule.new_gradient(0);
+    dx = rule.new_gradient(kX);
     rule.emit(std::make_shared<Add>(scale_), {dy, {}}, {dx});
   }
-  rule.give(0, dx);
-  rule.give(1, dy);
+  rule.give(kX, dx);
+  rule.give(kAddend, dy);
 }
 
 Value Scope::add(Value a, Value b) const {

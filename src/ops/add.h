@@ -1,5 +1,5 @@
 #pragma once
-// Inputs: x, and an optional addend. Output: scale * x + addend.
+// scale * x + an optional addend.
 
 #include "graph/op.h"
 
@@ -7,13 +7,15 @@ namespace shardtune::ops {
 
 class Add final : public Op {
  public:
+  enum InputSlot : uint8_t { kX, kAddend };
+
   explicit Add(float scale = 1) : scale_(scale) {}
   float scale() const { return scale_; }
 
   std::string_view name() const override { return "add"; }
   void run(Context& context) const override;
   void backward(Backward& rule) const override;
-  std::vector<int> may_overwrite(int /*output*/) const override { return {0, 1}; }
+  std::vector<int> may_overwrite(int /*output*/) const override { return {kX, kAddend}; }
 
  private:
   float scale_;

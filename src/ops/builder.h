@@ -14,12 +14,13 @@ namespace shardtune {
 struct Scope::Builder {
   Graph graph;
   Policy policy;
+  bool in_reference = false;
 
   // Adds a node with one new output, and returns that.
   Value emit(int block, std::shared_ptr<const Op> op, std::vector<Value> inputs, ValueType type);
 
   // Asks the policy, and refuses an adapter on anything but a linear.
-  Treatment treat(const Module& module) const;
+  Treatment treat(Module module) const;
   // Modules that are tied to one frozen tensor share one weight.
   WeightId declare(Weight weight, int block);
   WeightId declare_vector(const std::string& name, WeightRole role, int64_t size, bool trainable,

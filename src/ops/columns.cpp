@@ -4,6 +4,7 @@
 
 #include "core/error.h"
 #include "graph/differentiate.h"
+#include "ops/add.h"
 #include "ops/builder.h"
 
 namespace shardtune {
@@ -12,7 +13,10 @@ void ops::Split::backward(Backward& rule) const {
   std::vector<Value> gradients;
   for (int index = 0; index < rule.output_count(); ++index) {
     gradients.push_back(rule.output_gradient(index));
-    ST_ASSERT(gradients.back());
+    if (gradients.back()) continue;
+    // The loss does not read this part, so its gradient is zero.
+    gradients.back() = rule.graph().add_value(rule.graph().like(rule.output(index)));
+    rule.emit(std::make_shared<Add>(0), {rule.output(index), {}}, {gradients.back()});
   }
   const Value whole = rule.new_gradient(0);
   rule.emit(std::make_shared<Concat>(), gradients, {whole});

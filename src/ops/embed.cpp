@@ -1,4 +1,4 @@
-// Inputs: ids, optional row scales, an optional addend.
+// Embedding tables. Row scales and the addend are optional.
 
 #include "graph/differentiate.h"
 #include "ops/builder.h"
@@ -6,15 +6,17 @@
 namespace shardtune {
 namespace {
 
-// Inputs: ids, row scales, dy.
 class EmbedBackward final : public Op {
  public:
+  enum InputSlot : uint8_t { kIds, kRowScales, kDY };
+
   EmbedBackward(WeightId table, int32_t padding_id) : table_(table), padding_id_(padding_id) {}
   std::string_view name() const override { return "embedding"; }
   std::vector<WeightId> trains() const override { return {table_}; }
   void run(Context& context) const override {
-    context.backend().embed_backward(context.input(0).as<int32_t>(), context.input(1).as<float>(),
-                                     padding_id_, context.input(2), context.gradient(table_));
+    context.backend().embed_backward(context.input(kIds).as<int32_t>(),
+                                     context.input(kRowScales).as<float>(), padding_id_,
+                                     context.input(kDY), context.gradient(table_));
   }
 
  private:
@@ -24,24 +26,27 @@ class EmbedBackward final : public Op {
 
 class Embed final : public Op {
  public:
+  enum InputSlot : uint8_t { kIds, kRowScales, kAddend };
+
   Embed(WeightId table, int32_t padding_id) : table_(table), padding_id_(padding_id) {}
   std::string_view name() const override { return "embedding"; }
   std::vector<WeightId> weights() const override { return {table_}; }
-  std::vector<int> may_overwrite(int /*output*/) const override { return {2}; }
-  int addend_input() const override { return 2; }
+  std::vector<int> may_overwrite(int /*output*/) const override { return {kAddend}; }
+  int addend_input() const override { return kAddend; }
 
   void run(Context& context) const override {
-    context.backend().embed({context.input(0).as<int32_t>(), context.input(1).as<float>(),
-                             context.weight(table_), context.input(2), context.output(0)});
+    context.backend().embed({context.input(kIds).as<int32_t>(),
+                             context.input(kRowScales).as<float>(), context.weight(table_),
+                             context.input(kAddend), context.output(0)});
   }
 
   void backward(Backward& rule) const override {
     const Value dy = rule.output_gradient(0);
     if (rule.is_trainable(table_)) {
       rule.emit(std::make_shared<EmbedBackward>(table_, padding_id_),
-                {rule.input(0), rule.input(1), dy}, {});
+                {rule.input(kIds), rule.input(kRowScales), dy}, {});
     }
-    rule.give(2, dy);
+    rule.give(kAddend, dy);
   }
 
  private:

@@ -20,11 +20,12 @@ void fuse_additions(Graph& graph) {
   const auto readers = graph.readers();
   for (Node& sum : graph.nodes) {
     const auto* add = sum.as<Add>();
-    if (add == nullptr || add->scale() != 1 || !sum.inputs[1]) continue;
-    Value earlier = sum.inputs[0];
-    Value later = sum.inputs[1];
+    if (add == nullptr || add->scale() != 1 || !sum.inputs[Add::kAddend]) continue;
+    Value earlier = sum.inputs[Add::kX];
+    Value later = sum.inputs[Add::kAddend];
     if (producers[earlier.id] > producers[later.id]) std::swap(earlier, later);
-    if (producers[later.id] < 0 || readers[later.id].size() != 1) continue;
+    if (producers[later.id] < 0 || readers[later.id].size() != 1 || graph.is_result(later))
+      continue;
 
     Node& maker = graph.nodes[producers[later.id]];
     const int slot = maker.op->addend_input();
@@ -37,11 +38,17 @@ void fuse_additions(Graph& graph) {
   erase_absorbed(graph);
 }
 
+// Null unless exactly one of the readers is a T.
 template <typename T>
-Node* reader_of_kind(Graph& graph, const std::vector<int>& readers) {
-  const auto found = std::ranges::find_if(
-      readers, [&](int index) { return graph.nodes[index].as<T>() != nullptr; });
-  return found == readers.end() ? nullptr : &graph.nodes[*found];
+Node* only_reader(Graph& graph, const std::vector<int>& readers) {
+  const auto is_one = [&](int index) { return graph.nodes[index].as<T>() != nullptr; };
+  if (std::ranges::count_if(readers, is_one) != 1) return nullptr;
+  return &graph.nodes[*std::ranges::find_if(readers, is_one)];
+}
+
+bool is_backward_of(const Node& backward, const Node& activation) {
+  return backward.inputs[ActivateBackward::kX] == activation.inputs[Activate::kX] &&
+         backward.inputs[ActivateBackward::kMultiplier] == activation.inputs[Activate::kMultiplier];
 }
 
 void fuse_lora_into_activations(Graph& graph) {
@@ -49,26 +56,25 @@ void fuse_lora_into_activations(Graph& graph) {
   for (Node& node : graph.nodes) {
     const auto* activation = node.as<Activate>();
     if (activation == nullptr) continue;
-    const std::vector<int>& of_output = readers[node.outputs[0].id];
-    Node* down = reader_of_kind<LoraDown>(graph, of_output);
+    const std::vector<int>& of_output = readers[node.outputs[Activate::kOut].id];
+    Node* down = only_reader<LoraDown>(graph, of_output);
     if (down == nullptr || down->block != node.block) continue;
     // A higher rank would need the activation computed once for each tile of it.
     const Projections next = down->as<LoraDown>()->projections();
     if (next.parts.size() != 1 || next.thin_width() != kThinMultiple) continue;
 
     const Activation kind = activation->kind();
-    Node* down_backward = reader_of_kind<LoraDownBackward>(graph, of_output);
-    Node* backward = reader_of_kind<ActivateBackward>(graph, readers[node.inputs[0].id]);
-    if (down_backward != nullptr && backward != nullptr) {
-      backward->op = std::make_shared<ActivateBackward>(
-          kind, down_backward->as<LoraDownBackward>()->projections());
-      backward->inputs[3] = down_backward->inputs[1];
-      backward->inputs[4] = down_backward->inputs[2];
+    Node* down_backward = only_reader<LoraDownBackward>(graph, of_output);
+    Node* backward = only_reader<ActivateBackward>(graph, readers[node.inputs[Activate::kX].id]);
+    if (down_backward != nullptr && backward != nullptr && is_backward_of(*backward, node)) {
+      backward->op = std::make_shared<ActivateBackward>(kind, next);
+      backward->inputs[ActivateBackward::kKeys] = down_backward->inputs[LoraDownBackward::kKeys];
+      backward->inputs[ActivateBackward::kDThin] = down_backward->inputs[LoraDownBackward::kThin];
       absorb(*down_backward);
     }
     node.op = std::make_shared<Activate>(kind, next);
-    node.inputs[2] = down->inputs[1];
-    node.outputs[1] = down->outputs[0];
+    node.inputs[Activate::kKeys] = down->inputs[LoraDown::kKeys];
+    node.outputs[Activate::kThin] = down->outputs[0];
     absorb(*down);
   }
   erase_absorbed(graph);

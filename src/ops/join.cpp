@@ -12,7 +12,7 @@ bool can_join(const Node& first, const Node& other) {
 }
 
 void emit_joined(Graph& graph, const std::vector<const Node*>& members, std::vector<Node>& nodes) {
-  const Value x = members[0]->inputs[0];
+  const Value x = members[0]->inputs[Linear::kIn];
   const int block = members[0]->block;
   Projections joined{.may_use_fp8 = members[0]->as<Linear>()->projections().may_use_fp8};
   Value keys;
@@ -49,7 +49,7 @@ void join_linears(Graph& graph) {
       continue;
     }
     std::vector<const Node*> members = {&node};
-    for (const int other : readers[node.inputs[0].id]) {
+    for (const int other : readers[node.inputs[Linear::kIn].id]) {
       if (other > index && members.size() < kMostParts && can_join(node, graph.nodes[other])) {
         members.push_back(&graph.nodes[other]);
         joined[other] = true;

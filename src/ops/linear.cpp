@@ -7,58 +7,54 @@ namespace shardtune {
 namespace ops {
 namespace {
 
-// Inputs: dy, thin. Output: d_thin. Adds to B's gradient.
+// From dy and thin to d_thin. Adds to B's gradient.
 class LoraUpBackward final : public ProjectionOp {
  public:
   using ProjectionOp::ProjectionOp;
   std::string_view name() const override { return "lora"; }
   std::vector<WeightId> trains() const override { return projections().ids({&Projection::lora_b}); }
   void run(Context& context) const override {
-    context.backend().lora_up_backward(context.input(0),
+    context.backend().lora_up_backward(context.input(kIn),
                                        projections().resolve_adapters(context, {}),
-                                       context.input(1), context.output(0));
+                                       context.input(kThin), context.output(0));
   }
 };
 
-// Inputs: x, dy.
 class WholeBackward final : public ProjectionOp {
  public:
+  enum InputSlot : uint8_t { kX, kDY };
+
   using ProjectionOp::ProjectionOp;
   std::string_view name() const override { return "linear"; }
   std::vector<WeightId> trains() const override { return projections().trained_whole(); }
   void run(Context& context) const override {
-    projections().backward_whole(context, context.input(0), context.input(1));
+    projections().backward_whole(context, context.input(kX), context.input(kDY));
   }
 };
 
 }  // namespace
 
 void LoraDown::run(Context& context) const {
-  context.backend().lora_down(context.input(0),
-                              projections().resolve_adapters(context, context.input(1)),
+  context.backend().lora_down(context.input(kIn),
+                              projections().resolve_adapters(context, context.input(kKeys)),
                               context.output(0));
 }
 
 void LoraDownBackward::run(Context& context) const {
-  context.backend().lora_down_backward(context.input(0),
-                                       projections().resolve_adapters(context, context.input(1)),
-                                       context.input(2));
-}
-
-std::vector<WeightId> Linear::weights() const {
-  return projections().ids(
-      {&Projection::weight, &Projection::bias, &Projection::lora_a, &Projection::lora_b});
+  context.backend().lora_down_backward(
+      context.input(kIn), projections().resolve_adapters(context, context.input(kKeys)),
+      context.input(kThin));
 }
 
 int64_t Linear::workspace_bytes(const Graph& graph, const Node& node, const Sizing& sizing) const {
-  return projections().workspace_bytes(graph.type(node.inputs[0]).rows(sizing.limits), sizing,
+  return projections().workspace_bytes(graph.type(node.inputs[kIn]).rows(sizing.limits), sizing,
                                        is_backward_);
 }
 
 void Linear::run(Context& context) const {
   const std::vector<LinearPart> parts = projections().resolve(context, context.input(kKeys));
   const LinearArgs args{parts,
-                        context.input(0),
+                        context.input(kIn),
                         context.input(kThin),
                         context.input(kAddend),
                         context.output(0),
@@ -72,21 +68,21 @@ void Linear::run(Context& context) const {
 }
 
 void Linear::backward(Backward& rule) const {
-  const Value x = rule.input(0);
+  const Value x = rule.input(kIn);
   const Value keys = rule.input(kKeys);
   const Value dy = rule.output_gradient(0);
   Value d_thin;
   if (const Value thin = rule.input(kThin)) {
     d_thin = rule.graph().add_value(rule.graph().type(thin));
     rule.graph().need_spare_cols(dy, projections().thin_width());
-    rule.emit(std::make_shared<LoraUpBackward>(projections()), {dy, thin}, {d_thin});
+    rule.emit(std::make_shared<LoraUpBackward>(projections()), {dy, {}, thin}, {d_thin});
     rule.emit(std::make_shared<LoraDownBackward>(projections()), {x, keys, d_thin}, {});
   }
   if (!projections().trained_whole().empty())
     rule.emit(std::make_shared<WholeBackward>(projections()), {x, dy}, {});
-  const Value dx = rule.new_gradient(0);
+  const Value dx = rule.new_gradient(kIn);
   rule.emit(std::make_shared<Linear>(projections(), true), {dy, keys, d_thin, {}}, {dx});
-  rule.give(0, dx);
+  rule.give(kIn, dx);
 }
 
 }  // namespace ops

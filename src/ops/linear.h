@@ -8,6 +8,9 @@ namespace shardtune::ops {
 
 class ProjectionOp : public Op {
  public:
+  // kIn is x, or dy in the backward pass; likewise kThin. An op takes the slots that it needs.
+  enum InputSlot : uint8_t { kIn, kKeys, kThin, kAddend };
+
   explicit ProjectionOp(Projections projections) : projections_(std::move(projections)) {}
   const Projections& projections() const { return projections_; }
 
@@ -15,7 +18,7 @@ class ProjectionOp : public Op {
   Projections projections_;
 };
 
-// Inputs: x, dropout keys. Output: thin.
+// Output: thin.
 class LoraDown final : public ProjectionOp {
  public:
   using ProjectionOp::ProjectionOp;
@@ -23,7 +26,7 @@ class LoraDown final : public ProjectionOp {
   void run(Context& context) const override;
 };
 
-// Inputs: x, dropout keys, d_thin. Adds to A's gradient.
+// Adds to A's gradient, from x and d_thin.
 class LoraDownBackward final : public ProjectionOp {
  public:
   using ProjectionOp::ProjectionOp;
@@ -32,18 +35,14 @@ class LoraDownBackward final : public ProjectionOp {
   void run(Context& context) const override;
 };
 
-// The product in either direction. Inputs: x or dy, dropout keys, thin or d_thin, an addend.
+// The product in either direction.
 // A model's Linear has no thin input; join_linears() supplies it.
 class Linear final : public ProjectionOp {
  public:
-  static constexpr int kKeys = 1;
-  static constexpr int kThin = 2;
-  static constexpr int kAddend = 3;
-
   explicit Linear(Projections projections, bool is_backward = false)
       : ProjectionOp(std::move(projections)), is_backward_(is_backward) {}
   std::string_view name() const override { return "linear"; }
-  std::vector<WeightId> weights() const override;
+  std::vector<WeightId> weights() const override { return projections().all_weights(); }
   int addend_input() const override { return kAddend; }
   std::vector<int> may_overwrite(int /*output*/) const override { return {kAddend}; }
   int64_t workspace_bytes(const Graph& graph, const Node& node,

@@ -17,6 +17,8 @@ struct NormSpec {
 
 class NormOp : public Op {
  public:
+  enum InputSlot : uint8_t { kX, kDY, kAddend };
+
   explicit NormOp(const NormSpec& spec) : spec_(spec) {}
   std::string_view name() const final { return "norm"; }
   std::vector<WeightId> weights() const final { return {spec_.gain, spec_.bias}; }
@@ -32,25 +34,23 @@ class NormOp : public Op {
   NormSpec spec_;
 };
 
-// Inputs: x, dy, an optional addend.
 class NormBackward final : public NormOp {
  public:
   using NormOp::NormOp;
-  int addend_input() const override { return 2; }
-  std::vector<int> may_overwrite(int /*output*/) const override { return {1, 2}; }
+  int addend_input() const override { return kAddend; }
+  std::vector<int> may_overwrite(int /*output*/) const override { return {kDY, kAddend}; }
   void run(Context& context) const override {
-    context.backend().norm_backward(resolve(context), context.input(0), context.input(1),
-                                    context.input(2), context.output(0));
+    context.backend().norm_backward(resolve(context), context.input(kX), context.input(kDY),
+                                    context.input(kAddend), context.output(0));
   }
 };
 
-// Inputs: x, dy.
 class NormWeightBackward final : public NormOp {
  public:
   using NormOp::NormOp;
   std::vector<WeightId> trains() const override { return weights(); }
   void run(Context& context) const override {
-    context.backend().norm_weight_backward(resolve(context), context.input(0), context.input(1),
+    context.backend().norm_weight_backward(resolve(context), context.input(kX), context.input(kDY),
                                            context.gradient(spec().gain),
                                            context.gradient(spec().bias));
   }
@@ -61,16 +61,16 @@ class NormForward final : public NormOp {
   using NormOp::NormOp;
   bool is_cheap() const override { return true; }
   void run(Context& context) const override {
-    context.backend().norm(resolve(context), context.input(0), context.output(0));
+    context.backend().norm(resolve(context), context.input(kX), context.output(0));
   }
   void backward(Backward& rule) const override {
-    const Value x = rule.input(0);
+    const Value x = rule.input(kX);
     const Value dy = rule.output_gradient(0);
     if (rule.is_trainable(spec().gain))
       rule.emit(std::make_shared<NormWeightBackward>(spec()), {x, dy}, {});
-    const Value dx = rule.new_gradient(0);
+    const Value dx = rule.new_gradient(kX);
     rule.emit(std::make_shared<NormBackward>(spec()), {x, dy, {}}, {dx});
-    rule.give(0, dx);
+    rule.give(kX, dx);
   }
 };
 

@@ -29,6 +29,10 @@ std::vector<WeightId> Projections::ids(std::initializer_list<WeightId Projection
   return found;
 }
 
+std::vector<WeightId> Projections::all_weights() const {
+  return ids({&Projection::weight, &Projection::bias, &Projection::lora_a, &Projection::lora_b});
+}
+
 std::vector<WeightId> Projections::trained_whole() const {
   std::vector<WeightId> found;
   for (const Projection& part : parts) {
@@ -111,22 +115,15 @@ ops::Projection Scope::Builder::projection(const Module& module, const std::stri
                         block);
   if (!bias_name.empty())
     part.bias = declare_vector(bias_name, WeightRole::Bias, out, whole, block, may_be_new);
-  if (treatment.lora_rank == 0) return part;
+  if (!treatment.adapter) return part;
 
-  const auto declare_factor = [&](const char* name, WeightRole role, int64_t rows, int64_t cols) {
-    return declare({.name = module.path + name,
-                    .role = role,
-                    .shape = {rows, cols},
-                    .layout = dense(rows, cols, true),
-                    .trainable = true},
-                   block);
-  };
-  part.lora_rank = treatment.lora_rank;
-  part.lora_scale = treatment.lora_scale;
-  part.lora_dropout = treatment.lora_dropout;
+  const AdapterSpec& adapter = *treatment.adapter;
+  part.lora_rank = adapter.rank();
+  part.lora_scale = adapter.scale;
+  part.lora_dropout = in_reference ? 0 : adapter.dropout;
   part.dropout_key = static_cast<uint32_t>(hash_text(module.path));
-  part.lora_a = declare_factor(".lora_A.weight", WeightRole::LoraA, part.lora_rank, in);
-  part.lora_b = declare_factor(".lora_B.weight", WeightRole::LoraB, out, part.lora_rank);
+  part.lora_a = declare(adapter.down, block);
+  part.lora_b = declare(adapter.up, block);
   return part;
 }
 

@@ -29,6 +29,7 @@ struct Projections {
   int64_t thin_width() const;
   // The given weights of every part, where it has them.
   std::vector<WeightId> ids(std::initializer_list<WeightId Projection::*> fields) const;
+  std::vector<WeightId> all_weights() const;
   // The matrices and biases that are trained whole.
   std::vector<WeightId> trained_whole() const;
 

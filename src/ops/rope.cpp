@@ -1,4 +1,4 @@
-// Rotary positions. Inputs: q, k, positions. The backward pass is the opposite rotation.
+// Rotary positions. The backward pass is the opposite rotation.
 
 #include "core/error.h"
 #include "core/hash.h"
@@ -10,6 +10,8 @@ namespace {
 
 class Rotate final : public Op {
  public:
+  enum InputSlot : uint8_t { kQ, kK, kPositions };  // The outputs are kQ and kK too.
+
   Rotate(const RopeArgs& settings, WeightId frequencies)
       : settings_(settings), frequencies_(frequencies) {}
   std::string_view name() const override { return "rope"; }
@@ -18,24 +20,25 @@ class Rotate final : public Op {
 
   void run(Context& context) const override {
     RopeArgs args = settings_;
-    args.positions = context.input(2).as<int32_t>();
+    args.positions = context.input(kPositions).as<int32_t>();
     args.frequencies = context.floats(frequencies_);
-    args.q = context.input(0);
-    args.k = context.input(1);
-    args.q_out = context.output(0);
-    args.k_out = context.output(1);
+    args.q = context.input(kQ);
+    args.k = context.input(kK);
+    args.q_out = context.output(kQ);
+    args.k_out = context.output(kK);
     context.backend().rope(args);
   }
 
   void backward(Backward& rule) const override {
     RopeArgs inverse = settings_;
     inverse.inverse = true;
-    const Value dq = rule.new_gradient(0);
-    const Value dk = rule.new_gradient(1);
+    const Value dq = rule.new_gradient(kQ);
+    const Value dk = rule.new_gradient(kK);
     rule.emit(std::make_shared<Rotate>(inverse, frequencies_),
-              {rule.output_gradient(0), rule.output_gradient(1), rule.input(2)}, {dq, dk});
-    rule.give(0, dq);
-    rule.give(1, dk);
+              {rule.output_gradient(kQ), rule.output_gradient(kK), rule.input(kPositions)},
+              {dq, dk});
+    rule.give(kQ, dq);
+    rule.give(kK, dk);
   }
 
  private:

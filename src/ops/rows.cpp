@@ -7,17 +7,19 @@
 namespace shardtune {
 
 void ops::PickRows::run(Context& context) const {
-  context.backend().pick_rows(context.input(0), context.input(1).as<int32_t>(), context.output(0));
+  context.backend().pick_rows(context.input(kX), context.input(kIndices).as<int32_t>(),
+                              context.output(0));
 }
 
 void ops::PickRows::backward(Backward& rule) const {
-  const Value dx = rule.new_gradient(0);
-  rule.emit(std::make_shared<PlaceRows>(true), {rule.output_gradient(0), rule.input(1)}, {dx});
-  rule.give(0, dx);
+  const Value dx = rule.new_gradient(kX);
+  rule.emit(std::make_shared<PlaceRows>(true), {rule.output_gradient(0), rule.input(kIndices)},
+            {dx});
+  rule.give(kX, dx);
 }
 
 void ops::PlaceRows::run(Context& context) const {
-  context.backend().place_rows(context.input(0), context.input(1).as<int32_t>(), clear_,
+  context.backend().place_rows(context.input(kX), context.input(kIndices).as<int32_t>(), clear_,
                                context.output(0));
 }
 

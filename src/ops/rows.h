@@ -1,5 +1,5 @@
 #pragma once
-// Moving rows by index. Inputs: x, indices. A negative index stands for a row of zeros.
+// Moving rows by index. A negative index stands for a row of zeros.
 
 #include "graph/op.h"
 
@@ -8,6 +8,8 @@ namespace shardtune::ops {
 // Its backward rule needs distinct indices.
 class PickRows final : public Op {
  public:
+  enum InputSlot : uint8_t { kX, kIndices };
+
   std::string_view name() const override { return "rows"; }
   void run(Context& context) const override;
   void backward(Backward& rule) const override;
@@ -15,6 +17,8 @@ class PickRows final : public Op {
 
 class PlaceRows final : public Op {
  public:
+  enum InputSlot : uint8_t { kX, kIndices };
+
   explicit PlaceRows(bool clear) : clear_(clear) {}
   std::string_view name() const override { return "rows"; }
   void run(Context& context) const override;

@@ -28,9 +28,10 @@ Value Scope::Builder::emit(int block, std::shared_ptr<const Op> op, std::vector<
   return output;
 }
 
-Treatment Scope::Builder::treat(const Module& module) const {
-  const Treatment treatment = policy(module);
-  if (treatment.lora_rank > 0 && module.kind != ModuleKind::Linear) {
+Treatment Scope::Builder::treat(Module module) const {
+  module.of_reference = in_reference;
+  Treatment treatment = policy(module);
+  if (treatment.adapter && module.kind != ModuleKind::Linear) {
     refuse(
         "{} is not a linear layer, so it cannot take a LoRA adapter; train it whole with "
         "modules_to_save",
@@ -41,10 +42,13 @@ Treatment Scope::Builder::treat(const Module& module) const {
 
 WeightId Scope::Builder::declare(Weight weight, int block) {
   const bool by_source = !weight.trainable && !weight.source.empty();
-  const std::string key = by_source ? "stored " + weight.source : weight.name;
+  if (in_reference) weight.of_reference = std::exchange(weight.trainable, false);
+  const std::string key = by_source             ? "stored " + weight.source
+                          : weight.of_reference ? "reference " + weight.name
+                                                : weight.name;
   const auto [entry, is_new] = declared_.emplace(key, static_cast<WeightId>(graph.weights.size()));
   if (is_new) {
-    weight.block = block;
+    weight.block = weight.of_reference ? kNoBlock : block;
     graph.weights.push_back(std::move(weight));
   } else {
     Weight& first = graph.weights[entry->second];
@@ -134,6 +138,15 @@ Value Scope::row_scale_input(Axis axis, FillFloats fill) const {
   return value;
 }
 
+Value Scope::column(const std::string& name, Axis axis) const {
+  return row_scale_input(axis, [name](const MicroBatch& batch, std::span<float> out) {
+    if (batch.tokens.ids.empty()) return;
+    const std::vector<float>& values = batch.columns.at(name);
+    ST_ASSERT(values.size() <= out.size());
+    std::ranges::copy(values, out.begin());
+  });
+}
+
 Value Scope::features(int64_t width, int64_t frames_per_row) const {
   Graph& graph = builder_->graph;
   const Value value = graph.add_value({.axis = Axis::SourceTokens,
@@ -151,13 +164,26 @@ Value Scope::features(int64_t width, int64_t frames_per_row) const {
 
 int64_t Scope::width(Value x) const { return builder_->graph.type(x).cols; }
 
+void Scope::result(const std::string& name, Value value) const {
+  ST_ASSERT(builder_->graph.type(value).contiguous);
+  builder_->graph.results[name] = value;
+}
+
+Value Scope::as_reference(const std::function<Value()>& pass) const {
+  ST_ASSERT(builder_->graph.blocks == 0);
+  builder_->in_reference = true;
+  const Value value = pass();
+  builder_->in_reference = false;
+  builder_->graph.blocks = 0;  // Both passes number their blocks alike.
+  return value;
+}
+
 std::shared_ptr<const Graph> build_graph(const std::function<void(Scope)>& forward, DType dtype,
                                          const Policy& policy) {
   Scope::Builder builder;
   builder.graph.dtype = dtype;
   builder.policy = policy;
   forward(Scope(&builder, "", kNoBlock));
-  ST_ASSERT(builder.graph.results.losses);
   return std::make_shared<const Graph>(std::move(builder.graph));
 }
 

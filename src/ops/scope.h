@@ -18,6 +18,7 @@
 namespace shardtune {
 
 struct Graph;
+class Term;
 
 // One stream of the batch.
 struct Sequences {
@@ -45,8 +46,24 @@ struct HeadOptions {
   bool bias = false;
   std::string bias_name;  // the full name, if it is not "<path>.bias"
   std::string tied_to;
-  bool classifier = false;  // may be new, and evaluation returns its logits
-  LossKind loss = LossKind::CrossEntropy;
+  bool classifier = false;  // may be new, and runs in f32
+};
+
+// A model's last linear, from labelled rows to logits. It runs only together with what is computed
+// from the logits, so that they never exist in full.
+struct HeadInput {
+  std::string name;
+  Value rows;
+  int64_t classes = 0;
+  HeadOptions options;
+};
+
+// Each has a row for each label, and is f32 unless it says otherwise.
+struct HeadOutputs {
+  Value losses;
+  Value classes;  // int32: the likeliest, or kNoPrediction; from head_loss alone
+  Value logits;   // from head_loss alone, of a classifier
+  Value details;  // the columns of RowDetail; from head_scores alone, if asked for
 };
 
 struct Rope {
@@ -62,6 +79,8 @@ struct RelativeBias {
   WeightTransform expand;  // to [2 * bias_reach + 1, heads]
 };
 
+inline constexpr const char* kTargets = "targets";
+
 class Scope {
  public:
   // Adds `name`, which may have dots, to the path.
@@ -74,6 +93,8 @@ class Scope {
   // Further inputs that the host derives from the batch.
   Value integer_input(Axis axis, FillIntegers fill, int32_t padding = 0) const;
   Value row_scale_input(Axis axis, FillFloats fill) const;
+  // One of MicroBatch::columns.
+  Value column(const std::string& name, Axis axis) const;
   // MicroBatch::features, with `frames_per_row` rows for each row of the source.
   Value features(int64_t width, int64_t frames_per_row) const;
 
@@ -99,8 +120,22 @@ class Scope {
 
   // The rows of x that MicroBatch::label_rows names.
   Value labelled_rows(Value x) const;
-  // Ends the model: a linear from labelled rows to `classes` logits, and their loss.
-  void head(std::string_view name, Value x, int64_t classes, const HeadOptions& options = {}) const;
+  // The mean over labels is the loss. SquaredError reads the column kTargets.
+  HeadOutputs head_loss(const HeadInput& head, LossKind kind) const;
+  // The same numbers for each label, as values for a loss to be built from.
+  HeadOutputs head_scores(const HeadInput& head, LossKind kind, bool with_details = false) const;
+  // From a row for each label to a row for each segment. `weights` are optional.
+  Value segment_sum(Value x, Value weights = {}) const;
+  // Evaluates terms for each example, which is `sequences` segments. The first is the loss. They
+  // are the columns of the result, in the example's first row. `operand` is asked once a name.
+  Value example_loss(const std::vector<Term>& terms, int64_t sequences,
+                     const std::function<Value(const std::string&)>& operand) const;
+
+  // Lets programs hand a value back to the host.
+  void result(const std::string& name, Value value) const;
+  // Records `pass` as the reference model: it shares the frozen weights, has frozen copies of the
+  // trainable ones, and no dropout. It comes before the pass that is trained.
+  Value as_reference(const std::function<Value()>& pass) const;
 
  private:
   struct Builder;
@@ -109,6 +144,8 @@ class Scope {
   Scope(Builder* builder, std::string path, int block)
       : builder_(builder), path_(std::move(path)), block_(block) {}
   std::string path_of(std::string_view name) const;
+  void add_head(const HeadInput& head, LossKind kind, bool is_loss,
+                const HeadOutputs& outputs) const;
 
   Builder* builder_;
   std::string path_;

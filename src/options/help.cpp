@@ -1,5 +1,7 @@
 #include "options/help.h"
 
+#include <fmt/ranges.h>
+
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -19,10 +21,21 @@ std::string code_words(std::string_view words) {
 
 // Empty where the key is unset by default.
 std::string default_of(const OptionSpec& spec) {
-  if (!spec.shown_default.empty()) return std::string(spec.shown_default);
+  if (spec.field != nullptr && !spec.by_default.empty()) return std::string(spec.by_default);
   std::string text = value_text(spec, Options());
   std::erase_if(text, [](char c) { return c == '[' || c == ']' || c == '"'; });
   return text.empty() || text == "null" ? "" : "`" + text + "`";
+}
+
+// A key that belongs to some objectives names them.
+std::string meaning_of(const OptionSpec& spec) {
+  std::vector<std::string_view> users;
+  for (const std::string_view objective : objective_names()) {
+    if (is_in_use(spec, {.goal = {.objective = std::string(objective)}}))
+      users.push_back(objective);
+  }
+  if (users.size() == objective_names().size()) return std::string(spec.meaning);
+  return fmt::format("{} For `{}`.", spec.meaning, fmt::join(users, "`, `"));
 }
 
 std::string wrapped(std::string text) {
@@ -38,12 +51,10 @@ std::string wrapped(std::string text) {
 }
 
 std::string help_entry(const OptionSpec& spec) {
-  std::string entry = fmt::format("  --{}", spec.key);
-  if (!spec.choices.empty()) entry += " " + join(split_words(spec.choices), "|");
+  std::string entry = fmt::format("  --{}", spec.name);
+  if (!spec.choices.empty()) entry += fmt::format(" {}", fmt::join(spec.choices, "|"));
   const std::string initial = default_of(spec);
-  return entry +
-         wrapped(std::string(spec.meaning) +
-                 (initial.empty() ? "" : " Default: " + initial + ".")) +
+  return entry + wrapped(meaning_of(spec) + (initial.empty() ? "" : " Default: " + initial + ".")) +
          "\n";
 }
 
@@ -58,7 +69,7 @@ std::string options_help(std::string_view keys) {
   for (const OptionGroup& group : option_groups()) {
     std::string entries;
     for (const OptionSpec& spec : group.specs) {
-      if (is_wanted(group.name) || is_wanted(spec.key)) entries += help_entry(spec);
+      if (is_wanted(group.name) || is_wanted(spec.name)) entries += help_entry(spec);
     }
     if (entries.empty()) continue;
     if (group.name == kCommandGroup) {
@@ -75,8 +86,10 @@ std::string options_markdown() {
   for (const OptionGroup& group : option_groups()) {
     page += fmt::format("## {}\n\n| key | default | meaning |\n|---|---|---|\n", group.title);
     for (const OptionSpec& spec : group.specs) {
-      page += fmt::format("| `{}` | {} | {}{} |\n", spec.key, default_of(spec), spec.meaning,
-                          spec.choices.empty() ? "" : " One of " + code_words(spec.choices) + ".");
+      page += fmt::format("| `{}` | {} | {}{} |\n", spec.name, default_of(spec), meaning_of(spec),
+                          spec.choices.empty()
+                              ? ""
+                              : fmt::format(" One of `{}`.", fmt::join(spec.choices, "`, `")));
     }
     page += "\n";
   }

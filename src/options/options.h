@@ -1,6 +1,6 @@
 #pragma once
-// Every setting of every command. A field has its key's name, and options/table.cpp says what it
-// means. An empty string or list is unset. A string that names a choice holds one of the table's.
+// Every setting of every command, in parts. A field has its key's name, and table.cpp says what it
+// means. An empty string or list is unset. Code that needs one part is given that part alone.
 
 #include <cstdint>
 #include <optional>
@@ -8,57 +8,27 @@
 #include <string>
 #include <vector>
 
+#include "core/choices.h"
+#include "data/settings.h"
+#include "models/settings.h"
+#include "objectives/table.h"
+#include "plan/plan.h"
+#include "runtime/job/device.h"
+
 namespace shardtune {
 
-struct Options {
-  // The model.
-  std::string model_name_or_path;
-  std::string model_revision = "main";
-  std::string task;  // as name_of(Task)
-  std::optional<int64_t> num_labels;
-  std::vector<std::string> class_names;
-  std::string language;
-  std::string speech_task = "transcribe";
-  std::string quantization = "nf4";
-  bool double_quant = true;
-  std::string device = "auto";
-  std::string dtype = "auto";
+inline const Choices<DeviceRequest> kDevices{
+    {"auto", DeviceRequest::Auto}, {"cpu", DeviceRequest::Cpu}, {"cuda", DeviceRequest::Cuda}};
+inline const Choices<std::optional<DType>> kDTypes{
+    {"auto", std::nullopt}, {"bf16", DType::BF16}, {"fp16", DType::F16}, {"fp32", DType::F32}};
+
+struct DeviceSettings {
+  DeviceRequest device = DeviceRequest::Auto;
+  std::optional<DType> dtype;
   bool fp8 = false;
-  bool random_init = false;
+};
 
-  // The adapter.
-  int64_t lora_r = 16;
-  double lora_alpha = 32;
-  double lora_dropout = 0;
-  bool use_rslora = false;
-  std::vector<std::string> lora_target_modules = {"all-linear"};
-  std::vector<std::string> modules_to_save;
-  std::string adapter_name_or_path;
-
-  // The data.
-  std::string train_file;
-  std::string validation_file;
-  std::optional<double> validation_split;
-  int64_t data_seed = 42;
-  std::string dataset_text_field;
-  std::string target_field;
-  std::string label_field;
-  std::string label_mask_field;
-  std::string label_pattern;
-  std::string train_labels_file;
-  std::string validation_labels_file;
-  std::string prompt_format = "auto";
-  std::string chat_template;
-  std::string template_date;  // YYYY-MM-DD; fixed at a run's first start
-  std::string train_on = "auto";
-  int64_t max_length = 2048;
-  int64_t max_target_length = 512;
-  std::string long_rows = "truncate";
-  bool skip_bad_rows = false;
-  bool packing = false;
-  bool shuffle = true;
-
-  // Batches and steps.
+struct BatchSettings {
   int64_t per_device_train_batch_size = 4;
   std::optional<int64_t> per_device_eval_batch_size;
   int64_t gradient_accumulation_steps = 1;
@@ -67,33 +37,67 @@ struct Options {
   std::optional<int64_t> max_steps;
   int64_t seed = 42;
 
-  // The optimizer.
-  std::string optim = "adamw";
+  int64_t eval_batch_size() const {
+    return per_device_eval_batch_size.value_or(per_device_train_batch_size);
+  }
+};
+
+enum class Optim : uint8_t { AdamW, AdamW8Bit, PagedAdamW8Bit, PagedAdamW32Bit, Sgd };
+inline const Choices<Optim> kOptims{{"adamw", Optim::AdamW},
+                                    {"adamw_8bit", Optim::AdamW8Bit},
+                                    {"paged_adamw_8bit", Optim::PagedAdamW8Bit},
+                                    {"paged_adamw_32bit", Optim::PagedAdamW32Bit},
+                                    {"sgd", Optim::Sgd}};
+constexpr bool is_paged(Optim optim) {
+  return optim == Optim::PagedAdamW8Bit || optim == Optim::PagedAdamW32Bit;
+}
+constexpr bool is_8bit(Optim optim) {
+  return optim == Optim::AdamW8Bit || optim == Optim::PagedAdamW8Bit;
+}
+
+enum class Schedule : uint8_t { Linear, Cosine, Constant, ConstantWithWarmup };
+inline const Choices<Schedule> kSchedules{{"linear", Schedule::Linear},
+                                          {"cosine", Schedule::Cosine},
+                                          {"constant", Schedule::Constant},
+                                          {"constant_with_warmup", Schedule::ConstantWithWarmup}};
+
+struct OptimizerSettings {
+  Optim optim = Optim::AdamW;
   double learning_rate = 2e-4;
   double weight_decay = 0;
   double max_grad_norm = 1;
   double adam_beta1 = 0.9;
   double adam_beta2 = 0.999;
   double adam_epsilon = 1e-8;
-  std::string lr_scheduler_type = "linear";
+  Schedule lr_scheduler_type = Schedule::Linear;
   int64_t warmup_steps = 0;
   double warmup_ratio = 0;
+};
 
-  // Speed and memory.
-  std::string gradient_checkpointing = "auto";
-  std::string sharding = "auto";
+struct MemorySettings {
+  Recompute gradient_checkpointing = Recompute::Auto;
+  Sharding sharding = Sharding::Auto;
   std::optional<int64_t> memory_limit;  // bytes
   bool cuda_graphs = true;
+};
 
-  // Logging, evaluation and saving.
+enum class Strategy : uint8_t { Never, Steps, Epoch };
+inline const Choices<Strategy> kStrategies{
+    {"no", Strategy::Never}, {"steps", Strategy::Steps}, {"epoch", Strategy::Epoch}};
+
+enum class Tracker : uint8_t { None, TensorBoard };
+inline const Choices<Tracker> kTrackers{{"none", Tracker::None},
+                                        {"tensorboard", Tracker::TensorBoard}};
+
+struct RunSettings {
   std::string output_dir = "output";
   bool overwrite_output_dir = false;
   int64_t logging_steps = 10;
-  std::string report_to = "none";
-  std::string eval_strategy = "epoch";
+  Tracker report_to = Tracker::None;
+  Strategy eval_strategy = Strategy::Epoch;
   std::optional<int64_t> eval_steps;
   bool eval_on_start = false;
-  std::string save_strategy = "steps";
+  Strategy save_strategy = Strategy::Steps;
   int64_t save_steps = 500;
   std::optional<int64_t> save_total_limit;
   bool load_best_model_at_end = false;
@@ -102,8 +106,10 @@ struct Options {
   std::string resume_from_checkpoint = "auto";
   double hang_timeout = 600;
   std::optional<int64_t> max_new_tokens;
+};
 
-  // For single commands. A run's config.yaml leaves them out.
+// For single commands. A run's config.yaml leaves them out.
+struct CommandSettings {
   bool json = false;
   std::optional<int64_t> world_size;
   std::optional<int64_t> ranks_per_node;
@@ -112,10 +118,24 @@ struct Options {
   std::string to;
   int64_t num_examples = 3;
   bool profile = false;
+  int64_t prompt_length = 0;
   std::optional<double> simulated_link_gbps;  // gigabytes a second
   std::vector<std::string> folders;           // the arguments of `status` and `report`
+};
 
-  // The keys that the user set, under the names above.
+struct Options {
+  ModelSettings model;
+  DeviceSettings compute;
+  ObjectiveSettings goal;
+  AdapterSettings adapter;
+  data::Settings data;
+  BatchSettings batch;
+  OptimizerSettings optimizer;
+  MemorySettings memory;
+  RunSettings run;
+  CommandSettings command;
+
+  // The keys that the user set.
   std::set<std::string> given;
 };
 

@@ -22,7 +22,7 @@ constexpr auto kPartialKeys =
 [[noreturn]] void refuse_unknown(const Setting& setting) {
   std::vector<std::string> known(kPartialKeys.begin(), kPartialKeys.end());
   for (const OptionGroup& group : option_groups()) {
-    for (const OptionSpec& spec : group.specs) known.emplace_back(spec.key);
+    for (const OptionSpec& spec : group.specs) known.emplace_back(spec.name);
   }
   for (const Synonym& synonym : key_synonyms()) known.emplace_back(synonym.spelling);
   const std::optional<std::string> nearest = nearest_word(lower_case(setting.key), known);
@@ -62,6 +62,9 @@ class Builder {
  private:
   void assign(std::string_view key, const Setting& value, const Setting& source);
   void assign(std::string_view key, std::string value, const Setting& source);
+  std::string value_of(std::string_view key) const {
+    return plain_value(*find_option(key), options_);
+  }
   const Setting* source_of(std::string_view key) const;
   const Setting* partial(std::string_view key) const;
   const Setting* switched(std::string_view key, bool on) const;
@@ -145,7 +148,7 @@ void Builder::add(const Setting& setting) {
 }
 
 void Builder::resolve_quantization() {
-  const auto is_four_bit = [&] { return options_.quantization.ends_with('4'); };
+  const auto is_four_bit = [&] { return value_of("quantization").ends_with('4'); };
   const Setting* four = switched("load_in_4bit", true);
   const Setting* not_four = switched("load_in_4bit", false);
   const Setting* eight = switched("load_in_8bit", true);
@@ -155,11 +158,12 @@ void Builder::resolve_quantization() {
     if (name != "nf4" && name != "fp4") refuse("{}: expected nf4 or fp4", type->describe());
     if (not_four == nullptr && eight == nullptr) assign("quantization", name, *type);
   }
-  if (four != nullptr) assign("quantization", is_four_bit() ? options_.quantization : "nf4", *four);
+  if (four != nullptr)
+    assign("quantization", is_four_bit() ? value_of("quantization") : "nf4", *four);
   if (eight != nullptr) assign("quantization", "int8", *eight);
   if (not_four != nullptr && is_four_bit()) assign("quantization", "none", *not_four);
   const Setting* not_eight = switched("load_in_8bit", false);
-  if (not_eight != nullptr && options_.quantization == "int8")
+  if (not_eight != nullptr && options_.model.quantization == Quantization::Int8)
     assign("quantization", "none", *not_eight);
 }
 
@@ -178,7 +182,7 @@ void Builder::resolve_dtype() {
     store_value(*find_option("dtype"), *weak, alone);
     if (strong == nullptr) {
       assign("dtype", *weak, *weak);
-    } else if (alone.dtype != options_.dtype) {
+    } else if (alone.compute.dtype != options_.compute.dtype) {
       log::info("{} wins over {}: {}", strong->key, key, join(weak->values));
     }
   }
@@ -187,7 +191,7 @@ void Builder::resolve_dtype() {
     const Setting* source = source_of("dtype");
     // Beside a compute type, "bf16: false" only turns mixed precision off.
     if (off == nullptr || (source != nullptr && source->key != "dtype")) continue;
-    if (options_.dtype == name || (source == nullptr && off->key == "bf16"))
+    if (value_of("dtype") == name || (source == nullptr && off->key == "bf16"))
       assign("dtype", "fp32", *off);
   }
 }
@@ -204,8 +208,9 @@ void Builder::resolve_rivals() {
     }
     store_value(*find_option(first->overrides ? second_key : first_key), {}, options_);
   };
-  choose("warmup_steps", "warmup_ratio", options_.warmup_steps == 0 || options_.warmup_ratio == 0);
-  if (options_.validation_split) choose("validation_file", "validation_split", false);
+  choose("warmup_steps", "warmup_ratio",
+         options_.optimizer.warmup_steps == 0 || options_.optimizer.warmup_ratio == 0);
+  if (options_.data.validation_split) choose("validation_file", "validation_split", false);
   // A flag would have no effect if the file's other key stayed.
   const auto overridden = [&](const char* key) {
     return source_of(key) != nullptr && source_of(key)->overrides;
@@ -223,15 +228,15 @@ Options Builder::finish() {
   resolve_dtype();
   resolve_rivals();
   if (const Setting* date = source_of("template_date");
-      date != nullptr && !is_date(options_.template_date)) {
+      date != nullptr && !is_date(options_.data.template_date)) {
     refuse("{}: expected a date as YYYY-MM-DD", date->describe());
   }
-  if (options_.eval_steps && !options_.given.contains("eval_strategy")) {
-    options_.eval_strategy = "steps";
+  if (options_.run.eval_steps && !options_.given.contains("eval_strategy")) {
+    options_.run.eval_strategy = Strategy::Steps;
     options_.given.insert("eval_strategy");
   }
-  if (!options_.metric_for_best_model.starts_with("eval_"))
-    options_.metric_for_best_model.insert(0, "eval_");
+  if (!options_.run.metric_for_best_model.starts_with("eval_"))
+    options_.run.metric_for_best_model.insert(0, "eval_");
   return options_;
 }
 
@@ -248,8 +253,10 @@ std::string options_to_yaml(const Options& options) {
   for (const OptionGroup& group : option_groups()) {
     if (group.name == kCommandGroup) continue;
     yaml += fmt::format("{}# {}\n", yaml.empty() ? "" : "\n", group.title);
-    for (const OptionSpec& spec : group.specs)
-      yaml += fmt::format("{}: {}\n", spec.key, value_text(spec, options));
+    for (const OptionSpec& spec : group.specs) {
+      if (is_in_use(spec, options))
+        yaml += fmt::format("{}: {}\n", spec.name, value_text(spec, options));
+    }
   }
   return yaml;
 }
@@ -260,8 +267,8 @@ std::vector<std::string> differences_in_result(const Options& before, const Opti
     for (const OptionSpec& spec : group.specs) {
       const std::string was = value_text(spec, before);
       const std::string is = value_text(spec, now);
-      if (spec.shapes_result && was != is)
-        lines.push_back(fmt::format("{}: {}, was {}", spec.key, is, was));
+      if (spec.shapes_result && is_in_use(spec, now) && was != is)
+        lines.push_back(fmt::format("{}: {}, was {}", spec.name, is, was));
     }
   }
   return lines;

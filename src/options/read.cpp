@@ -52,9 +52,12 @@ bool is_switch(std::string_view key) {
     if (synonym.spelling == key) key = synonym.key;
   }
   const OptionSpec* spec = find_option(key);
-  return spec == nullptr || key == "gradient_checkpointing" ||
-         std::holds_alternative<bool Options::*>(spec->field) ||
-         std::holds_alternative<std::optional<bool> Options::*>(spec->field);
+  if (spec == nullptr || key == "gradient_checkpointing") return true;
+  if (spec->field == nullptr) return false;
+  Options any;
+  const OptionField field = spec->field(any);
+  return std::holds_alternative<bool*>(field) ||
+         std::holds_alternative<std::optional<bool>*>(field);
 }
 
 // A switch of ours takes the next word only if that could be meant for it, since the word may be

@@ -9,21 +9,18 @@
 namespace shardtune {
 namespace {
 
-constexpr OptionRange kCount{.low = 1, .high = std::numeric_limits<int32_t>::max()};
-constexpr OptionRange kNotNegative{.low = 0};
-constexpr OptionRange kPositive{.low = 0, .excludes_low = true};
-constexpr OptionRange kBelowOne{.low = 0, .high = 1, .excludes_high = true};
-constexpr OptionRange kFraction{.low = 0, .high = 1, .excludes_low = true, .excludes_high = true};
+constexpr Range kFraction{.low = 0, .high = 1, .excludes_low = true, .excludes_high = true};
 
 // Lets a row of the table name only what it needs.
 struct Row : OptionSpec {
-  Row(std::string_view name, OptionField member, std::string_view text)
-      : OptionSpec{.key = name, .field = member, .meaning = text} {}
-  Row& one_of(std::string_view words) { return set(choices, words); }
-  Row& within(OptionRange bounds) { return set(range, bounds); }
+  Row(std::string_view key, OptionField (*member)(Options&), std::string_view text)
+      : OptionSpec{{.name = key, .meaning = text}, member} {}
+
+  Row& one_of(const std::vector<std::string_view>& words) { return set(choices, words); }
+  Row& within(Range bounds) { return set(range, bounds); }
   Row& file() { return set(form, OptionForm::File); }
   Row& bytes() { return set(form, OptionForm::Bytes); }
-  Row& by_default(std::string_view text) { return set(shown_default, text); }
+  Row& defaults_to(std::string_view text) { return set(by_default, text); }
   Row& shaping() { return set(shapes_result, true); }
 
   template <typename T>
@@ -33,66 +30,98 @@ struct Row : OptionSpec {
   }
 };
 
-#define KEY(name, meaning) Row(#name, &Options::name, meaning)
+template <typename T>
+ChoiceField choice_field(T& field, const Choices<T>& choices) {
+  return {[&] { return word_for(choices, field); },
+          [&](std::string_view word) { field = value_for(choices, word).value(); }};
+}
+
+#define KEY(part, name, meaning) \
+  Row(                           \
+      #name, [](Options& options) -> OptionField { return &options.part.name; }, meaning)
+#define CHOICE(part, name, choices, meaning)                                                    \
+  Row(                                                                                          \
+      #name,                                                                                    \
+      [](Options& options) -> OptionField { return choice_field(options.part.name, choices); }, \
+      meaning)                                                                                  \
+      .one_of(words_of(choices))
 
 std::vector<OptionSpec> model_keys() {
   return {
-      KEY(model_name_or_path, "A Hugging Face folder or hub name.").file(),
-      KEY(model_revision,
+      KEY(model, model_name_or_path, "A Hugging Face folder or hub name.").file(),
+      KEY(model, model_revision,
           "The hub branch, tag or commit. A run pins the commit at its first start."),
-      KEY(task, "What to train.")
-          .one_of("causal_lm seq2seq speech sequence_classification token_classification")
-          .by_default("from the model and the labels")
+      KEY(goal, task, "What to train.")
+          .one_of(task_names())
+          .defaults_to("from the model and the labels")
           .shaping(),
-      KEY(num_labels, "A classifier's number of classes. 1 means regression.")
+      KEY(data, num_labels, "A classifier's number of classes. 1 means regression.")
           .within(kCount)
-          .by_default("from the data, or 2")
+          .defaults_to("from the data, or 2")
           .shaping(),
-      KEY(class_names, "The classes' names, in the order of their ids.")
-          .by_default("from the data")
+      KEY(data, class_names, "The classes' names, in the order of their ids.")
+          .defaults_to("from the data")
           .shaping(),
-      KEY(language,
+      KEY(data, language,
           "The spoken language, as a code or name. Multilingual Whisper needs this or a `language` "
           "column.")
           .shaping(),
-      KEY(speech_task, "What Whisper does with the speech.")
-          .one_of("transcribe translate")
-          .shaping(),
-      KEY(quantization,
+      CHOICE(data, speech_task, data::kSpeechTasks, "What Whisper does with the speech.").shaping(),
+      CHOICE(
+          model, quantization, kQuantizations,
           "How the frozen linears are packed on load. A folder that is already quantized is used "
           "as it is.")
-          .one_of("none nf4 fp4 int8")
           .shaping(),
-      KEY(double_quant, "Quantize the 4-bit scales too.").shaping(),
-      KEY(device, "Where to run. `auto` takes a GPU if there is one.").one_of("auto cpu cuda"),
-      KEY(dtype,
-          "The type of activations. `auto` is bf16 on a GPU that has it, else fp16, and fp32 on "
-          "the CPU.")
-          .one_of("auto bf16 fp16 fp32")
+      KEY(model, double_quant, "Quantize the 4-bit scales too.").shaping(),
+      CHOICE(compute, device, kDevices, "Where to run. `auto` takes a GPU if there is one."),
+      CHOICE(compute, dtype, kDTypes,
+             "The type of activations. `auto` is bf16 on a GPU that has it, else fp16, and fp32 on "
+             "the CPU.")
           .shaping(),
-      KEY(fp8,
+      KEY(compute, fp8,
           "Train with the frozen products in FP8; evaluation keeps `dtype`. Needs a Hopper GPU.")
           .shaping(),
-      KEY(random_init, "Draw random base weights from `config.json` alone, for benchmarks.")
+      KEY(model, random_init, "Draw random base weights from `config.json` alone, for benchmarks.")
           .shaping(),
   };
 }
 
+std::vector<OptionSpec> objective_keys() {
+  std::vector<OptionSpec> specs = {
+      KEY(goal, objective, "What is learned: the answers themselves, or which answers are better.")
+          .one_of(objective_names())
+          .shaping(),
+      KEY(goal, ref_adapter, "The adapter of the reference model, or `none` for the bare base.")
+          .file()
+          .defaults_to("`adapter_name_or_path` as it was at the start; in `eval`, that of the "
+                       "adapter's run"),
+  };
+  for (const ObjectiveRow& row : objective_rows()) {
+    for (const Key& key : row.keys) {
+      if (std::ranges::count(specs, key.name, &Key::name) == 0)
+        specs.push_back({key, nullptr, OptionForm::Plain, true});
+    }
+  }
+  return specs;
+}
+
 std::vector<OptionSpec> adapter_keys() {
   return {
-      KEY(lora_r, "LoRA's rank.").within({.low = 1, .high = 4096}).shaping(),
-      KEY(lora_alpha, "An adapter's output is scaled by alpha / r.").within(kPositive).shaping(),
-      KEY(lora_dropout, "The share of an adapter's inputs that is dropped in training.")
+      KEY(adapter, lora_r, "LoRA's rank.").within({.low = 1, .high = 4096}).shaping(),
+      KEY(adapter, lora_alpha, "An adapter's output is scaled by alpha / r.")
+          .within(kPositive)
+          .shaping(),
+      KEY(adapter, lora_dropout, "The share of an adapter's inputs that is dropped in training.")
           .within(kBelowOne)
           .shaping(),
-      KEY(use_rslora, "Scale by alpha / sqrt(r) instead.").shaping(),
-      KEY(lora_target_modules,
+      KEY(adapter, use_rslora, "Scale by alpha / sqrt(r) instead.").shaping(),
+      KEY(adapter, lora_target_modules,
           "The linears that get an adapter: names, `all-linear` (all but heads) or `peft-default`.")
           .shaping(),
-      KEY(modules_to_save,
+      KEY(adapter, modules_to_save,
           "Modules that are trained whole, in fp32. A classifier's head always is.")
           .shaping(),
-      KEY(adapter_name_or_path,
+      KEY(adapter, adapter_name_or_path,
           "A PEFT adapter to start from, evaluate or merge. Its rank, alpha and targets apply, and "
           "its `shardtune.json` supplies defaults.")
           .file(),
@@ -101,80 +130,88 @@ std::vector<OptionSpec> adapter_keys() {
 
 std::vector<OptionSpec> data_keys() {
   return {
-      KEY(train_file, "The training rows: a file, folder or glob.").file(),
-      KEY(validation_file, "The validation rows: a file, folder or glob.").file(),
-      KEY(validation_split,
+      KEY(data, train_file, "The training rows: a file, folder or glob.").file(),
+      KEY(data, validation_file, "The validation rows: a file, folder or glob.").file(),
+      KEY(data, validation_split,
           "Hold out this fraction of the training rows, at random and stratified by class.")
           .within(kFraction)
           .shaping(),
-      KEY(data_seed, "The seed of that split.").within(kNotNegative).shaping(),
-      KEY(dataset_text_field, "The column of the input.").by_default("the usual names").shaping(),
-      KEY(target_field, "The column of the text to produce.")
-          .by_default("the usual names")
+      KEY(data, data_seed, "The seed of that split.").within(kNotNegative).shaping(),
+      KEY(data, encoding, "The encoding of text files, as iconv names it, such as `SHIFT_JIS`.")
+          .defaults_to("UTF-8, or what a file shows itself to be"),
+      KEY(data, dataset_text_field, "The column of the input.")
+          .defaults_to("the usual names")
           .shaping(),
-      KEY(label_field, "The column of the labels.").by_default("the usual names").shaping(),
-      KEY(label_mask_field,
+      KEY(data, target_field, "The column of the text to produce.")
+          .defaults_to("the usual names")
+          .shaping(),
+      KEY(data, label_field, "The column of the labels.").defaults_to("the usual names").shaping(),
+      KEY(data, label_mask_field,
           "A column of 0 or 1 for each token. 0 leaves the token out of loss and metrics.")
           .shaping(),
-      KEY(label_pattern, "For FASTA: a regex whose group is the label in a header.").shaping(),
-      KEY(train_labels_file,
+      KEY(data, label_pattern, "For FASTA: a regex whose group is the label in a header.")
+          .shaping(),
+      KEY(data, train_labels_file,
           "For FASTA: a second file with a label for each residue, paired by id.")
           .file(),
-      KEY(validation_labels_file, "The same for `validation_file`.").file(),
-      KEY(prompt_format,
+      KEY(data, validation_labels_file, "The same for `validation_file`.").file(),
+      CHOICE(
+          data, prompt_format, data::kPromptFormats,
           "How prompt and answer are joined. `auto` joins them as they are, and gives Alpaca rows "
           "the chat template if there is one.")
-          .one_of("auto raw alpaca chat")
           .shaping(),
-      KEY(chat_template, "A Jinja file, or the name of a built-in template.")
+      KEY(data, chat_template, "A Jinja file, or the name of a built-in template.")
           .file()
-          .by_default("the model's"),
-      KEY(template_date, "The date that a chat template takes for today, as YYYY-MM-DD.")
-          .by_default("the day of the first start")
+          .defaults_to("the model's"),
+      KEY(data, template_date, "The date that a chat template takes for today, as YYYY-MM-DD.")
+          .defaults_to("the day of the first start")
           .shaping(),
-      KEY(train_on, "Which tokens are trained. `auto` trains on answers where rows have them.")
-          .one_of("auto all completion")
+      CHOICE(data, train_on, data::kTrainOns,
+             "Which tokens are trained. `auto` trains on answers where rows have them.")
           .shaping(),
-      KEY(max_length,
+      KEY(data, max_length,
           "The most tokens in an example, special ones included. The default shrinks to the "
           "model's limit.")
           .within(kCount)
           .shaping(),
-      KEY(max_target_length, "The same for an encoder-decoder's output.").within(kCount).shaping(),
-      KEY(long_rows, "What happens to a longer row. Such rows are always counted.")
-          .one_of("truncate drop error")
+      KEY(data, max_target_length, "The same for an encoder-decoder's output.")
+          .within(kCount)
           .shaping(),
-      KEY(skip_bad_rows, "Skip and count broken rows, instead of refusing the file."),
-      KEY(packing,
+      CHOICE(data, long_rows, data::kLongRows,
+             "What happens to a longer row. Such rows are always counted.")
+          .shaping(),
+      KEY(data, skip_bad_rows, "Skip and count broken rows, instead of refusing the file."),
+      KEY(data, packing,
           "Fill packs of `max_length` tokens with whole examples. Batch sizes then count packs.")
           .shaping(),
-      KEY(shuffle, "Take the examples in a new order every epoch.").shaping(),
+      KEY(data, shuffle, "Take the examples in a new order every epoch.").shaping(),
   };
 }
 
 std::vector<OptionSpec> batch_keys() {
   return {
-      KEY(per_device_train_batch_size, "The examples in one rank's micro-batch.").within(kCount),
-      KEY(per_device_eval_batch_size, "The same in evaluation.")
-          .within(kCount)
-          .by_default("as in training"),
-      KEY(gradient_accumulation_steps, "The micro-batches that each rank runs in a step.")
+      KEY(batch, per_device_train_batch_size, "The examples in one rank's micro-batch.")
           .within(kCount),
-      KEY(global_batch_size,
+      KEY(batch, per_device_eval_batch_size, "The same in evaluation.")
+          .within(kCount)
+          .defaults_to("as in training"),
+      KEY(batch, gradient_accumulation_steps, "The micro-batches that each rank runs in a step.")
+          .within(kCount),
+      KEY(batch, global_batch_size,
           "The examples in a step, over all ranks. If set, accumulation follows from it. It need "
           "not divide by the number of ranks.")
           .within(kCount)
-          .by_default("batch size x accumulation x ranks; on resume, the checkpoint's")
+          .defaults_to("batch size x accumulation x ranks; on resume, the checkpoint's")
           .shaping(),
-      KEY(num_train_epochs, "Passes over the training data. It may be fractional.")
+      KEY(batch, num_train_epochs, "Passes over the training data. It may be fractional.")
           .within({.low = 0, .high = 1e6, .excludes_low = true})
           .shaping(),
-      KEY(max_steps,
+      KEY(batch, max_steps,
           "Train for this many steps, whatever `num_train_epochs` says. For `bench`, the steps to "
           "time (8 if unset).")
           .within(kCount)
           .shaping(),
-      KEY(seed, "The seed of the adapters' first values, the order of examples and dropout.")
+      KEY(batch, seed, "The seed of the adapters' first values, the order of examples and dropout.")
           .within(kNotNegative)
           .shaping(),
   };
@@ -182,29 +219,33 @@ std::vector<OptionSpec> batch_keys() {
 
 std::vector<OptionSpec> optimizer_keys() {
   return {
-      KEY(optim,
+      CHOICE(
+          optimizer, optim, kOptims,
           "The optimizer. A paged one keeps its state in host memory when the plan needs the room. "
           "`sgd` has no momentum.")
-          .one_of("adamw adamw_8bit paged_adamw_8bit paged_adamw_32bit sgd")
           .shaping(),
-      KEY(learning_rate, "The peak learning rate.").within(kNotNegative).shaping(),
-      KEY(weight_decay, "Weight decay, on all but biases and norms.")
+      KEY(optimizer, learning_rate, "The peak learning rate.")
+          .within(kNotNegative)
+          .defaults_to(
+              "`0.0002`; `0.0001` for `reward`, and `1e-5` for the other preference objectives")
+          .shaping(),
+      KEY(optimizer, weight_decay, "Weight decay, on all but biases and norms.")
           .within(kNotNegative)
           .shaping(),
-      KEY(max_grad_norm, "Clip the gradient to this norm. 0 turns clipping off.")
+      KEY(optimizer, max_grad_norm, "Clip the gradient to this norm. 0 turns clipping off.")
           .within(kNotNegative)
           .shaping(),
-      KEY(adam_beta1, "The decay of Adam's first moment.").within(kBelowOne).shaping(),
-      KEY(adam_beta2, "The decay of Adam's second moment.").within(kBelowOne).shaping(),
-      KEY(adam_epsilon, "What Adam adds to its divisor.").within(kPositive).shaping(),
-      KEY(lr_scheduler_type, "How the rate moves after the warm-up. `constant` has no warm-up.")
-          .one_of("linear cosine constant constant_with_warmup")
+      KEY(optimizer, adam_beta1, "The decay of Adam's first moment.").within(kBelowOne).shaping(),
+      KEY(optimizer, adam_beta2, "The decay of Adam's second moment.").within(kBelowOne).shaping(),
+      KEY(optimizer, adam_epsilon, "What Adam adds to its divisor.").within(kPositive).shaping(),
+      CHOICE(optimizer, lr_scheduler_type, kSchedules,
+             "How the rate moves after the warm-up. `constant` has no warm-up.")
           .shaping(),
-      KEY(warmup_steps,
+      KEY(optimizer, warmup_steps,
           "The steps over which the rate climbs from 0. A value below 1 is read as `warmup_ratio`.")
           .within(kNotNegative)
           .shaping(),
-      KEY(warmup_ratio, "The warm-up as a fraction of all steps.")
+      KEY(optimizer, warmup_ratio, "The warm-up as a fraction of all steps.")
           .within({.low = 0, .high = 1})
           .shaping(),
   };
@@ -212,75 +253,82 @@ std::vector<OptionSpec> optimizer_keys() {
 
 std::vector<OptionSpec> memory_keys() {
   return {
-      KEY(gradient_checkpointing,
-          "Recompute activations in the backward pass. `auto` recomputes the least that fits.")
-          .one_of("auto false true"),
-      KEY(sharding,
+      CHOICE(memory, gradient_checkpointing, kRecomputes,
+             "Recompute activations in the backward pass. `auto` recomputes the least that fits."),
+      CHOICE(
+          memory, sharding, kShardings,
           "Split the frozen weights over no ranks, a node's or all. `auto` takes the fastest that "
-          "fits.")
-          .one_of("auto none node full"),
-      KEY(memory_limit, "The device memory that each rank may use, such as `22GiB`.")
+          "fits."),
+      KEY(memory, memory_limit, "The device memory that each rank may use, such as `22GiB`.")
           .bytes()
-          .by_default("the free memory"),
-      KEY(cuda_graphs, "Replay steps as CUDA graphs."),
+          .defaults_to("the free memory"),
+      KEY(memory, cuda_graphs, "Replay steps as CUDA graphs."),
   };
 }
 
 std::vector<OptionSpec> run_keys() {
   return {
-      KEY(output_dir, "The run's folder.").file(),
-      KEY(overwrite_output_dir,
+      KEY(run, output_dir, "The run's folder.").file(),
+      KEY(run, overwrite_output_dir,
           "Let `resume_from_checkpoint: none` delete an earlier run's results."),
-      KEY(logging_steps, "The steps between rows of `metrics.jsonl`.").within(kCount),
-      KEY(report_to, "Where else metrics go.").one_of("none tensorboard"),
-      KEY(eval_strategy, "When to evaluate. The last step is evaluated too, unless this is `no`.")
-          .one_of("no steps epoch")
-          .by_default("`epoch`; `no` without validation data"),
-      KEY(eval_steps, "The steps between evaluations. Setting it implies `eval_strategy: steps`.")
+      KEY(run, logging_steps, "The steps between rows of `metrics.jsonl`.").within(kCount),
+      CHOICE(run, report_to, kTrackers, "Where else metrics go."),
+      CHOICE(run, eval_strategy, kStrategies,
+             "When to evaluate. The last step is evaluated too, unless this is `no`.")
+          .defaults_to("`epoch`; `no` without validation data"),
+      KEY(run, eval_steps,
+          "The steps between evaluations. Setting it implies `eval_strategy: steps`.")
           .within(kCount)
-          .by_default("`logging_steps`"),
-      KEY(eval_on_start, "Also evaluate before the first step."),
-      KEY(save_strategy, "When to write a checkpoint. The last step is always saved.")
-          .one_of("no steps epoch"),
-      KEY(save_steps, "The steps between checkpoints.").within(kCount),
-      KEY(save_total_limit,
+          .defaults_to("`logging_steps`"),
+      KEY(run, eval_on_start, "Also evaluate before the first step."),
+      CHOICE(run, save_strategy, kStrategies,
+             "When to write a checkpoint. The last step is always saved."),
+      KEY(run, save_steps, "The steps between checkpoints.").within(kCount),
+      KEY(run, save_total_limit,
           "Keep this many checkpoints. The newest and the best are never deleted.")
           .within(kCount),
-      KEY(load_best_model_at_end,
+      KEY(run, load_best_model_at_end,
           "Write the adapter of the best evaluation, not of the last step."),
-      KEY(metric_for_best_model, "The metric that picks it."),
-      KEY(greater_is_better, "Whether that metric should be high.").by_default("from the metric"),
-      KEY(resume_from_checkpoint,
+      KEY(run, metric_for_best_model, "The metric that picks it."),
+      KEY(run, greater_is_better, "Whether that metric should be high.")
+          .defaults_to("from the metric"),
+      KEY(run, resume_from_checkpoint,
           "`auto` continues from the newest good checkpoint, and refuses if an option that affects "
           "the result has changed. A checkpoint's path allows such changes. `none` starts afresh.")
           .file(),
-      KEY(hang_timeout,
+      KEY(run, hang_timeout,
           "The seconds without progress before the job ends and names the rank at fault.")
           .within(kPositive),
-      KEY(max_new_tokens, "The longest answer in `predict` and in generated metrics.")
+      KEY(run, max_new_tokens, "The longest answer in `predict` and in generated metrics.")
           .within(kCount)
-          .by_default("128, or `max_target_length`"),
+          .defaults_to("128, or `max_target_length`"),
   };
 }
 
 std::vector<OptionSpec> command_keys() {
   return {
-      KEY(json, "Print JSON."),
-      KEY(world_size, "The number of ranks to plan for, or to simulate.")
+      KEY(command, json, "Print JSON."),
+      KEY(command, world_size, "The number of ranks to plan for, or to simulate.")
           .within({.low = 1, .high = 1e6})
-          .by_default("1"),
-      KEY(ranks_per_node, "How many of them share a node.").within(kCount).by_default("up to 8"),
-      KEY(input_file, "The rows to predict.").file(),
-      KEY(checkpoint, "The `.h5` file to export.").file(),
-      KEY(to, "Where to write the result.").file(),
-      KEY(num_examples, "How many examples to show.").within(kCount),
-      KEY(profile, "Add the seconds that each class of kernel takes."),
-      KEY(simulated_link_gbps,
+          .defaults_to("1"),
+      KEY(command, ranks_per_node, "How many of them share a node.")
+          .within(kCount)
+          .defaults_to("up to 8"),
+      KEY(command, input_file, "The rows to predict.").file(),
+      KEY(command, checkpoint, "The `.h5` file to export.").file(),
+      KEY(command, to, "Where to write the result.").file(),
+      KEY(command, num_examples, "How many examples to show.").within(kCount),
+      KEY(command, profile, "Add the seconds that each class of kernel takes."),
+      KEY(command, prompt_length,
+          "How many of a random example's `max_length` tokens are its prompt.")
+          .within(kNotNegative),
+      KEY(command, simulated_link_gbps,
           "Time one rank of `world_size` as if collectives moved this many gigabytes a second.")
           .within(kPositive),
   };
 }
 
+#undef CHOICE
 #undef KEY
 
 }  // namespace
@@ -288,6 +336,7 @@ std::vector<OptionSpec> command_keys() {
 std::span<const OptionGroup> option_groups() {
   static const std::array kGroups = {
       OptionGroup{"model", "Model", model_keys()},
+      OptionGroup{"objective", "Objective", objective_keys()},
       OptionGroup{"adapter", "Adapter", adapter_keys()},
       OptionGroup{"data", "Data", data_keys()},
       OptionGroup{"batch", "Batches and steps", batch_keys()},
@@ -301,17 +350,15 @@ std::span<const OptionGroup> option_groups() {
 
 const OptionSpec* find_option(std::string_view key) {
   for (const OptionGroup& group : option_groups()) {
-    const auto found = std::ranges::find(group.specs, key, &OptionSpec::key);
+    const auto found = std::ranges::find(group.specs, key, &Key::name);
     if (found != group.specs.end()) return &*found;
   }
   return nullptr;
 }
 
-int index_of_choice(std::string_view key, const std::string& choice) {
-  const std::vector<std::string> choices = split_words(find_option(key)->choices);
-  const auto found = std::ranges::find(choices, choice);
-  ST_ASSERT(found != choices.end());
-  return static_cast<int>(found - choices.begin());
+bool is_in_use(const OptionSpec& spec, const Options& options) {
+  const bool belongs_to_objectives = spec.field == nullptr || spec.name == "ref_adapter";
+  return !belongs_to_objectives || any_row_of(options.goal.objective).uses(spec.name);
 }
 
 }  // namespace shardtune

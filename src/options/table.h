@@ -2,39 +2,34 @@
 // The one table of keys. Parsing, --help, docs/options.md, config.yaml and the check on resuming
 // all come from it.
 
-#include <limits>
+#include <functional>
 #include <span>
 #include <string>
 #include <string_view>
 #include <variant>
 #include <vector>
 
+#include "core/key.h"
 #include "options/options.h"
 
 namespace shardtune {
 
-using OptionField =
-    std::variant<bool Options::*, int64_t Options::*, double Options::*, std::string Options::*,
-                 std::optional<bool> Options::*, std::optional<int64_t> Options::*,
-                 std::optional<double> Options::*, std::vector<std::string> Options::*>;
-
-struct OptionRange {
-  double low = -std::numeric_limits<double>::infinity();
-  double high = std::numeric_limits<double>::infinity();
-  bool excludes_low = false;
-  bool excludes_high = false;
+// A field that holds one of some words, whatever its type.
+struct ChoiceField {
+  std::function<std::string_view()> get;
+  std::function<void(std::string_view)> set;
 };
+
+using OptionField = std::variant<bool*, int64_t*, double*, std::string*, std::optional<bool>*,
+                                 std::optional<int64_t>*, std::optional<double>*,
+                                 std::vector<std::string>*, ChoiceField>;
 
 enum class OptionForm : uint8_t { Plain, File, Bytes };
 
-struct OptionSpec {
-  std::string_view key;
-  OptionField field;
-  std::string_view meaning;
-  std::string_view choices;  // separated by spaces
-  OptionRange range;
+struct OptionSpec : Key {
+  // Null for a key that objectives bring, whose value is kept as text in ObjectiveSettings::values.
+  OptionField (*field)(Options&) = nullptr;
   OptionForm form = OptionForm::Plain;
-  std::string_view shown_default;  // where the field's first value does not say it all
   // A change to it makes another run, so resuming refuses it. Files are compared by content.
   bool shapes_result = false;
 };
@@ -52,12 +47,8 @@ std::span<const OptionGroup> option_groups();
 // Null for a key that is not in the table.
 const OptionSpec* find_option(std::string_view key);
 
-// The table lists a key's choices in the order of the enumeration that they stand for.
-int index_of_choice(std::string_view key, const std::string& choice);
-template <typename Enum>
-Enum choice_of(std::string_view key, const std::string& choice) {
-  return static_cast<Enum>(index_of_choice(key, choice));
-}
+// Whether a run with these options has the key. An objective's keys belong to its runs alone.
+bool is_in_use(const OptionSpec& spec, const Options& options);
 
 // A key's name in another tool.
 struct Synonym {

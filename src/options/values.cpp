@@ -1,5 +1,8 @@
 #include "options/values.h"
 
+#include <fmt/ranges.h>
+#include <yaml-cpp/yaml.h>
+
 #include <algorithm>
 #include <array>
 #include <cctype>
@@ -9,6 +12,7 @@
 
 #include "core/error.h"
 #include "core/math.h"
+#include "core/regex.h"
 #include "core/text.h"
 
 namespace shardtune {
@@ -24,7 +28,7 @@ const std::string& single_value(const Setting& setting) {
   return setting.values.front();
 }
 
-void check_range(const OptionRange& range, double value, const Setting& setting) {
+void check_range(const Range& range, double value, const Setting& setting) {
   if (value < range.low || (range.excludes_low && value == range.low)) {
     refuse("{}: it must be {} {}", setting.describe(), range.excludes_low ? "above" : "at least",
            range.low);
@@ -97,14 +101,16 @@ void read(const OptionSpec& spec, const Setting& setting, int64_t& field) {
 void read(const OptionSpec& spec, const Setting& setting, std::string& field) {
   field = single_value(setting);
   std::string word = lower_case(field);
+  const auto is_choice = [&] { return std::ranges::count(spec.choices, word) > 0; };
   const std::optional<bool> truth = parse_boolean(word);
-  if (truth && !has_word(spec.choices, word)) word = *truth ? "true" : "false";
+  if (truth && !is_choice()) word = *truth ? "true" : "false";
   for (const ChoiceSynonym& synonym : choice_synonyms()) {
-    if (synonym.key == spec.key && has_word(synonym.spellings, word)) field = word = synonym.choice;
+    if (synonym.key == spec.name && has_word(synonym.spellings, word))
+      field = word = synonym.choice;
   }
   if (!spec.choices.empty()) {
-    if (!has_word(spec.choices, word)) {
-      refuse("{}: expected one of {}", setting.describe(), join(split_words(spec.choices)));
+    if (!is_choice()) {
+      refuse("{}: expected one of {}", setting.describe(), fmt::join(spec.choices, ", "));
     }
     field = word;
   }
@@ -140,24 +146,13 @@ std::string text_of(double value) {
 }
 
 std::string text_of(const std::string& value) {
-  const auto is_plain = [](unsigned char c) {
-    return std::isalnum(c) != 0 ||
-           std::string_view("_-./").find(static_cast<char>(c)) != std::string_view::npos;
-  };
   if (value.empty()) return "null";
-  const bool starts_as_word =
-      std::isalpha(static_cast<unsigned char>(value[0])) != 0 || value[0] == '/';
-  if (starts_as_word && std::ranges::all_of(value, is_plain) && !parse_boolean(value) &&
-      lower_case(value) != "null") {
-    return value;
-  }
-  std::string quoted = "\"";
-  for (const char c : value) {
-    if (c == '"' || c == '\\') quoted += '\\';
-    const auto code = static_cast<unsigned char>(c);
-    quoted += code < ' ' ? fmt::format("\\x{:02x}", code) : std::string(1, c);
-  }
-  return quoted + '"';
+  // YAML readers take some bare words for booleans or null, and others for numbers or dates.
+  static const Regex kWordOrPath("[A-Za-z/][A-Za-z0-9_./-]*");
+  const bool is_bare = kWordOrPath.matches_whole(value) && !parse_boolean(value) && lower_case(value) != "null";
+  YAML::Emitter yaml;
+  yaml << (is_bare ? YAML::Auto : YAML::DoubleQuoted) << value;
+  return yaml.c_str();
 }
 
 std::string text_of(const std::vector<std::string>& values) {
@@ -170,6 +165,40 @@ std::string text_of(const std::vector<std::string>& values) {
 template <typename T>
 std::string text_of(const std::optional<T>& value) {
   return value ? text_of(*value) : "null";
+}
+
+template <typename T>
+std::string text_in(const T* field) {
+  return text_of(*field);
+}
+std::string text_in(const ChoiceField& field) { return text_of(std::string(field.get())); }
+
+template <typename T>
+void copy_value(const T* from, T* to) {
+  *to = *from;
+}
+void copy_value(const ChoiceField& from, const ChoiceField& to) { to.set(from.get()); }
+
+template <typename T>
+void read_into(const OptionSpec& spec, const Setting& setting, T* field) {
+  read(spec, setting, *field);
+}
+void read_into(const OptionSpec& spec, const Setting& setting, const ChoiceField& field) {
+  std::string word;
+  read(spec, setting, word);
+  field.set(word);
+}
+
+// An objective's key holds a word or a number.
+std::string checked_text(const OptionSpec& spec, const Setting& setting) {
+  if (spec.choices.empty()) {
+    double number = 0;
+    read(spec, setting, number);
+    return text_of(number);
+  }
+  std::string word;
+  read(spec, setting, word);
+  return word;
 }
 
 }  // namespace
@@ -196,23 +225,44 @@ std::optional<double> parse_number(std::string_view text) {
 }
 
 void store_value(const OptionSpec& spec, const Setting& setting, Options& options) {
+  const std::string key(spec.name);
+  const bool is_null = setting.values.empty() || (!setting.is_list && setting.values[0].empty());
+  if (is_null) {
+    options.given.erase(key);
+  } else {
+    options.given.insert(key);
+  }
+  if (spec.field == nullptr) {
+    options.goal.values.erase(key);
+    if (!is_null) options.goal.values[key] = checked_text(spec, setting);
+    return;
+  }
+  Options fresh;
   std::visit(
-      [&](auto field) {
-        const bool is_null =
-            setting.values.empty() || (!setting.is_list && setting.values[0].empty());
+      [&]<typename Field>(const Field& field) {
         if (is_null) {
-          options.*field = Options().*field;
-          options.given.erase(std::string(spec.key));
+          copy_value(std::get<Field>(spec.field(fresh)), field);
         } else {
-          read(spec, setting, options.*field);
-          options.given.emplace(spec.key);
+          read_into(spec, setting, field);
         }
       },
-      spec.field);
+      spec.field(options));
 }
 
 std::string value_text(const OptionSpec& spec, const Options& options) {
-  return std::visit([&](auto field) { return text_of(options.*field); }, spec.field);
+  if (spec.field != nullptr) {
+    return std::visit([](const auto& field) { return text_in(field); },
+                      spec.field(const_cast<Options&>(options)));
+  }
+  const auto given = options.goal.values.find(std::string(spec.name));
+  if (given != options.goal.values.end()) return given->second;
+  return spec.by_default.empty() ? "null"
+                                 : checked_text(spec, {.values = {std::string(spec.by_default)}});
+}
+
+std::string plain_value(const OptionSpec& spec, const Options& options) {
+  const YAML::Node value = YAML::Load(value_text(spec, options));
+  return value.IsScalar() ? value.Scalar() : "";
 }
 
 }  // namespace shardtune

@@ -30,5 +30,7 @@ void store_value(const OptionSpec& spec, const Setting& setting, Options& option
 
 // As YAML, which store_value reads back exactly.
 std::string value_text(const OptionSpec& spec, const Options& options);
+// As a flag would give it; empty if it is unset, or a list.
+std::string plain_value(const OptionSpec& spec, const Options& options);
 
 }  // namespace shardtune

@@ -24,15 +24,17 @@ class Gather final : public Op {
 
 class Reduce final : public Op {
  public:
-  Reduce(int64_t offset, int64_t count) : offset_(offset), count_(count) {}
+  explicit Reduce(GradientRange range) : range_(range) {}
   std::string_view name() const override { return "reduce"; }
   Lane lane() const override { return Lane::Collective; }
+  GradientRange reduces() const override { return range_; }
   bool only_in_last_micro_batch() const override { return true; }
-  void run(Context& context) const override { context.reduce_gradients(offset_, count_); }
+  void run(Context& context) const override {
+    context.reduce_gradients(range_.offset, range_.count);
+  }
 
  private:
-  int64_t offset_;
-  int64_t count_;
+  GradientRange range_;
 };
 
 // The unit that a node reads, or 0 if it reads none but that one.
@@ -90,14 +92,15 @@ void insert_reductions(Graph& graph, const ParameterLayout& parameters) {
 
   // The backward pass finishes the buffer from its end, where the loss sum lies too.
   std::vector<SideWork> work;
-  int64_t end = parameters.count + 1;
+  int64_t end = parameters.loss_offset() + 1;
   for (auto slot = parameters.slots.rbegin(); slot != parameters.slots.rend(); ++slot) {
     ready_after = std::max(ready_after, final_after[slot->weight]);
     if (slot->offset > 0 && end - slot->offset < kBucketElements) continue;
-    work.push_back({{.op = std::make_shared<Reduce>(slot->offset, end - slot->offset),
-                     .phase = Phase::Backward},
-                    ready_after + 1,
-                    end_of_graph});
+    work.push_back(
+        {{.op = std::make_shared<Reduce>(GradientRange{slot->offset, end - slot->offset}),
+          .phase = Phase::Backward},
+         ready_after + 1,
+         end_of_graph});
     end = slot->offset;
     ready_after = 0;
   }

@@ -33,7 +33,7 @@ ShardLayout group_into_units(const std::vector<Weight>& weights) {
     int index = 0;
     if (weight.block != kNoBlock) {
       index = unit_of_block.emplace(weight.block, next).first->second;
-    } else if (!weight.transform &&
+    } else if (!weight.transform && !weight.of_reference &&
                (weight.role == WeightRole::Matrix || weight.role == WeightRole::Table)) {
       index = next;
     }

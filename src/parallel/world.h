@@ -8,7 +8,12 @@
 #include <string_view>
 #include <vector>
 
+#include "core/bytes.h"
+
 namespace shardtune {
+
+template <typename T>
+concept Message = !std::is_convertible_v<T, std::string_view>;
 
 class World {
  public:
@@ -38,6 +43,18 @@ class World {
   std::string broadcast(std::string_view bytes, int root = 0) const;
   // Returns every rank's bytes, in rank order.
   std::vector<std::string> all_gather(std::string_view bytes) const;
+  // The same for any value that core/bytes.h can write.
+  template <Message T>
+  T broadcast(const T& value, int root = 0) const {
+    return from_bytes<T>(broadcast(rank() == root ? to_bytes(value) : "", root));
+  }
+  template <Message T>
+  std::vector<T> all_gather(const T& value) const {
+    std::vector<T> all;
+    for (const std::string& bytes : all_gather(to_bytes(value)))
+      all.push_back(from_bytes<T>(bytes));
+    return all;
+  }
   int64_t min(int64_t value) const;
   int64_t max(int64_t value) const;
 

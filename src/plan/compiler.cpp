@@ -66,29 +66,47 @@ int64_t loading_bytes(const Graph& model, const ShardLayout& shards, int world_s
   return staging_bytes(model.weights) + largest;
 }
 
+Graph graph_for(const ProgramSpec& spec, Graph graph) {
+  std::erase_if(graph.results, [&](const auto& result) {
+    return std::ranges::count(spec.results, result.first) == 0;
+  });
+  ST_ASSERT(graph.results.size() == spec.results.size());
+  if (spec.trains) {
+    graph = differentiate(graph, std::make_shared<ops::Add>());
+  } else {
+    prune(graph);
+  }
+  ops::fuse(graph);
+  if (const auto& cache = spec.caches_keys) ops::cache_keys(graph, cache->sequences, cache->length);
+  return graph;
+}
+
+int64_t reference_bytes(const std::vector<Weight>& weights) {
+  int64_t bytes = 0;
+  for (const Weight& weight : weights)
+    bytes += weight.of_reference ? packed_bytes(weight.layout) : 0;
+  return bytes;
+}
+
 }  // namespace
 
-Compiler::Compiler(std::shared_ptr<const Graph> model, const PlanRequest& request)
-    : forward_(*model) {
+Compiler::Compiler(std::shared_ptr<const Graph> model, const PlanRequest& request) {
   check_target(*model, request);
   blank_ = {.request = request,
             .blocks = model->blocks,
             .model = model,
             .parameters = lay_out_parameters(model->weights)};
-  ops::join_linears(forward_);
-  if (request.training) {
-    if (blank_.parameters.count == 0)
-      refuse("nothing would be trained: name some lora_target_modules or modules_to_save");
-    training_ = differentiate(forward_, std::make_shared<ops::Add>());
-    ops::fuse(training_);
-  }
-  ops::fuse(forward_);
+  if (request.trains() && blank_.parameters.count == 0)
+    refuse("nothing would be trained: name some lora_target_modules or modules_to_save");
+  Graph joined = *model;
+  ops::join_linears(joined);
+  for (const ProgramSpec& spec : request.programs) graphs_.push_back(graph_for(spec, joined));
 }
 
 Plan Compiler::count_fixed_memory(const Choice& choice, Programs& programs) const {
   Plan plan = blank_;
   const PlanRequest& request = plan.request;
-  programs.shards = group_into_units(forward_.weights);
+  programs.shards = group_into_units(plan.model->weights);
   if (choice.sharding != Sharding::None) programs.shards.shard_all_but(choice.resident_units);
 
   plan.sharding = choice.sharding;
@@ -103,8 +121,10 @@ Plan Compiler::count_fixed_memory(const Choice& choice, Programs& programs) cons
 
   const int members =
       choice.sharding == Sharding::Node ? request.ranks_per_node : request.world_size;
-  plan.memory.base_weights = programs.shards.bytes_per_rank(members);
-  plan.memory.adapters = plan.parameters.count * size_of(DType::F32) * (request.training ? 2 : 1);
+  const int64_t reference = reference_bytes(plan.model->weights);
+  plan.memory.base_weights = programs.shards.bytes_per_rank(members) - reference;
+  plan.memory.adapters =
+      plan.parameters.count * size_of(DType::F32) * (request.trains() ? 2 : 1) + reference;
   (choice.optimizer_on_host ? plan.host_bytes : plan.memory.optimizer) = request.optimizer_bytes;
   plan.memory.buffers = backend_reserved_bytes(request.target);
   if (request.target.kind == DeviceKind::Cuda && request.world_size > 1) {
@@ -123,36 +143,29 @@ Plan Compiler::compile(const Choice& choice) const {
   const auto programs = std::make_shared<Programs>();
   Plan plan = count_fixed_memory(choice, *programs);
   const PlanRequest& request = plan.request;
-  programs->arena_bytes = std::max(kPrepareUpdateWorkspaceBytes,
-                                   loading_bytes(forward_, programs->shards, request.world_size));
+  programs->arena_bytes =
+      std::max(kPrepareUpdateWorkspaceBytes,
+               loading_bytes(*plan.model, programs->shards, request.world_size));
 
-  const auto finish = [&](Graph graph, bool trains) {
+  for (const ProgramSpec& spec : request.programs) {
+    Graph graph = graphs_[programs->table.size()];
+    if (spec.trains) {
+      const std::vector<Keep> keep = keep_for(choice.thrift, plan.blocks);
+      recompute(graph, keep);
+      offload(graph, keep);
+    }
     insert_gathers(graph, programs->shards, request.world_size);
-    if (trains && request.world_size > 1) insert_reductions(graph, plan.parameters);
+    if (spec.trains && request.world_size > 1) insert_reductions(graph, plan.parameters);
     // Evaluation leaves FP8 out, so that it measures the adapter as it will be served.
-    Program program =
-        assign_offsets(std::move(graph), {request.target, request.limits, trains && request.fp8});
+    const Program& program = programs->table.emplace_back(assign_offsets(
+        std::move(graph), {request.target, request.limits, spec.trains && request.fp8}));
     programs->arena_bytes = std::max(programs->arena_bytes, program.device_bytes);
+    programs->host_arena_bytes = std::max(programs->host_arena_bytes, program.host_bytes);
     plan.memory.activations = std::max(plan.memory.activations, program.activation_bytes);
-    plan.host_bytes += program.host_bytes;
-    return program;
-  };
-  programs->evaluate = finish(forward_, false);
-  if (request.decoding) {
-    Graph graph = forward_;
-    ops::cache_keys(graph, request.decoding->sequences, request.decoding->length);
-    programs->decode = finish(std::move(graph), false);
-  }
-  if (request.training) {
-    Graph graph = training_;
-    const std::vector<Keep> keep = keep_for(choice.thrift, plan.blocks);
-    recompute(graph, keep);
-    offload(graph, keep);
-    programs->train = finish(std::move(graph), true);
   }
 
   plan.memory.buffers += programs->arena_bytes - plan.memory.activations;
-  if (request.memory_limit) plan.fits = plan.memory.total() <= *request.memory_limit;
+  plan.host_bytes += programs->host_arena_bytes;
   plan.programs = programs;
   return plan;
 }

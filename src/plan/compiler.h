@@ -29,8 +29,7 @@ class Compiler {
   Plan count_fixed_memory(const Choice& choice, Programs& programs) const;
 
   Plan blank_;
-  Graph forward_;
-  Graph training_;
+  std::vector<Graph> graphs_;  // one for each program
 };
 
 }  // namespace shardtune

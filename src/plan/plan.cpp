@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "core/error.h"
+#include "core/hash.h"
 #include "core/text.h"
 #include "plan/compiler.h"
 #include "plan/programs.h"
@@ -26,8 +27,6 @@ constexpr double kRecomputeCost = 0.75;
 constexpr double kOffloadCost = 0.02;
 constexpr double kPagingCost = 0.05;
 constexpr double kHiddenGatherCost = 0.02;
-
-bool fits(const Plan& plan) { return plan.fits.value_or(true); }
 
 double estimate_seconds(const Plan& plan) {
   const PlanRequest& request = plan.request;
@@ -63,7 +62,7 @@ Plan approach(const Compiler& compiler, Choice& choice, int Choice::*knob, int w
   int too_far = wish + (wish < choice.*knob ? -1 : 1);
   for (Choice trial = choice; std::abs(too_far - choice.*knob) > 1;) {
     trial.*knob = (too_far + choice.*knob) / 2;
-    if (Plan plan = compiler.compile(trial); fits(plan)) {
+    if (Plan plan = compiler.compile(trial); plan.fits_device()) {
       best = std::move(plan);
       choice = trial;
     } else {
@@ -75,7 +74,7 @@ Plan approach(const Compiler& compiler, Choice& choice, int Choice::*knob, int w
 
 // The ends of the ladder of savings that a request allows.
 std::pair<int, int> thrift_range(const PlanRequest& request, int blocks) {
-  if (!request.training || request.recompute == Recompute::Off) return {0, 0};
+  if (!request.trains() || request.recompute == Recompute::Off) return {0, 0};
   const int top = (request.target.kind == DeviceKind::Cuda ? 3 : 2) * blocks;
   return {request.recompute == Recompute::On ? 2 * blocks : 0, top};
 }
@@ -91,20 +90,22 @@ int units_that_may_fit(const Plan& plan) {
   return count;
 }
 
-// The fastest plan with this sharding that fits, or else the smallest.
+// The fastest plan with this sharding that fits the device, or else the smallest. It is also the
+// one that asks least of the host.
 Plan search(const Compiler& compiler, const PlanRequest& request, int blocks, Sharding sharding) {
   const auto [least, most] = thrift_range(request, blocks);
   Choice choice{.sharding = sharding, .thrift = least};
   Plan plan = compiler.compile(choice);
-  if (!fits(plan) && most > least) {
+  if (!plan.fits_device() && most > least) {
     choice.thrift = most;
     plan = compiler.compile(choice);
   }
-  if (!fits(plan) && request.optimizer_can_page && request.target.kind == DeviceKind::Cuda) {
+  if (!plan.fits_device() && request.optimizer_can_page &&
+      request.target.kind == DeviceKind::Cuda) {
     choice.optimizer_on_host = true;
     plan = compiler.compile(choice);
   }
-  if (!fits(plan)) return plan;
+  if (!plan.fits_device()) return plan;
 
   plan = approach(compiler, choice, &Choice::thrift, least, std::move(plan));
   if (request.sharding == Sharding::Auto && sharding != Sharding::None) {
@@ -124,25 +125,19 @@ std::vector<Sharding> shardings_to_try(const PlanRequest& request) {
 }
 
 bool is_better(const Plan& plan, const Plan& other) {
-  if (fits(plan) != fits(other)) return fits(plan);
-  if (!fits(plan)) return plan.memory.total() < other.memory.total();
+  if (plan.fits() != other.fits()) return plan.fits();
+  if (!plan.fits()) return plan.memory.total() < other.memory.total();
   return estimate_seconds(plan) < estimate_seconds(other);
 }
 
 }  // namespace
 
-std::string_view name_of(Sharding sharding) {
-  switch (sharding) {
-    case Sharding::None:
-      return "none";
-    case Sharding::Node:
-      return "node";
-    case Sharding::Full:
-      return "full";
-    case Sharding::Auto:
-      break;
-  }
-  return "auto";
+bool PlanRequest::trains() const { return std::ranges::any_of(programs, &ProgramSpec::trains); }
+
+const ProgramSpec& PlanRequest::program(std::string_view name) const {
+  const auto found = std::ranges::find(programs, name, &ProgramSpec::name);
+  ST_ASSERT(found != programs.end());
+  return *found;
 }
 
 Plan make_plan(std::shared_ptr<const Graph> model, const PlanRequest& request) {
@@ -161,13 +156,10 @@ Plan make_plan(std::shared_ptr<const Graph> model, const PlanRequest& request) {
     const int needed = request.recompute == Recompute::On
                            ? best->offloaded_blocks
                            : best->recomputed_blocks + best->trimmed_blocks;
-    if (fits(*best) && needed == 0 && !best->optimizer_on_host) break;
+    if (best->fits() && needed == 0 && !best->optimizer_on_host) break;
   }
 
-  const Programs& programs = *best->programs;
-  check_side_work(programs.evaluate);
-  if (programs.train) check_side_work(*programs.train);
-  if (programs.decode) check_side_work(*programs.decode);
+  for (const Program& program : best->programs->table) check_side_work(program);
   return *std::move(best);
 }
 
@@ -180,7 +172,7 @@ std::string describe(const Plan& plan) {
                       format_bytes(memory.base_weights), format_bytes(memory.adapters),
                       format_bytes(memory.optimizer), format_bytes(memory.activations),
                       format_bytes(memory.buffers));
-  text += fmt::format("\n  sharding {}", name_of(plan.sharding));
+  text += fmt::format("\n  sharding {}", word_for(kShardings, plan.sharding));
   if (plan.sharding != Sharding::None && plan.resident_blocks > 0)
     text += fmt::format(" with {} blocks resident", plan.resident_blocks);
   text += fmt::format("; {} of {} blocks recomputed", plan.recomputed_blocks, plan.blocks);
@@ -191,6 +183,13 @@ std::string describe(const Plan& plan) {
                         plan.optimizer_on_host ? ", and the optimizer" : "");
   }
   return text;
+}
+
+uint64_t digest_of(const Plan& plan) {
+  uint64_t digest = 0;
+  for (const Program& program : plan.programs->table)
+    digest = hash_text(to_string(program.graph), digest + program.device_bytes);
+  return digest;
 }
 
 }  // namespace shardtune

@@ -8,6 +8,7 @@
 #include <string_view>
 
 #include "backend/target.h"
+#include "core/choices.h"
 #include "graph/batch.h"
 #include "graph/weights.h"
 
@@ -19,7 +20,12 @@ struct Programs;
 enum class Sharding : uint8_t { Auto, None, Node, Full };
 enum class Recompute : uint8_t { Auto, Off, On };
 
-std::string_view name_of(Sharding sharding);
+inline const Choices<Sharding> kShardings{{"auto", Sharding::Auto},
+                                          {"none", Sharding::None},
+                                          {"node", Sharding::Node},
+                                          {"full", Sharding::Full}};
+inline const Choices<Recompute> kRecomputes{
+    {"auto", Recompute::Auto}, {"false", Recompute::Off}, {"true", Recompute::On}};
 
 // Room for greedy decoding.
 struct DecodeLimits {
@@ -27,27 +33,39 @@ struct DecodeLimits {
   int64_t length = 0;     // prompt and answer
 };
 
+// One way to run the model's graph. It keeps the nodes that its results and gradients need.
+struct ProgramSpec {
+  std::string name;
+  std::vector<std::string> results;  // among those that the graph names
+  bool trains = false;               // adds the backward pass, dropout and any FP8
+  std::optional<DecodeLimits> caches_keys;
+  bool captured = false;  // replayed as a CUDA graph for each bucket
+};
+
 // Every rank must give the same one.
 struct PlanRequest {
   Target target;
-  // The largest micro-batch, in training and in evaluation.
+  // The largest micro-batch of any program.
   Bucket limits;
-  bool training = true;
-  std::optional<DecodeLimits> decoding;
+  std::vector<ProgramSpec> programs;  // the one that runs most comes first
   int world_size = 1;
   int ranks_per_node = 1;
   Sharding sharding = Sharding::Auto;
   Recompute recompute = Recompute::Auto;
   std::optional<int64_t> memory_limit;
+  std::optional<int64_t> host_memory_limit;  // what each rank may pin
   bool fp8 = false;
   int64_t optimizer_bytes = 0;
   bool optimizer_can_page = false;
+
+  bool trains() const;
+  const ProgramSpec& program(std::string_view name) const;
 };
 
 // Device bytes on each rank.
 struct MemoryUse {
   int64_t base_weights = 0;
-  int64_t adapters = 0;  // with their gradients
+  int64_t adapters = 0;  // with their gradients, and the reference model's
   int64_t optimizer = 0;
   int64_t activations = 0;
   int64_t buffers = 0;  // gathered blocks, scratch matrices, inputs and the libraries' own
@@ -65,12 +83,16 @@ struct Plan {
   int offloaded_blocks = 0;  // keep their input in host memory
   bool optimizer_on_host = false;
   MemoryUse memory;
-  int64_t host_bytes = 0;    // pinned
-  std::optional<bool> fits;  // unknown without a limit
+  int64_t host_bytes = 0;  // pinned
 
   std::shared_ptr<const Graph> model;
   ParameterLayout parameters;
   std::shared_ptr<const Programs> programs;
+
+  // Each is true without a limit.
+  bool fits_device() const { return memory.total() <= request.memory_limit.value_or(INT64_MAX); }
+  bool fits_host() const { return host_bytes <= request.host_memory_limit.value_or(INT64_MAX); }
+  bool fits() const { return fits_device() && fits_host(); }
 };
 
 // The fastest plan that fits, or else the smallest. Refuses what the target cannot run.
@@ -78,5 +100,7 @@ Plan make_plan(std::shared_ptr<const Graph> model, const PlanRequest& request);
 
 // A few lines for the log.
 std::string describe(const Plan& plan);
+// The same on two ranks only if they will run the same ops and collectives.
+uint64_t digest_of(const Plan& plan);
 
 }  // namespace shardtune

@@ -1,8 +1,6 @@
 #pragma once
 // What a plan hands to the engine.
 
-#include <optional>
-
 #include "graph/program.h"
 #include "parallel/shards.h"
 
@@ -10,11 +8,10 @@ namespace shardtune {
 
 struct Programs {
   ShardLayout shards;
-  std::optional<Program> train;
-  Program evaluate;
-  std::optional<Program> decode;
+  std::vector<Program> table;  // in the order of PlanRequest::programs
   // The programs and the loader take turns in one arena.
   int64_t arena_bytes = 0;
+  int64_t host_arena_bytes = 0;
 };
 
 // A dense matrix is loaded this many rows at a time, and any other whole.

@@ -3,16 +3,21 @@
 #include <algorithm>
 #include <array>
 
+#include "core/hash.h"
 #include "core/log.h"
+#include "io/weights/weight_store.h"
 #include "options/parse.h"
 
 namespace shardtune {
 namespace {
 
-// Beside AdapterInfo's own fields, these say how rows were read.
-constexpr auto kRecordedKeys = std::to_array<std::string_view>(
-    {"dataset_text_field", "target_field", "label_field", "label_mask_field", "label_pattern",
-     "template_date", "train_on", "max_length", "max_target_length"});
+// Beside AdapterInfo's own fields, these say how rows were read. The first kind says little of rows
+// for another objective.
+constexpr auto kColumnKeys =
+    std::to_array<std::string_view>({"dataset_text_field", "target_field", "label_field",
+                                     "label_mask_field", "label_pattern", "train_on"});
+constexpr auto kModelKeys =
+    std::to_array<std::string_view>({"template_date", "max_length", "max_target_length"});
 
 bool is_open(const Options& options, std::string_view key) {
   return !options.given.contains(std::string(key)) ||
@@ -25,39 +30,53 @@ void supply(Options& options, std::string_view key, const std::string& value, co
   store_value(*spec, {.key = std::string(key), .values = {value}, .origin = file}, options);
 }
 
-void adopt_info(const AdapterInfo& info, const Path& file, Options& options) {
-  if (options.model_name_or_path.empty() || options.model_name_or_path == info.model_name_or_path) {
+// Any other objective has one task, whatever the adapter was trained for.
+void supply_task(Options& options, const std::string& task, const Path& file) {
+  if (options.goal.objective == kSupervised) supply(options, "task", task, file);
+}
+
+void adopt_info(const AdapterInfo& info, const Path& file, Use use, Options& options) {
+  // Training on is supervised unless the options say otherwise.
+  if (use != Use::Training) supply(options, "objective", info.objective, file);
+  const bool same_objective =
+      options.goal.objective == (info.objective.empty() ? kSupervised : info.objective);
+  if (options.model.model_name_or_path.empty() ||
+      options.model.model_name_or_path == info.model_name_or_path) {
     supply(options, "model_revision", info.model_revision, file);
   }
   supply(options, "model_name_or_path", info.model_name_or_path, file);
-  supply(options, "task", info.task, file);
+  supply_task(options, info.task, file);
   supply(options, "quantization", info.quantization, file);
   if (!info.quantization.empty())
     supply(options, "double_quant", info.double_quant ? "true" : "false", file);
   supply(options, "prompt_format", info.prompt_format, file);
   supply(options, "language", info.language, file);
   supply(options, "speech_task", info.speech_task, file);
-  if (options.task == info.task) {
+  if (options.goal.task == info.task) {
     if (info.num_labels > 0) supply(options, "num_labels", std::to_string(info.num_labels), file);
-    if (options.class_names.empty()) options.class_names = info.class_names;
+    if (options.data.class_names.empty()) options.data.class_names = info.class_names;
   }
-  for (const auto& [key, value] : info.options) supply(options, key, value, file);
+  for (const auto& [key, value] : info.options) {
+    const bool is_own = std::ranges::count(kColumnKeys, key) > 0 ||
+                        (find_option(key) != nullptr && find_option(key)->field == nullptr);
+    if (same_objective || !is_own) supply(options, key, value, file);
+  }
 }
 
 // PEFT records a classifier's size nowhere but in its head's shape.
 void adopt_head_size(const PeftAdapter& adapter, Options& options) {
   for (const char* name : {"score.weight", "classifier.weight", "classifier.out_proj.weight"}) {
     const NamedTensor* head = find_tensor(adapter.tensors, name);
-    if (head != nullptr && !head->shape.empty() && !options.num_labels)
-      options.num_labels = head->shape[0];
+    if (head != nullptr && !head->shape.empty() && !options.data.num_labels)
+      options.data.num_labels = head->shape[0];
   }
 }
 
 void adopt_shape(const LoraConfig& config, Options& options) {
   const Options asked = options;
-  options.lora_r = config.rank;
-  options.lora_alpha = config.alpha;
-  options.use_rslora = config.use_rslora;
+  options.adapter.lora_r = config.rank;
+  options.adapter.lora_alpha = config.alpha;
+  options.adapter.use_rslora = config.use_rslora;
   for (const char* key : {"lora_r", "lora_alpha", "use_rslora"}) {
     const OptionSpec& spec = *find_option(key);
     if (asked.given.contains(key) && value_text(spec, asked) != value_text(spec, options)) {
@@ -66,9 +85,9 @@ void adopt_shape(const LoraConfig& config, Options& options) {
     }
   }
   const ModuleSelector& targets = config.target_modules;
-  options.lora_target_modules =
+  options.adapter.lora_target_modules =
       targets.pattern.empty() ? targets.names : std::vector{targets.pattern};
-  if (!options.given.contains("lora_dropout")) options.lora_dropout = config.dropout;
+  if (!options.given.contains("lora_dropout")) options.adapter.lora_dropout = config.dropout;
 }
 
 ModuleSelector selector_of(const std::vector<std::string>& targets) {
@@ -79,20 +98,18 @@ ModuleSelector selector_of(const std::vector<std::string>& targets) {
   return is_pattern ? ModuleSelector{.pattern = targets[0]} : ModuleSelector{.names = targets};
 }
 
-std::string name_of(data::PromptFormat format) {
-  constexpr std::array kNames = {"", "raw", "alpaca", "chat"};
-  return kNames.at(static_cast<size_t>(format));
-}
-
 }  // namespace
 
-void adopt_adapter(const PeftAdapter& adapter, const Path& folder, Options& options) {
-  if (adapter.info) adopt_info(*adapter.info, folder / "shardtune.json", options);
+void adopt_adapter(const PeftAdapter& adapter, const Path& folder, Use use, Options& options) {
+  // Another tool's adapter says nothing of quantizing, and is merged into the base as that is
+  // stored.
+  if (use == Use::Export && !adapter.info) supply(options, "quantization", "none", folder);
+  if (adapter.info) adopt_info(*adapter.info, folder / "shardtune.json", use, options);
   const Path file = folder / "adapter_config.json";
-  if (options.model_name_or_path.empty())
+  if (options.model.model_name_or_path.empty())
     supply(options, "model_revision", adapter.config.revision, file);
   supply(options, "model_name_or_path", adapter.config.base_model_name_or_path, file);
-  supply(options, "task", adapter.config.task_type, file);
+  supply_task(options, adapter.config.task_type, file);
   if (adapter.files.contains(std::string(kChatTemplateFile))) {
     supply(options, "chat_template", folder / kChatTemplateFile, file);
   }
@@ -105,50 +122,70 @@ LoraConfig lora_config_of(const Options& options, const PeftAdapter* given) {
   if (given != nullptr) {
     config = given->config;
   } else {
-    config.rank = options.lora_r;
-    config.alpha = options.lora_alpha;
-    config.use_rslora = options.use_rslora;
-    config.target_modules = selector_of(options.lora_target_modules);
+    config.rank = options.adapter.lora_r;
+    config.alpha = options.adapter.lora_alpha;
+    config.use_rslora = options.adapter.use_rslora;
+    config.target_modules = selector_of(options.adapter.lora_target_modules);
   }
-  config.dropout = options.lora_dropout;
-  for (const std::string& module : options.modules_to_save) {
+  config.dropout = options.adapter.lora_dropout;
+  for (const std::string& module : options.adapter.modules_to_save) {
     if (std::ranges::count(config.modules_to_save, module) == 0)
       config.modules_to_save.push_back(module);
   }
-  const bool is_local = std::filesystem::is_directory(options.model_name_or_path);
+  const bool is_local = std::filesystem::is_directory(options.model.model_name_or_path);
   config.base_model_name_or_path =
-      is_local ? std::filesystem::canonical(options.model_name_or_path).string()
-               : options.model_name_or_path;
-  config.revision = is_local ? "" : options.model_revision;
+      is_local ? std::filesystem::canonical(options.model.model_name_or_path).string()
+               : options.model.model_name_or_path;
+  config.revision = is_local ? "" : options.model.model_revision;
   return config;
 }
 
-AdapterInfo adapter_info_of(const Options& options, const data::Findings& findings) {
+AdapterInfo adapter_info_of(const Setup& setup) {
+  const Options& options = setup.options;
+  const ObjectiveRow& row = setup.objective->row();
   const LoraConfig config = lora_config_of(options, nullptr);
+  const auto text = [&](std::string_view key) { return plain_value(*find_option(key), options); };
+  const data::PromptFormat format = setup.data.train.findings().prompt_format;
   AdapterInfo info{.model_name_or_path = config.base_model_name_or_path,
                    .model_revision = config.revision,
-                   .task = options.task,
-                   .quantization = options.quantization,
-                   .double_quant = options.double_quant,
-                   .dtype = options.dtype,
-                   .prompt_format = name_of(findings.prompt_format),
-                   .language = options.language,
-                   .speech_task = options.task == "speech" ? options.speech_task : "",
-                   .num_labels = findings.num_labels,
-                   .class_names = findings.class_names};
+                   .task = options.goal.task,
+                   .quantization = text("quantization"),
+                   .double_quant = options.model.double_quant,
+                   .dtype = text("dtype"),
+                   .language = options.data.language,
+                   .speech_task = row.uses("speech_task") ? text("speech_task") : "",
+                   .base_fingerprint = setup.store ? setup.store->fingerprint() : 0};
+  if (row.objective != kSupervised) info.objective = row.objective;
+  if (format != data::PromptFormat::Auto)
+    info.prompt_format = word_for(data::kPromptFormats, format);
+  if (row.head != Head::Vocabulary) {
+    info.num_labels = options.data.num_labels.value_or(0);
+    info.class_names = options.data.class_names;
+  }
+  if (row.has_reference()) {
+    info.ref_adapter = setup.reference ? setup.reference->name_or_path : kNoReference;
+    info.ref_fingerprint = fingerprint_of(setup.reference.get());
+  }
+
   const auto record = [&](std::string_view key) {
-    const OptionField field = find_option(key)->field;
-    const auto* text = std::get_if<std::string Options::*>(&field);
-    const std::string value =
-        text != nullptr ? options.**text : value_text(*find_option(key), options);
-    if (!value.empty()) info.options.emplace(key, value);
+    if (!text(key).empty()) info.options.emplace(key, text(key));
   };
-  std::ranges::for_each(kRecordedKeys, record);
-  if (options.random_init) {
+  std::ranges::for_each(kColumnKeys, record);
+  std::ranges::for_each(kModelKeys, record);
+  std::ranges::for_each(row.keys, record, &Key::name);
+  if (options.model.random_init) {
     record("random_init");
     record("seed");
   }
   return info;
+}
+
+uint64_t fingerprint_of(const PeftAdapter* adapter) {
+  uint64_t hash = 0;
+  for (size_t i = 0; adapter != nullptr && i < adapter->tensors.size(); ++i) {
+    hash = hash_bytes(adapter->tensors[i].bytes.data(), adapter->tensors[i].bytes.size(), hash);
+  }
+  return hash;
 }
 
 }  // namespace shardtune

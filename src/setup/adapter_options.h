@@ -1,20 +1,21 @@
 #pragma once
 // What a run writes into an adapter about its options, and what a later command takes back.
 
-#include "data/dataset.h"
-#include "io/peft/adapter.h"
-#include "options/options.h"
+#include "setup/setup.h"
 
 namespace shardtune {
 
 // The adapter's rank, alpha and targets replace the options'. The rest of what it records fills
 // in the options that were not given.
-void adopt_adapter(const PeftAdapter& adapter, const Path& folder, Options& options);
+void adopt_adapter(const PeftAdapter& adapter, const Path& folder, Use use, Options& options);
 
 // `given` is the adapter that the run starts from, or null.
 LoraConfig lora_config_of(const Options& options, const PeftAdapter* given);
 
-// For shardtune.json. `options` are resolved.
-AdapterInfo adapter_info_of(const Options& options, const data::Findings& findings);
+// For shardtune.json.
+AdapterInfo adapter_info_of(const Setup& setup);
+
+// Of its tensors; 0 for null.
+uint64_t fingerprint_of(const PeftAdapter* adapter);
 
 }  // namespace shardtune

@@ -9,9 +9,9 @@ namespace {
 constexpr int64_t kAlignment = 256;
 constexpr int64_t kFloatBytes = sizeof(float);
 
-UpdateRule rule_for(const std::string& optim, const ParameterLayout::Group& group) {
-  if (optim == "sgd") return UpdateRule::Sgd;
-  return optim.ends_with("8bit") && !group.small ? UpdateRule::AdamW8Bit : UpdateRule::AdamW;
+UpdateRule rule_for(Optim optim, const ParameterLayout::Group& group) {
+  if (optim == Optim::Sgd) return UpdateRule::Sgd;
+  return is_8bit(optim) && !group.small ? UpdateRule::AdamW8Bit : UpdateRule::AdamW;
 }
 
 }  // namespace
@@ -23,7 +23,7 @@ struct MomentLayout::Piece {
   int64_t offset;
 };
 
-MomentLayout::MomentLayout(const std::string& optim, ParameterLayout parameters)
+MomentLayout::MomentLayout(Optim optim, ParameterLayout parameters)
     : parameters_(std::move(parameters)) {
   const auto take = [&](int64_t bytes) {
     return std::exchange(bytes_, bytes_ + round_up(bytes, kAlignment));

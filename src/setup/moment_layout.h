@@ -9,13 +9,14 @@
 #include "backend/kernel_args.h"
 #include "graph/weights.h"
 #include "io/tensor.h"
+#include "options/options.h"
 
 namespace shardtune {
 
 // Where an optimizer's moments lie in its one run of bytes, which starts as zeros.
 class MomentLayout {
  public:
-  MomentLayout(const std::string& optim, ParameterLayout parameters);
+  MomentLayout(Optim optim, ParameterLayout parameters);
 
   struct Run {
     ParameterLayout::Group group;
@@ -44,7 +45,5 @@ class MomentLayout {
   std::vector<Run> runs_;
   int64_t bytes_ = 0;
 };
-
-inline bool is_paged(const std::string& optim) { return optim.starts_with("paged_"); }
 
 }  // namespace shardtune

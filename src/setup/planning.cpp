@@ -23,14 +23,20 @@ struct Saving {
   std::function<bool(Options&)> advance;
 };
 
-Saving change_to(const std::string& key, std::string Options::*field, const std::string& value) {
-  return {key, [=](Options& options) { return std::exchange(options.*field, value) != value; }};
+Saving change_to(const std::string& key, const std::string& value) {
+  return {key, [key, value](Options& options) {
+            const OptionSpec& spec = *find_option(key);
+            if (plain_value(spec, options) == value) return false;
+            store_value(spec, {.values = {value}}, options);
+            return true;
+          }};
 }
 
-Saving halving(const std::string& key, int64_t Options::*field, int64_t lowest) {
-  return {key, [=](Options& options) {
-            if (options.*field / 2 < lowest) return false;
-            options.*field /= 2;
+Saving halving(const std::string& key, int64_t lowest) {
+  return {key, [key, lowest](Options& options) {
+            int64_t& value = *std::get<int64_t*>(find_option(key)->field(options));
+            if (value / 2 < lowest) return false;
+            value /= 2;
             return true;
           }};
 }
@@ -38,27 +44,25 @@ Saving halving(const std::string& key, int64_t Options::*field, int64_t lowest) 
 // Those that keep the result come first.
 std::vector<Saving> savings_for(const Setup& setup, const Machine& machine, bool training) {
   std::vector<Saving> savings;
-  if (training)
-    savings.push_back(
-        change_to("gradient_checkpointing", &Options::gradient_checkpointing, "auto"));
-  if (machine.world_size > 1) savings.push_back(change_to("sharding", &Options::sharding, "auto"));
+  if (training) savings.push_back(change_to("gradient_checkpointing", "auto"));
+  if (machine.world_size > 1) savings.push_back(change_to("sharding", "auto"));
   savings.push_back({training ? "per_device_train_batch_size" : "per_device_eval_batch_size",
                      [=](Options& options) {
-                       int64_t& size = training ? options.per_device_train_batch_size
-                                                : options.per_device_eval_batch_size.value();
+                       int64_t& size = training ? options.batch.per_device_train_batch_size
+                                                : options.batch.per_device_eval_batch_size.value();
                        return std::exchange(size, ceil_div(size, 2)) > 1;
                      }});
   if (setup.model.facts().stored_quantization.empty())
-    savings.push_back(change_to("quantization", &Options::quantization, "nf4"));
-  if (training && setup.options.optim != "sgd" && machine.target.kind == DeviceKind::Cuda) {
-    savings.push_back(change_to(
-        "optim", &Options::optim,
-        setup.options.optim.ends_with("8bit") ? "paged_adamw_8bit" : "paged_adamw_32bit"));
+    savings.push_back(change_to("quantization", "nf4"));
+  if (training && setup.options.optimizer.optim != Optim::Sgd &&
+      machine.target.kind == DeviceKind::Cuda) {
+    savings.push_back(change_to("optim", is_8bit(setup.options.optimizer.optim)
+                                             ? "paged_adamw_8bit"
+                                             : "paged_adamw_32bit"));
   }
-  if (training && !setup.adapter)
-    savings.push_back(halving("lora_r", &Options::lora_r, kLowestAdvisedRank));
-  if (setup.task != Task::Speech) {
-    savings.push_back(halving("max_length", &Options::max_length, kShortestAdvisedLength));
+  if (training && !setup.adapter) savings.push_back(halving("lora_r", kLowestAdvisedRank));
+  if (setup.objective->row().uses("max_length")) {
+    savings.push_back(halving("max_length", kShortestAdvisedLength));
   }
   return savings;
 }
@@ -67,13 +71,13 @@ std::vector<Saving> savings_for(const Setup& setup, const Machine& machine, bool
 Workload within_max_length(Workload workload, const Setup& setup) {
   const Options& options = setup.options;
   Bucket& limits = workload.limits;
-  const bool has_source = setup.task == Task::Seq2Seq;
-  const int64_t items =
-      options.packing && workload.training ? options.per_device_train_batch_size : limits.segments;
-  int64_t& tokens = has_source ? limits.source_tokens : limits.tokens;
-  int64_t& longest = has_source ? limits.longest_source : limits.longest;
-  tokens = std::min(tokens, items * options.max_length);
-  longest = std::min(longest, options.max_length);
+  const int64_t items = options.data.packing && workload.training
+                            ? options.batch.per_device_train_batch_size
+                            : ceil_div(limits.segments, setup.objective->sequences_per_example());
+  const Bucket most = largest_batch(setup, items);
+  for (const auto size :
+       {&Bucket::tokens, &Bucket::source_tokens, &Bucket::longest, &Bucket::longest_source})
+    limits.*size = std::min(limits.*size, most.*size);
   limits.labels = std::min(limits.labels, limits.tokens);
   return workload;
 }
@@ -85,28 +89,25 @@ class Adviser {
         machine_(machine),
         workload_(workload),
         savings_(savings_for(setup, machine, training)) {
-    Options& options = start_.options;
-    if (!training)
-      options.per_device_eval_batch_size =
-          options.per_device_eval_batch_size.value_or(options.per_device_train_batch_size);
+    BatchSettings& batch = start_.options.batch;
+    if (!training) batch.per_device_eval_batch_size = batch.eval_batch_size();
   }
 
   // One change if one is enough, else the first few together.
   std::optional<std::string> advise() const {
     for (const bool together : {false, true}) {
-      Setup trial = start_;
+      Options trial = start_.options;
       int64_t needed = bytes_for(trial);
       for (const Saving& saving : savings_) {
-        const Options before = trial.options;
+        const Options before = trial;
         int64_t now = needed;
-        while (now > machine_.memory_limit && saving.advance(trial.options)) now = bytes_for(trial);
+        while (now > machine_.memory_limit && saving.advance(trial)) now = bytes_for(trial);
         if (now <= machine_.memory_limit)
-          return fmt::format("try {}, which needs {}", changes_in(trial.options),
-                             format_bytes(now));
+          return fmt::format("try {}, which needs {}", changes_in(trial), format_bytes(now));
         if (together && now < needed) {
           needed = now;
         } else {
-          trial.options = before;
+          trial = before;
         }
       }
     }
@@ -114,9 +115,10 @@ class Adviser {
   }
 
  private:
-  int64_t bytes_for(const Setup& trial) const {
-    Workload workload = workload_(trial.options);
-    if (trial.options.max_length != start_.options.max_length)
+  int64_t bytes_for(const Options& options) const {
+    const Setup trial = start_.with(options);
+    Workload workload = workload_(trial);
+    if (trial.options.data.max_length != start_.options.data.max_length)
       workload = within_max_length(workload, trial);
     return plan_model(trial, machine_, workload).plan.memory.total();
   }
@@ -139,59 +141,61 @@ class Adviser {
 
 }  // namespace
 
-Bucket largest_batch(const Setup& setup, const Options& options, int64_t examples) {
-  Bucket limits{.segments = examples, .longest = options.max_length};
-  if (setup.task == Task::Seq2Seq || setup.task == Task::Speech) {
-    limits.longest = options.max_target_length;
-    limits.longest_source =
-        setup.task == Task::Speech ? setup.model.facts().source_rows : options.max_length;
-  }
-  limits.tokens = examples * limits.longest;
-  limits.source_tokens = examples * limits.longest_source;
-  limits.labels = setup.task == Task::SequenceClassification ? examples : limits.tokens;
+Bucket largest_batch(const Setup& setup, int64_t examples) {
+  Bucket limits = setup.objective->largest();
+  for (const auto size :
+       {&Bucket::tokens, &Bucket::source_tokens, &Bucket::segments, &Bucket::labels})
+    limits.*size *= examples;
   return limits;
 }
 
-Machine imagined_machine(const Options& options, const Target& target,
+Machine imagined_machine(const CommandSettings& command, const Target& target,
                          std::optional<int64_t> memory_limit) {
-  const int64_t ranks = options.world_size.value_or(1);
+  const int64_t ranks = command.world_size.value_or(1);
   return {.target = target,
           .world_size = static_cast<int>(ranks),
           .ranks_per_node = static_cast<int>(
-              std::min(ranks, options.ranks_per_node.value_or(kUsualRanksPerNode))),
+              std::min(ranks, command.ranks_per_node.value_or(kUsualRanksPerNode))),
           .memory_limit = memory_limit};
 }
 
 PlannedModel plan_model(const Setup& setup, const Machine& machine, const Workload& workload) {
   const Options& options = setup.options;
   BuiltModel built = build_model(setup, machine.target.dtype, workload.training);
-  const MomentLayout moments(options.optim, lay_out_parameters(weights_of(*built.graph)));
+  const MomentLayout moments(options.optimizer.optim, lay_out_parameters(weights_of(*built.graph)));
   Plan plan = make_plan(
-      built.graph,
-      {.target = machine.target,
-       .limits = workload.limits,
-       .training = workload.training,
-       .decoding = workload.decoding,
-       .world_size = machine.world_size,
-       .ranks_per_node = machine.ranks_per_node,
-       .sharding = choice_of<Sharding>("sharding", options.sharding),
-       .recompute = choice_of<Recompute>("gradient_checkpointing", options.gradient_checkpointing),
-       .memory_limit = machine.memory_limit,
-       .fp8 = options.fp8,
-       .optimizer_bytes = workload.training ? moments.bytes() : 0,
-       .optimizer_can_page = workload.training && is_paged(options.optim)});
+      built.graph, {.target = machine.target,
+                    .limits = setup.objective->with_room_to_survey(workload.limits),
+                    .programs = programs_for(*built.graph, workload, options.memory.cuda_graphs),
+                    .world_size = machine.world_size,
+                    .ranks_per_node = machine.ranks_per_node,
+                    .sharding = options.memory.sharding,
+                    .recompute = options.memory.gradient_checkpointing,
+                    .memory_limit = machine.memory_limit,
+                    .host_memory_limit = machine.host_memory_limit,
+                    .fp8 = options.compute.fp8,
+                    .optimizer_bytes = workload.training ? moments.bytes() : 0,
+                    .optimizer_can_page = workload.training && is_paged(options.optimizer.optim)});
   return {std::move(built), std::move(plan)};
 }
 
 std::string explain_misfit(const Setup& setup, const Machine& machine, const WorkloadFor& workload,
                            const Plan& plan) {
+  if (plan.fits_device()) {
+    return fmt::format(
+        "this does not fit in memory: to fit its device, each rank would keep {} in host memory, "
+        "but the node has {} for each\n"
+        "  try a smaller per_device_train_batch_size or max_length, fewer ranks on a node, or more "
+        "host memory",
+        format_bytes(plan.host_bytes), format_bytes(machine.host_memory_limit.value_or(0)));
+  }
   const MemoryUse& use = plan.memory;
-  const bool is_own_limit = setup.options.memory_limit == machine.memory_limit;
+  const bool is_own_limit = setup.options.memory.memory_limit == machine.memory_limit;
   const std::string more = is_own_limit
                                ? fmt::format("memory_limit: {}MiB", ceil_div(use.total(), kMiB))
                                : "more ranks, or devices with more free memory";
   const std::optional<std::string> advice =
-      Adviser(setup, machine, workload, plan.request.training).advise();
+      Adviser(setup, machine, workload, plan.request.trains()).advise();
   return fmt::format(
       "this does not fit in memory: each rank needs {}, but {} {}\n"
       "  base weights {}, adapters {}, optimizer {}, activations {}, buffers {}\n  {}",

@@ -5,32 +5,27 @@
 #include <optional>
 #include <string>
 
-#include "plan/plan.h"
+#include "objectives/programs.h"
 #include "setup/setup.h"
 
 namespace shardtune {
 
-struct Workload {
-  Bucket limits;
-  bool training = true;
-  std::optional<DecodeLimits> decoding;
-};
-
 // It is asked again, with smaller batch sizes, when a plan does not fit.
-using WorkloadFor = std::function<Workload(const Options&)>;
+using WorkloadFor = std::function<Workload(const Setup&)>;
 
 // Every example as long as the options allow.
-Bucket largest_batch(const Setup& setup, const Options& options, int64_t examples);
+Bucket largest_batch(const Setup& setup, int64_t examples);
 
 struct Machine {
   Target target;
   int world_size = 1;
   int ranks_per_node = 1;
   std::optional<int64_t> memory_limit;
+  std::optional<int64_t> host_memory_limit;
 };
 
 // The one that world_size and ranks_per_node describe.
-Machine imagined_machine(const Options& options, const Target& target,
+Machine imagined_machine(const CommandSettings& command, const Target& target,
                          std::optional<int64_t> memory_limit);
 
 struct PlannedModel {

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
+#include "backend/cpu/host_memory.h"
 #include "core/error.h"
 #include "core/limits.h"
 #include "core/log.h"
 #include "core/text.h"
-#include "models/adapter/parameters.h"
 #include "ops/scope.h"
 
 namespace shardtune {
@@ -32,13 +32,20 @@ Runner::Runner(Job& job, const Setup& setup, const WorkloadFor& workload)
   const Options& options = setup.options;
   job.enter("planning");
   const Machine machine = describe_machine();
-  auto [built, plan] = plan_model(setup, machine, workload(options));
-  if (plan.fits == false) refuse("{}", explain_misfit(setup, machine, workload, plan));
+  auto [built, plan] = plan_model(setup, machine, workload(setup));
+  if (!plan.fits()) refuse("{}", explain_misfit(setup, machine, workload, plan));
   built_ = std::move(built);
-  if (setup.adapter) {
-    check_adapter_fits(*setup.adapter, options.adapter_name_or_path, weights_of(*built_.graph),
-                       setup.store.get(), plan.request.training);
-  }
+  // Ranks with unlike plans, as unlike builds may make, would wait for each other forever.
+  job.require_same(
+      "plan", fmt::format("{}\nprograms with digest {:016x}", describe(plan), digest_of(plan)));
+  const AdapterRole role = plan.request.trains() ? AdapterRole::Start : AdapterRole::Finished;
+  const std::vector<Weight>& weights = weights_of(*built_.graph);
+  if (setup.adapter)
+    check_adapter_fits(*setup.adapter, options.adapter.adapter_name_or_path, weights,
+                       setup.store.get(), role);
+  if (setup.reference)
+    check_adapter_fits(*setup.reference, setup.reference->name_or_path, weights, setup.store.get(),
+                       AdapterRole::Reference);
   log::info("{}", describe(plan));
 
   job.enter("loading the model");
@@ -46,39 +53,39 @@ Runner::Runner(Job& job, const Setup& setup, const WorkloadFor& workload)
   engine_ = std::make_unique<Engine>(
       *backend_, job.world(), std::move(plan),
       EngineOptions{.store = setup.store.get(),
-                    .seed = static_cast<uint64_t>(options.seed),
+                    .seed = static_cast<uint64_t>(options.batch.seed),
                     .initializer_range = setup.model.facts().initializer_range,
-                    .cuda_graphs = options.cuda_graphs,
-                    .simulated_bytes_per_s = options.simulated_link_gbps.value_or(0) * 1e9,
+                    .simulated_bytes_per_s = options.command.simulated_link_gbps.value_or(0) * 1e9,
                     .on_progress = [&job](double /*share*/) { job.progress(); }});
-  if (setup.adapter) load_adapter(*setup.adapter);
+  if (setup.adapter) load(setup.adapter->tensors, role);
+  if (setup.reference) load(setup.reference->tensors, AdapterRole::Reference);
 }
 
 Machine Runner::describe_machine() const {
   const Options& options = setup_.options;
   const int64_t free =
       world().min(usable_bytes(free_bytes_for_rank(*backend_, setup_.device), setup_.target.kind));
-  if (options.memory_limit > free) {
+  if (options.memory.memory_limit > free) {
     log::warn("memory_limit is {}, but each rank has only {}",
-              format_bytes(options.memory_limit.value_or(0)), format_bytes(free));
+              format_bytes(options.memory.memory_limit.value_or(0)), format_bytes(free));
   }
-  const int64_t limit = std::min(free, options.memory_limit.value_or(free));
-  if (options.simulated_link_gbps) return imagined_machine(options, setup_.target, limit);
+  const int64_t limit = std::min(free, options.memory.memory_limit.value_or(free));
+  if (options.command.simulated_link_gbps)
+    return imagined_machine(options.command, setup_.target, limit);
   return {.target = setup_.target,
           .world_size = world().size(),
           .ranks_per_node = world().smallest_node(),
-          .memory_limit = limit};
+          .memory_limit = limit,
+          .host_memory_limit = world().min(cpu::available_memory_bytes() / world().local_size())};
 }
 
-void Runner::load_adapter(const PeftAdapter& adapter) {
-  const ParameterLayout& layout = engine_->plan().parameters;
-  const int64_t bytes = layout.count * size_of(DType::F32);
-  std::vector<float> flat(layout.count);
-  backend_->copy(flat.data(), engine_->parameters(), bytes);
-  backend_->synchronize();
-  fill_parameters(engine_->weights(), layout, adapter.tensors, flat.data());
-  backend_->copy(engine_->parameters(), flat.data(), bytes);
-  backend_->synchronize();
+void Runner::load(std::span<const NamedTensor> tensors, AdapterRole role) {
+  const std::vector<Weight>& weights = engine_->weights();
+  for (WeightId id = 0; id < std::ssize(weights); ++id) {
+    if (!takes_values_from(weights[id], role)) continue;
+    if (const NamedTensor* tensor = find_tensor(tensors, weights[id].name))
+      engine_->assign(id, held_values(weights[id], *tensor));
+  }
 }
 
 }  // namespace shardtune

@@ -3,6 +3,7 @@
 
 #include <memory>
 
+#include "models/adapter/parameters.h"
 #include "runtime/engine/engine.h"
 #include "runtime/job/job.h"
 #include "setup/planning.h"
@@ -12,20 +13,23 @@ namespace shardtune {
 class Runner {
  public:
   // Plans, refuses a plan that does not fit, and loads the weights and any given adapter.
-  // `setup` comes from the collective open_model, and must outlive the runner.
+  // `setup` comes from the collective set_up, and must outlive the runner.
   Runner(Job& job, const Setup& setup, const WorkloadFor& workload);
 
   Job& job() const { return job_; }
   const World& world() const { return job_.world(); }
   const Setup& setup() const { return setup_; }
+  const Objective& objective() const { return *setup_.objective; }
   const BuiltModel& built() const { return built_; }
   const Bucket& limits() const { return engine_->plan().request.limits; }
   Backend& backend() const { return *backend_; }
   Engine& engine() const { return *engine_; }
 
+  // Gives the weights of that role the tensors of their names.
+  void load(std::span<const NamedTensor> tensors, AdapterRole role);
+
  private:
   Machine describe_machine() const;
-  void load_adapter(const PeftAdapter& adapter);
 
   Job& job_;
   const Setup& setup_;

@@ -5,26 +5,22 @@
 
 #include "core/error.h"
 #include "core/log.h"
-#include "core/text.h"
+#include "io/checkpoint/find_adapter.h"
 #include "io/hub/hub.h"
 #include "io/weights/weight_store.h"
-#include "options/parse.h"
+#include "objectives/programs.h"
 #include "runtime/job/job.h"
 #include "setup/adapter_options.h"
+#include "setup/resolve.h"
+#include "text/tokenizer.h"
 
 namespace shardtune {
 namespace {
 
 // Rank 0 goes first, so that it alone downloads or tokenizes, and the others find the result.
-template <typename Work>
-auto root_first(Job* job, Work work) {
-  if (job == nullptr) return work();
-  std::optional<decltype(work())> result;
-  job->on_root([&] {
-    result.emplace(work());
-    return std::string();
-  });
-  return result ? *std::move(result) : work();
+void root_first(Job* job, const std::function<void()>& work) {
+  if (job != nullptr) job->on_root(work);
+  if (job == nullptr || !job->world().is_root()) work();
 }
 
 std::string agreed(Job* job, const std::function<std::string()>& work) {
@@ -43,111 +39,70 @@ std::string today() {
   return fmt::format("{}-{:02}-{:02}", parts.tm_year + 1900, parts.tm_mon + 1, parts.tm_mday);
 }
 
-Path fetch_pinned(Options& options, Needs needs, Job* job) {
-  if (options.model_name_or_path.empty()) {
+Path fetch_pinned(ModelSettings& model, const Needs& needs, Job* job) {
+  if (model.model_name_or_path.empty()) {
     refuse("model_name_or_path is not set: give a Hugging Face folder or hub name");
   }
   const auto fetch = [&] {
-    return fetch_model(
-        options.model_name_or_path, options.model_revision,
-        {.tokenizer = needs.tokenizer, .weights = needs.weights, .on_progress = progress_of(job)});
+    return fetch_model(model.model_name_or_path, model.model_revision,
+                       {.tokenizer = needs.tokenizer || needs.rows != Rows::None,
+                        .weights = needs.weights && !model.random_init,
+                        .on_progress = progress_of(job)});
   };
   const std::string commit = agreed(job, [&] { return fetch().commit; });
-  if (!commit.empty()) options.model_revision = commit;
+  if (!commit.empty()) model.model_revision = commit;
   return fetch().path;
 }
 
-void fit_length(Options& options, const char* key, int64_t& length, int64_t limit) {
-  if (limit == 0 || length <= limit) return;
-  if (options.given.contains(key))
-    log::warn("{} is {}, the model's limit, and not {}", key, limit, length);
-  length = limit;
+std::shared_ptr<const LoadedAdapter> load_adapter(const std::string& name, Job* job, Path& folder) {
+  root_first(job, [&] { folder = locate_adapter(name); });
+  const bool is_local = std::filesystem::exists(name);
+  return std::make_shared<const LoadedAdapter>(LoadedAdapter{
+      read_adapter_at(folder), is_local ? std::filesystem::canonical(folder).string() : name});
 }
 
-Task choose_task(const Setup& setup) {
-  const Options& options = setup.options;
-  const ModelFacts& facts = setup.model.facts();
-  if (!options.task.empty()) {
-    const auto task = choice_of<Task>("task", options.task);
-    // PEFT has no name for speech, and some give it that of seq2seq.
-    return task == Task::Seq2Seq && facts.default_task == Task::Speech ? Task::Speech : task;
-  }
-  if (facts.default_task) return *facts.default_task;
-  const data::TrainingSources sources = training_sources(options);
-  const data::Source& source = sources.train.files.empty() ? sources.validation : sources.train;
-  return source.files.empty() ? Task::SequenceClassification
-                              : data::classification_task_of(data_settings(setup), source);
+void warn_of_another_base(const Setup& setup, const LoadedAdapter* adapter) {
+  if (!setup.store || adapter == nullptr || !adapter->info) return;
+  if (adapter->info->base_fingerprint == 0 ||
+      adapter->info->base_fingerprint == setup.store->fingerprint())
+    return;
+  log::warn("the adapter was trained on {}, whose weights are not those of {}",
+            adapter->info->model_name_or_path, setup.folder.string());
 }
 
-void resolve_task(Setup& setup) {
-  Options& options = setup.options;
-  const ModelFacts& facts = setup.model.facts();
-  setup.task = choose_task(setup);
-  options.task = name_of(setup.task);
-  if (std::ranges::count(facts.tasks, setup.task) == 0) {
-    std::vector<std::string> names;
-    for (const Task task : facts.tasks) names.emplace_back(name_of(task));
-    refuse("task: {} is not one that a {} model has; it has {}", options.task, facts.family,
-           join(names));
+std::shared_ptr<const LoadedAdapter> load_reference(const Setup& setup, Use use, Job* job) {
+  const std::string& given = setup.options.goal.ref_adapter;
+  if (!setup.objective->row().has_reference()) return nullptr;
+  if (given.empty() && use == Use::Training) return setup.adapter;
+  const std::optional<AdapterInfo> none;
+  const std::optional<AdapterInfo>& info = setup.adapter ? setup.adapter->info : none;
+  const std::string name = given.empty() && info ? info->ref_adapter : given;
+  if (name.empty() || name == kNoReference) return nullptr;
+  try {
+    Path folder;
+    auto reference = load_adapter(name, job, folder);
+    if (given.empty() && fingerprint_of(reference.get()) != info->ref_fingerprint)
+      refuse("{} is no longer the reference that the adapter was trained against", name);
+    warn_of_another_base(setup, reference.get());
+    return reference;
+  } catch (const InputError& error) {
+    refuse("ref_adapter: {}{}", error.what(),
+           given.empty() ? "; set ref_adapter to where that is now" : "");
   }
-  if (setup.task == Task::Seq2Seq || setup.task == Task::Speech) {
-    fit_length(options, "max_target_length", options.max_target_length, facts.max_positions);
-  } else {
-    fit_length(options, "max_length", options.max_length, facts.max_positions);
-  }
-
-  if (!is_classification(setup.task)) return;
-  if (!options.num_labels && options.class_names.empty() && !facts.class_names.empty()) {
-    options.num_labels = std::ssize(facts.class_names);
-    if (facts.class_names[0] != "LABEL_0" && options.num_labels > 1)
-      options.class_names = facts.class_names;
-  }
-  if (options.class_names.empty()) return;
-  if (options.num_labels.value_or(std::ssize(options.class_names)) !=
-      std::ssize(options.class_names)) {
-    refuse("num_labels is {}, but class_names has {}: {}", *options.num_labels,
-           options.class_names.size(), join(options.class_names));
-  }
-  options.num_labels = std::ssize(options.class_names);
 }
 
-Setup open_with(Options options, Needs needs, Job* job) {
-  std::shared_ptr<const PeftAdapter> adapter;
-  if (!options.adapter_name_or_path.empty()) {
-    const Path folder =
-        root_first(job, [&] { return fetch_adapter(options.adapter_name_or_path).path; });
-    adapter = std::make_shared<PeftAdapter>(read_adapter(folder));
-    adopt_adapter(*adapter, folder, options);
-  }
-  if (options.template_date.empty()) options.template_date = agreed(job, today);
-  needs.weights = needs.weights && !options.random_init;
-  const Path folder = fetch_pinned(options, needs, job);
-  const auto store = needs.weights ? std::make_shared<const WeightStore>(folder) : nullptr;
-  if (store && adapter && adapter->info && adapter->info->base_fingerprint != 0 &&
-      adapter->info->base_fingerprint != store->fingerprint()) {
-    log::warn("the adapter was trained on {}, whose weights are not those of {}",
-              adapter->info->model_name_or_path, folder.string());
-  }
-  Setup setup{.options = std::move(options),
-              .folder = folder,
-              .store = store,
-              .model = Model(folder, store.get()),
-              .adapter = adapter};
-  resolve_task(setup);
-  return setup;
-}
-
-void adopt_classes(Setup& setup, const data::Findings& findings) {
-  if (!is_classification(setup.task) || findings.num_labels == 0) return;
-  setup.options.num_labels = findings.num_labels;
-  setup.options.class_names = findings.class_names;
-}
-
-data::Settings settings_for_loading(const Setup& setup, Job* job) {
-  data::Settings settings = data_settings(setup);
-  settings.on_progress = progress_of(job);
-  if (job != nullptr) job->enter("reading the data");
-  return settings;
+data::Request request_for(const Setup& setup, Job* job) {
+  data::Request request{.settings = setup.options.data,
+                        .encoder = setup.objective.get(),
+                        .tokenizer_folder = setup.folder,
+                        .vocabulary = setup.model.facts().vocabulary,
+                        .on_progress = progress_of(job)};
+  if (job == nullptr) return request;
+  request.turns.root_first = [job](const std::function<void()>& work) { root_first(job, work); };
+  request.turns.once_a_node = [&world = job->world()](const std::function<uint64_t()>& work) {
+    return world.all_gather(world.local_rank() == 0 ? work() : 0).at(world.node_ranks().front());
+  };
+  return request;
 }
 
 void require_same_examples(Job* job, std::string_view what, const data::Dataset& dataset) {
@@ -156,106 +111,114 @@ void require_same_examples(Job* job, std::string_view what, const data::Dataset&
                                       dataset.empty() ? 0 : dataset.fingerprint()));
 }
 
+void load_rows(Setup& setup, Rows rows, Job* job) {
+  if (rows == Rows::None) return;
+  if (job != nullptr) job->enter("reading the data");
+  const data::Request request = request_for(setup, job);
+  data::Settings& settings = setup.options.data;
+  if (rows == Rows::Input) {
+    setup.input =
+        data::load_dataset(request, {setup.options.command.input_file}, data::Purpose::Prediction);
+  } else if (rows == Rows::TrainFile) {
+    setup.data.train = data::load_dataset(request, settings.train());
+  } else if (rows == Rows::Validation && !settings.validation_split) {
+    setup.data.validation = data::load_dataset(request, settings.validation());
+  } else {
+    setup.data = data::load_training_data(request);
+  }
+  for (const auto& [what, dataset] : {std::pair{"training data", &setup.data.train},
+                                      {"validation data", &setup.data.validation},
+                                      {"data", &setup.input}}) {
+    require_same_examples(job, what, *dataset);
+    data::adopt_classes(dataset->findings(), settings);
+  }
+}
+
+std::shared_ptr<const Objective> objective_for(const ObjectiveRow& row, const Setup& setup) {
+  return row.make({row, setup.model.facts(), setup.options.data, setup.options.goal.values});
+}
+
+const ObjectiveRow& row_for(const Setup& setup, const Needs& needs, Job* job) {
+  data::Request request = request_for(setup, job);
+  if (needs.rows == Rows::None) request.settings = {};  // so that no file is read
+  const ObjectiveRow& row = choose_row(setup.options.goal, setup.model.facts(), request);
+  return needs.use == Use::Prediction || needs.use == Use::Export ? row_to_serve(row) : row;
+}
+
 }  // namespace
 
-Setup open_model(Options options, Needs needs) {
-  return open_with(std::move(options), needs, nullptr);
+Setup Setup::with(const Options& changed) const {
+  Setup other = *this;
+  other.options = changed;
+  other.objective = objective_for(objective->row(), other);
+  return other;
 }
 
-Setup open_model(Options options, Needs needs, Job& job) {
-  const Device device = bind_device(job, choice_of<DeviceRequest>("device", options.device));
-  const Target target = target_of(device, dtype_of(options));
-  options.dtype = name_of(target.dtype);
-  job.enter("fetching the model");
-  Setup setup = open_with(std::move(options), needs, &job);
-  setup.device = device;
-  setup.target = target;
-  if (setup.store)
-    job.require_same("model",
-                     fmt::format("weights with fingerprint {:016x}", setup.store->fingerprint()));
-  return setup;
-}
-
-data::Settings data_settings(const Setup& setup) {
-  const Options& options = setup.options;
-  const ModelFacts& facts = setup.model.facts();
-  data::Settings settings{
-      .task = setup.task,
-      .model = {.tokenizer_folder = setup.folder,
-                .vocabulary_size = facts.vocabulary,
-                .decoder_start_id = facts.decoder_start_id.value_or(-1),
-                .pad_id = facts.pad_id.value_or(-1)},
-      .dataset_text_field = options.dataset_text_field,
-      .target_field = options.target_field,
-      .label_field = options.label_field,
-      .label_mask_field = options.label_mask_field,
-      .label_pattern = options.label_pattern,
-      .prompt_format = choice_of<data::PromptFormat>("prompt_format", options.prompt_format),
-      .chat_template = options.chat_template,
-      .template_date = options.template_date,
-      .train_on = choice_of<data::TrainOn>("train_on", options.train_on),
-      .max_length = options.max_length,
-      .max_target_length = options.max_target_length,
-      .long_rows = choice_of<data::LongRows>("long_rows", options.long_rows),
-      .skip_bad_rows = options.skip_bad_rows,
-      .num_labels = options.num_labels.value_or(0),
-      .class_names = options.class_names,
-      .language = options.language,
-      .speech_task = options.speech_task};
-  if (setup.task == Task::Speech) {
-    settings.model.mel_bins = facts.mel_bins;
-    settings.model.audio_frames = 2 * facts.source_rows;
+Setup set_up(Options options, const Needs& needs, Job* job) {
+  if (needs.run) {
+    resolve_evaluation(options);
+    carry_over(*needs.run, options);
   }
-  return settings;
-}
+  if (needs.ranks > 0) resolve_batches(options, needs.ranks);
 
-data::TrainingSources training_sources(const Options& options) {
-  return {.train = {options.train_file, options.train_labels_file},
-          .validation = {options.validation_file, options.validation_labels_file},
-          .validation_split = options.validation_split.value_or(0),
-          .data_seed = static_cast<uint64_t>(options.data_seed)};
-}
-
-data::TrainingData load_training_data(Setup& setup, Job* job) {
-  if (setup.options.train_file.empty())
-    refuse("train_file is not set: give a file, folder or glob");
-  const data::Settings settings = settings_for_loading(setup, job);
-  data::TrainingData loaded = root_first(
-      job, [&] { return data::load_training_data(settings, training_sources(setup.options)); });
-  require_same_examples(job, "training data", loaded.train);
-  require_same_examples(job, "validation data", loaded.validation);
-  adopt_classes(setup, loaded.train.findings());
-  return loaded;
-}
-
-data::Dataset load_dataset(Setup& setup, const data::Source& source, data::Purpose purpose,
-                           Job* job) {
-  const data::Settings settings = settings_for_loading(setup, job);
-  data::Dataset loaded =
-      root_first(job, [&] { return data::load_dataset(settings, source, purpose); });
-  require_same_examples(job, "data", loaded);
-  adopt_classes(setup, loaded.findings());
-  return loaded;
-}
-
-std::optional<DType> dtype_of(const Options& options) {
-  for (const DType dtype : {DType::BF16, DType::F16, DType::F32}) {
-    if (name_of(dtype) == options.dtype) return dtype;
+  Device device;
+  Target target;
+  if (job != nullptr) {
+    device = bind_device(*job, options.compute.device);
+    target = target_of(device, options.compute.dtype);
+    options.compute.dtype = target.dtype;
+    job->enter("fetching the model");
   }
-  return std::nullopt;
+
+  std::shared_ptr<const LoadedAdapter> adapter;
+  if (!options.adapter.adapter_name_or_path.empty()) {
+    Path folder;
+    adapter = load_adapter(options.adapter.adapter_name_or_path, job, folder);
+    adopt_adapter(*adapter, folder, needs.use, options);
+  }
+  if (options.data.template_date.empty()) options.data.template_date = agreed(job, today);
+
+  const Path folder = fetch_pinned(options.model, needs, job);
+  const auto store = needs.weights && !options.model.random_init
+                         ? std::make_shared<const WeightStore>(folder)
+                         : nullptr;
+  Setup setup{.options = std::move(options),
+              .folder = folder,
+              .store = store,
+              .model = Model(folder, store.get()),
+              .adapter = adapter,
+              .device = device,
+              .target = target};
+  warn_of_another_base(setup, adapter.get());
+  if (job != nullptr && store)
+    job->require_same("model",
+                      fmt::format("weights with fingerprint {:016x}", store->fingerprint()));
+
+  const ObjectiveRow& row = row_for(setup, needs, job);
+  resolve_objective(row, setup.model.facts(), needs, setup.options);
+  setup.objective = objective_for(row, setup);
+  setup.reference = load_reference(setup, needs.use, job);
+  load_rows(setup, needs.rows, job);
+  return setup.with(setup.options);  // The objective learns the classes.
 }
 
 BuiltModel build_model(const Setup& setup, DType dtype, bool training) {
   const Options& options = setup.options;
   const LoraConfig config = lora_config_of(options, setup.adapter.get());
-  return setup.model.build(
-      {.task = setup.task,
-       .num_labels = options.num_labels.value_or(2),
-       .dtype = dtype,
-       .quantization = choice_of<Quantization>("quantization", options.quantization),
-       .double_quant = options.double_quant,
-       .adapter = training || setup.adapter ? &config : nullptr,
-       .adapter_was_saved = setup.adapter != nullptr});
+  // Even a reference that adds nothing has the adapter's shape. It then runs the same kernels, so
+  // that a new adapter's first margins are zero and not rounding noise.
+  return build_for(*setup.objective, setup.model,
+                   {.num_labels = options.data.num_labels.value_or(2),
+                    .dtype = dtype,
+                    .quantization = options.model.quantization,
+                    .double_quant = options.model.double_quant,
+                    .adapter = training || setup.adapter ? &config : nullptr,
+                    .adapter_was_saved = setup.adapter != nullptr,
+                    .reference = setup.reference ? &setup.reference->config : nullptr});
+}
+
+bool scores_texts(const Setup& setup) {
+  return !setup.objective->score_texts({}).empty() && Tokenizer::exists_in(setup.folder);
 }
 
 }  // namespace shardtune

@@ -1,57 +1,87 @@
 #pragma once
-// From options to a model and its data: the start of every command that has a model.
+// From options to a model, its objective and its data: the start of every command that has a model.
 
 #include <memory>
 #include <optional>
+#include <string>
+#include <tuple>
 
 #include "data/load.h"
 #include "io/peft/adapter.h"
 #include "models/model.h"
+#include "objectives/objective.h"
 #include "options/options.h"
-#include "runtime/job/device.h"
 
 namespace shardtune {
 
 class Job;
 class WeightStore;
 
-// The files that a command needs beside config.json.
+enum class Use : uint8_t { Training, Evaluation, Prediction, Export };
+
+// The rows that are loaded.
+enum class Rows : uint8_t {
+  None,
+  Training,    // and any for validation
+  TrainFile,   // whole, with no split
+  Validation,  // from their file, or split off
+  Input,
+};
+
+// What a run fixed at its first start. Each is used unless the options say otherwise.
+struct Carried {
+  std::string model_revision;
+  std::string template_date;
+  std::optional<int64_t> global_batch_size;
+
+  auto fields() { return std::tie(model_revision, template_date, global_batch_size); }
+};
+
 struct Needs {
+  Use use = Use::Training;
+  Rows rows = Rows::None;
+  // The files beside config.json. Any rows need the tokenizer.
   bool tokenizer = false;
-  bool weights = false;  // never with random_init
+  bool weights = false;        // never with random_init
+  int ranks = 0;               // if the command takes steps, on how many
+  std::optional<Carried> run;  // if it is a whole run, with evaluations
+};
+
+// An adapter, and where it was read from.
+struct LoadedAdapter : PeftAdapter {
+  std::string name_or_path;  // as it names the same adapter from any folder
 };
 
 struct Setup {
-  // With the adapter's defaults, the pinned revision, the task and the model's limits filled in.
+  // With the adapter's defaults, the pinned revision, the task, the model's limits, the classes and
+  // the global batch size filled in.
   Options options;
   Path folder;
   std::shared_ptr<const WeightStore> store;  // null without weights
   Model model;
-  Task task = Task::CausalLm;
-  std::shared_ptr<const PeftAdapter> adapter;  // from adapter_name_or_path, or null
-  // Set by the collective open_model alone.
+  std::shared_ptr<const Objective> objective;
+  std::shared_ptr<const LoadedAdapter> adapter;  // from adapter_name_or_path, or null
+  std::shared_ptr<const LoadedAdapter>
+      reference;  // null for the bare base, or if there is no reference
+  data::TrainingData data;
+  data::Dataset input;
+  // Set only with a job.
   Device device;
   Target target;
+
+  // The same under other options, for asking what they would need.
+  Setup with(const Options& changed) const;
 };
 
-// Downloads what is missing, and reads no weight yet.
-Setup open_model(Options options, Needs needs);
-// Collective: binds each rank's device too, and rank 0 downloads first.
-Setup open_model(Options options, Needs needs, Job& job);
-
-data::Settings data_settings(const Setup& setup);
-data::TrainingSources training_sources(const Options& options);
-
-// All of these put the classes that they find into setup.options. Given a job they are collective:
-// rank 0 tokenizes, and the ranks check that they have the same examples.
-data::TrainingData load_training_data(Setup& setup, Job* job = nullptr);
-data::Dataset load_dataset(Setup& setup, const data::Source& source, data::Purpose purpose,
-                           Job* job = nullptr);
-
-// Null for "auto".
-std::optional<DType> dtype_of(const Options& options);
+// The one place where options change. Downloads what is missing, and reads no weight yet.
+// Given a job it is collective: it binds each rank's device, rank 0 downloads and tokenizes first,
+// and the ranks check that they have the same model and examples.
+Setup set_up(Options options, const Needs& needs, Job* job = nullptr);
 
 // With the adapter that was given, else with a new one if `training`, else the bare base.
 BuiltModel build_model(const Setup& setup, DType dtype, bool training);
+
+// Whether evaluation also decodes. Metrics of text need a tokenizer, which a model may lack.
+bool scores_texts(const Setup& setup);
 
 }  // namespace shardtune

@@ -9,10 +9,10 @@
 #include "core/error.h"
 #include "core/random.h"
 #include "core/text.h"
+#include "infer/evaluation.h"
 #include "options/parse.h"
 #include "setup/batches.h"
 #include "train/loop.h"
-#include "train/train.h"
 
 namespace shardtune {
 namespace {
@@ -32,33 +32,19 @@ double seconds_since_process_start() {
          ticks / static_cast<double>(sysconf(_SC_CLK_TCK));
 }
 
-std::vector<int32_t> random_ids(uint64_t key, int64_t count, int64_t bound) {
-  std::vector<int32_t> ids(count);
-  for (int64_t i = 0; i < count; ++i) ids[i] = static_cast<int32_t>(random_bits(key, i) % bound);
-  return ids;
-}
-
 data::Dataset random_dataset(const Setup& setup, int64_t steps) {
   const Options& options = setup.options;
-  const Bucket sizes = largest_batch(setup, options, 1);
-  const int64_t vocabulary = setup.model.facts().vocabulary;
-  const int64_t batch = options.global_batch_size.value_or(1);
-  data::Settings settings = data_settings(setup);
-  if (is_classification(setup.task)) settings.num_labels = options.num_labels.value_or(2);
-
+  const Bucket sizes = setup.objective->largest();
+  if (options.command.prompt_length >= sizes.longest)
+    refuse("prompt_length is {}, which leaves no answer in {} tokens",
+           options.command.prompt_length, sizes.longest);
+  const int64_t batch = options.batch.global_batch_size.value_or(1);
   std::vector<data::Example> examples(
       batch * std::clamp<int64_t>(kMostRandomTokens / (batch * sizes.tokens), 1, steps));
-  for (size_t i = 0; i < examples.size(); ++i) {
-    const uint64_t key = random_bits(options.seed, i);
-    data::Example& example = examples[i];
-    example.ids = random_ids(random_bits(key, 0), sizes.tokens, vocabulary);
-    example.labels = random_ids(random_bits(key, 1), sizes.labels,
-                                is_classification(setup.task) ? settings.num_labels : vocabulary);
-    if (setup.task == Task::Seq2Seq)
-      example.source = random_ids(random_bits(key, 2), sizes.source_tokens, vocabulary);
-    example.target = random_uniform(key, 3);
-  }
-  return {settings, examples};
+  for (size_t i = 0; i < examples.size(); ++i)
+    examples[i] = setup.objective->synthesize(random_bits(options.batch.seed, i),
+                                              options.command.prompt_length);
+  return {*setup.objective, examples};
 }
 
 double median(std::vector<double> values) {
@@ -66,14 +52,15 @@ double median(std::vector<double> values) {
   return (values[values.size() / 2] + values[(values.size() - 1) / 2]) / 2;
 }
 
-std::vector<StepResult> run_steps(Stepper& stepper, const data::Dataset& dataset,
-                                  const Course& course, int64_t first, int64_t count) {
+std::vector<StepResult> run_steps(Stepper& stepper, const Examples& examples,
+                                  const data::Order& order, double learning_rate, int64_t first,
+                                  int64_t count) {
   std::vector<StepResult> results;
   for (int64_t step = first; step <= first + count; ++step) {
     const std::optional<StepResult> result =
-        step == first + count ? stepper.finish()
-                              : stepper.run(dataset, course.order.items_of_step(step), step + 1,
-                                            course.options.learning_rate);
+        step == first + count
+            ? stepper.finish()
+            : stepper.run(examples, order.items_of_step(step), step + 1, learning_rate);
     if (result) results.push_back(*result);
   }
   return results;
@@ -100,16 +87,17 @@ void summarize(std::span<const StepResult> timed, bool simulated, Benchmark& res
 }
 
 int ranks_to_time(const Options& options, const World& world) {
-  if (options.simulated_link_gbps && (!options.world_size || world.size() > 1)) {
+  if (options.command.simulated_link_gbps && (!options.command.world_size || world.size() > 1)) {
     refuse("simulated_link_gbps needs world_size, and a single process to play one of those ranks");
   }
-  if (!options.simulated_link_gbps && options.world_size.value_or(world.size()) != world.size()) {
+  if (!options.command.simulated_link_gbps &&
+      options.command.world_size.value_or(world.size()) != world.size()) {
     refuse(
         "world_size is {0}, but {1} rank(s) are running: use mpirun -np {0}, or set "
         "simulated_link_gbps",
-        *options.world_size, world.size());
+        *options.command.world_size, world.size());
   }
-  return static_cast<int>(options.world_size.value_or(world.size()));
+  return static_cast<int>(options.command.world_size.value_or(world.size()));
 }
 
 }  // namespace
@@ -117,41 +105,46 @@ int ranks_to_time(const Options& options, const World& world) {
 Benchmark bench(const Options& options, Job& job) {
   job.require_same("options", options_to_yaml(options));
   const int ranks = ranks_to_time(options, job.world());
-  const bool has_data = !options.train_file.empty();
-  Benchmark result{.steps = options.max_steps.value_or(kUsualSteps)};
+  const bool has_data = !options.data.train_file.empty();
+  Benchmark result{.steps = options.batch.max_steps.value_or(kUsualSteps)};
   const int64_t steps = kWarmUpSteps + result.steps;
 
-  Setup setup = open_model(options, {.tokenizer = has_data, .weights = true}, job);
-  setup.options.global_batch_size = global_batch_size_of(options, ranks);
-  const data::Dataset dataset =
-      has_data ? load_training_data(setup, &job).train : random_dataset(setup, steps);
-  const Course course(dataset, setup.options);
-  Runner runner(job, setup, [&](const Options& tried) {
-    return Workload{.limits = has_data
-                                  ? limits_for(dataset, course.order, steps, ranks,
-                                               tried.per_device_train_batch_size)
-                                  : largest_batch(setup, tried, tried.per_device_train_batch_size)};
+  const Setup setup = set_up(
+      options, {.rows = has_data ? Rows::Training : Rows::None, .weights = true, .ranks = ranks},
+      &job);
+  const data::Dataset dataset = has_data ? setup.data.train : random_dataset(setup, steps);
+  const Examples examples = Examples::of(dataset);
+  const data::Order order = order_of(dataset, setup.options);
+  Runner runner(job, setup, [&](const Setup& tried) {
+    const int64_t batch_size = tried.options.batch.per_device_train_batch_size;
+    return Workload{.limits = has_data ? limits_for(examples, order, steps, ranks, batch_size)
+                                       : largest_batch(tried, batch_size),
+                    .training = true};
   });
-  Stepper stepper(runner);
 
+  Stepper stepper(runner);
+  const double rate = setup.options.optimizer.learning_rate;
   job.enter("training");
-  run_steps(stepper, dataset, course, 0, 1);
+  run_steps(stepper, examples, order, rate, 0, 1);
   result.first_step_seconds = seconds_since_process_start();
-  const std::vector<StepResult> results = run_steps(stepper, dataset, course, 1, steps - 1);
-  summarize(std::span(results).last(result.steps), options.simulated_link_gbps.has_value(), result);
+  const std::vector<StepResult> results = run_steps(stepper, examples, order, rate, 1, steps - 1);
+  summarize(std::span(results).last(result.steps), options.command.simulated_link_gbps.has_value(),
+            result);
 
   result.device = runner.backend().description();
-  result.dtype = setup.options.dtype;
+  result.dtype = name_of(setup.target.dtype);
   result.plan = runner.engine().plan();
   result.peak_memory_bytes = job.world().max(runner.backend().peak_bytes());
   result.captured_graphs = runner.engine().counters().captured_graphs;
-  if (options.profile) {
-    const Round round = deal_step(dataset, course.order.items_of_step(0), ranks,
-                                  options.per_device_train_batch_size)
-                            .front();
-    result.kernel_seconds =
-        runner.engine().profile(make_batch(dataset, round.shares[job.world().rank()],
-                                           setup.model.facts(), dropout_key(options.seed, 1)));
+  if (options.command.profile) {
+    const std::vector<int64_t> share = deal_step(examples, order.items_of_step(0), ranks,
+                                                 options.batch.per_device_train_batch_size)
+                                           .front()
+                                           .shares[job.world().rank()];
+    const Constants constants = survey(runner, examples.subset(order.items_of_step(0).front()));
+    result.kernel_seconds = runner.engine().profile(
+        programs::kTrain, make_batch(*setup.objective, examples, share, constants,
+                                     dropout_key(options.batch.seed, 1)));
   }
   return result;
 }

@@ -26,10 +26,11 @@ bool row_is_blank(const WeightStore& store, const StoredTensor& matrix, int64_t 
 
 }  // namespace
 
-void warn_of_untrained_end_tokens(const Setup& setup, const BuiltModel& built,
-                                  const data::Findings& findings) {
-  if (!setup.store || setup.task != Task::CausalLm || !Tokenizer::exists_in(setup.folder)) return;
-  for (const int32_t id : findings.end_ids) {
+void warn_of_untrained_end_tokens(const Setup& setup, const BuiltModel& built) {
+  if (!setup.store || !setup.objective->generates() || setup.model.facts().source != Source::None ||
+      !Tokenizer::exists_in(setup.folder))
+    return;
+  for (const int32_t id : setup.data.train.findings().end_ids) {
     std::vector<std::string> frozen;
     bool is_blank = false;
     for (const auto& [module, treatment] : built.modules) {

@@ -7,7 +7,6 @@
 namespace shardtune {
 
 // Warns of each token that ends answers and whose row in a frozen embedding or head is blank.
-void warn_of_untrained_end_tokens(const Setup& setup, const BuiltModel& built,
-                                  const data::Findings& findings);
+void warn_of_untrained_end_tokens(const Setup& setup, const BuiltModel& built);
 
 }  // namespace shardtune

@@ -25,51 +25,39 @@ int64_t peak_resident_bytes() {
 }
 
 std::string cure_for_overflow(const Options& options) {
-  return options.dtype == "fp16" ? "This model may overflow fp16: try dtype: bf16 or fp32"
-                                 : "Try a lower learning_rate, and check the model's weights";
+  return options.compute.dtype == DType::F16
+             ? "This model may overflow fp16: try dtype: bf16 or fp32"
+             : "Try a lower learning_rate, and check the model's weights";
 }
 
 }  // namespace
 
-Course::Course(const data::Dataset& dataset, const Options& options)
-    : options(options),
-      order(dataset, {.global_batch_size = options.global_batch_size.value_or(1),
-                      .shuffle = options.shuffle,
-                      .seed = static_cast<uint64_t>(options.seed),
-                      .pack_tokens = options.packing ? options.max_length : 0}) {}
-
-int64_t Course::index_of(const DataPosition& position) const {
-  const int64_t steps = order.steps_per_epoch();
-  return position.epoch * steps +
-         std::min(steps, position.examples / options.global_batch_size.value_or(1));
+data::Order order_of(const data::Dataset& dataset, const Options& options) {
+  return {dataset,
+          {.global_batch_size = options.batch.global_batch_size.value_or(1),
+           .shuffle = options.data.shuffle,
+           .seed = static_cast<uint64_t>(options.batch.seed),
+           .pack_tokens = options.data.packing ? options.data.max_length : 0}};
 }
 
-DataPosition Course::position_of(int64_t index) const {
-  const int64_t steps = order.steps_per_epoch();
-  return {.epoch = index / steps,
-          .examples = index % steps * options.global_batch_size.value_or(1)};
-}
-
-int64_t Course::total_steps(const RunState& state) const {
+int64_t total_steps(const data::Order& order, const BatchSettings& batch, const RunState& state) {
   const auto in_epochs = static_cast<int64_t>(
-      std::ceil(options.num_train_epochs * static_cast<double>(order.steps_per_epoch())));
+      std::ceil(batch.num_train_epochs * static_cast<double>(order.steps_per_epoch())));
   return std::max(state.step,
-                  options.max_steps.value_or(state.step + in_epochs - index_of(state.position)));
+                  batch.max_steps.value_or(state.step + in_epochs - order.step_at(state.position)));
 }
 
-Loop::Loop(Runner& runner, const data::TrainingData& data, const Course& course, RunFolder* folder,
-           RowObserver observer)
+Loop::Loop(Runner& runner, const data::Order& order, RunFolder* folder, RowObserver observer)
     : runner_(runner),
       job_(runner.job()),
       options_(runner.setup().options),
-      data_(data),
-      course_(course),
+      order_(order),
       folder_(folder),
       observer_(std::move(observer)),
       stepper_(runner),
       state_(restore()),
-      total_steps_(course.total_steps(state_)),
-      first_index_(course.index_of(state_.position) - state_.step),
+      total_steps_(total_steps(order, options_.batch, state_)),
+      first_index_(order.step_at(state_.position) - state_.step),
       display_(total_steps_, folder != nullptr),
       peak_bytes_(runner.backend().peak_bytes()) {}
 
@@ -83,21 +71,21 @@ Loop::~Loop() {
 }
 
 RunState Loop::restore() {
-  RunState state;
-  const bool resumes =
-      runner_.world().max(folder_ != nullptr && folder_->start() != nullptr ? 1 : 0) == 1;
-  is_saved_ = runner_.world().max(folder_ != nullptr && folder_->holds_start() ? 1 : 0) == 1;
+  const bool resumes = job_.on_root([&] { return folder_->start() != nullptr; });
+  is_saved_ = job_.on_root([&] { return folder_->holds_start(); });
   if (folder_ != nullptr || resumes) snapshot_.emplace(runner_, stepper_.optimizer());
-  const std::string bytes = job_.on_root([&] {
+
+  RunState state = job_.on_root([&] {
     if (resumes) {
       snapshot_->take();
       snapshot_->read_from(*folder_->start(), folder_->start_file());
     }
-    state = folder_->open(runner_, data_);
-    return std::string(reinterpret_cast<const char*>(&state), sizeof(state));
+    return folder_->open(runner_);
   });
-  std::memcpy(&state, bytes.data(), sizeof(state));
-  if (resumes) snapshot_->put_back();
+  if (resumes) {
+    snapshot_->put_back();
+    runner_.load(job_.on_root([&] { return folder_->reference(); }), AdapterRole::Reference);
+  }
   if (folder_ == nullptr) snapshot_.reset();
   return state;
 }
@@ -120,21 +108,19 @@ bool Loop::run() {
   }
   save();
   job_.enter("saving");
-  job_.on_root([&] {
-    folder_->check_writes(true);
-    return std::string();
-  });
+  job_.on_root([&] { folder_->check_writes(true); });
   return goes_on;
 }
 
 void Loop::take_step() {
   job_.enter("training");
   const int64_t index = first_index_ + state_.step;
-  const double rate = learning_rate_at(options_, state_.step, total_steps_);
+  const double rate = learning_rate_at(options_.optimizer, state_.step, total_steps_);
   state_.step += 1;
-  state_.position = course_.position_of(index + 1);
+  state_.position = order_.position_at(index + 1);
   is_saved_ = false;
-  record(stepper_.run(data_.train, course_.order.items_of_step(index), state_.step, rate));
+  record(stepper_.run(Examples::of(runner_.setup().data.train), order_.items_of_step(index),
+                      state_.step, rate));
   if (folder_ != nullptr) folder_->check_writes(false);
 }
 
@@ -150,12 +136,13 @@ void Loop::record(const std::optional<StepResult>& result) {
   if (std::isfinite(result->state.loss_sum)) {
     loss = result->loss();
     state_.loss_sum += result->state.loss_sum;
-    state_.labels += result->labels;
+    state_.terms += result->terms;
+    state_.tally.merge(result->tally);
   }
   window_.tokens += result->tokens;
   window_.seconds += result->seconds;
   display_.step_done(result->step, result->loss(), result->tokens, result->seconds);
-  if (result->step % options_.logging_steps == 0 || result->step == total_steps_)
+  if (result->step % options_.run.logging_steps == 0 || result->step == total_steps_)
     log_window(*result);
   job_.report({.step = result->step,
                .total_steps = total_steps_,
@@ -169,7 +156,7 @@ void Loop::note_skipped(const StepResult& result) {
   state_.skipped_steps += 1;
   display_.hide_bar();
   const bool loss_is_finite = std::isfinite(result.state.loss_sum);
-  if (options_.dtype == "fp16" && loss_is_finite && result.state.loss_scale > 1) {
+  if (options_.compute.dtype == DType::F16 && loss_is_finite && result.state.loss_scale > 1) {
     log::info("step {} overflowed and was skipped; the loss scale is now {}", result.step,
               result.state.loss_scale);
     return;
@@ -186,20 +173,25 @@ void Loop::note_skipped(const StepResult& result) {
 
 void Loop::log_window(const StepResult& result) {
   peak_bytes_ = runner_.backend().peak_bytes();
-  Metrics row = {{"step", result.step},
-                 {"epoch", ratio(static_cast<double>(first_index_ + result.step),
-                                 course_.order.steps_per_epoch())},
-                 {"loss", ratio(state_.loss_sum, state_.labels)},
-                 {"grad_norm", window_.grad_norm.value_or(NAN)},
-                 {"learning_rate", result.learning_rate},
-                 {"tokens_per_s", static_cast<double>(window_.tokens) / window_.seconds},
-                 {"peak_memory_bytes", runner_.world().max(peak_bytes_)},
-                 {"peak_host_memory_bytes", runner_.world().max(peak_resident_bytes())}};
-  if (options_.dtype == "fp16") row.emplace_back("loss_scale", result.state.loss_scale);
+  Metrics row = {
+      {"step", result.step},
+      {"epoch", ratio(static_cast<double>(first_index_ + result.step), order_.steps_per_epoch())},
+      {"loss", ratio(state_.loss_sum, state_.terms)},
+      {"grad_norm", window_.grad_norm.value_or(NAN)},
+      {"learning_rate", result.learning_rate},
+      {"tokens_per_s", static_cast<double>(window_.tokens) / window_.seconds},
+      {"peak_memory_bytes", runner_.world().max(peak_bytes_)},
+      {"peak_host_memory_bytes", runner_.world().max(peak_resident_bytes())}};
+  if (options_.compute.dtype == DType::F16) row.emplace_back("loss_scale", result.state.loss_scale);
+  if (!state_.tally.figures.empty()) {
+    const Metrics further = runner_.objective().metrics(state_.tally);
+    row.insert(row.end(), further.begin() + 1, further.end());  // The loss is there already.
+  }
   emit(row);
   window_ = {};
   state_.loss_sum = 0;
-  state_.labels = 0;
+  state_.terms = 0;
+  state_.tally = {};
 }
 
 void Loop::emit(const Metrics& row) {
@@ -209,17 +201,17 @@ void Loop::emit(const Metrics& row) {
   if (observer_) observer_(row);
 }
 
-bool Loop::is_due(const std::string& strategy, int64_t interval) const {
+bool Loop::is_due(Strategy strategy, int64_t interval) const {
   if (state_.step == 0) return false;
-  return strategy == "epoch" ? state_.position.examples == 0
-                             : strategy == "steps" && state_.step % interval == 0;
+  return strategy == Strategy::Epoch ? state_.position.examples == 0
+                                     : strategy == Strategy::Steps && state_.step % interval == 0;
 }
 
 bool Loop::evaluation_is_due() const {
   if (state_.evaluated_step == state_.step) return false;
-  if (state_.step == 0) return options_.eval_on_start;
-  return (state_.step == total_steps_ && options_.eval_strategy != "no") ||
-         is_due(options_.eval_strategy, options_.eval_steps.value_or(1));
+  if (state_.step == 0) return options_.run.eval_on_start;
+  return (state_.step == total_steps_ && options_.run.eval_strategy != Strategy::Never) ||
+         is_due(options_.run.eval_strategy, options_.run.eval_steps.value_or(1));
 }
 
 // Evaluation comes first, so that a checkpoint knows whether its step is the best.
@@ -228,28 +220,27 @@ bool Loop::conclude_step() {
   const bool is_best = state_.best_step == state_.step;
   // run() saves the last step, once it knows that there is something to save.
   if (state_.step < total_steps_ &&
-      (is_best || is_due(options_.save_strategy, options_.save_steps)))
+      (is_best || is_due(options_.run.save_strategy, options_.run.save_steps)))
     save();
   return true;
 }
 
 bool Loop::evaluate_now() {
   record(stepper_.finish());
-  std::optional<Metrics> row =
-      evaluate(runner_, data_.validation, [&] { return job_.should_stop(); });
+  std::optional<Metrics> row = evaluate(runner_, [&] { return job_.should_stop(); });
   if (!row) return false;
   row->insert(row->begin(), {{"step", state_.step},
                              {"epoch", ratio(static_cast<double>(first_index_ + state_.step),
-                                             course_.order.steps_per_epoch())}});
+                                             order_.steps_per_epoch())}});
   emit(*row);
   state_.evaluated_step = state_.step;
   is_saved_ = false;
 
-  const double metric = find_metric(*row, options_.metric_for_best_model).value_or(NAN);
+  const double metric = find_metric(*row, options_.run.metric_for_best_model).value_or(NAN);
   const bool improves = state_.best_step == kNoStep ||
-                        (options_.greater_is_better == true ? metric > state_.best_metric
-                                                            : metric < state_.best_metric);
-  if (options_.load_best_model_at_end && state_.step > 0 && std::isfinite(metric) && improves) {
+                        (options_.run.greater_is_better == true ? metric > state_.best_metric
+                                                                : metric < state_.best_metric);
+  if (options_.run.load_best_model_at_end && state_.step > 0 && std::isfinite(metric) && improves) {
     state_.best_step = state_.step;
     state_.best_metric = metric;
   }
@@ -265,7 +256,6 @@ void Loop::save() {
     folder_->save(*snapshot_, state_);
     log::debug("saving step {} held training up for {:.3f} s", state_.step,
                std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count());
-    return std::string();
   });
 }
 

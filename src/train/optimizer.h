@@ -12,7 +12,7 @@ namespace shardtune {
 
 class Optimizer {
  public:
-  Optimizer(Backend& backend, Engine& engine, const Options& options);
+  Optimizer(Backend& backend, Engine& engine, const OptimizerSettings& settings, bool captured);
   Optimizer(const Optimizer&) = delete;
   Optimizer& operator=(const Optimizer&) = delete;
 

@@ -22,6 +22,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr const char* kAdapterFolder = "adapter";
+constexpr const char* kReferenceFolder = "reference";
 constexpr const char* kAsideFolder = "superseded";
 constexpr const char* kConfigFile = "config.yaml";
 constexpr const char* kMetricsFile = "metrics.jsonl";
@@ -36,14 +37,6 @@ std::string text_in(const Checkpoint& checkpoint, const char* name) {
 
 std::string hex(uint64_t hash) { return fmt::format("{:016x}", hash); }
 
-uint64_t fingerprint_of(const PeftAdapter* adapter) {
-  uint64_t hash = 0;
-  for (size_t i = 0; adapter != nullptr && i < adapter->tensors.size(); ++i) {
-    hash = hash_bytes(adapter->tensors[i].bytes.data(), adapter->tensors[i].bytes.size(), hash);
-  }
-  return hash;
-}
-
 bool is_same_file(const Path& a, const Path& b) {
   std::error_code missing;
   return fs::equivalent(a, b, missing);
@@ -51,8 +44,8 @@ bool is_same_file(const Path& a, const Path& b) {
 
 // Running it again must continue the run, whatever began it.
 std::string config_text(Options options) {
-  options.resume_from_checkpoint = "auto";
-  options.overwrite_output_dir = false;
+  options.run.resume_from_checkpoint = "auto";
+  options.run.overwrite_output_dir = false;
   return options_to_yaml(options);
 }
 
@@ -83,9 +76,9 @@ void keep_users_config(const Path& folder) {
 }  // namespace
 
 RunFolder::RunFolder(const Options& options)
-    : path_(options.output_dir), checkpoints_(path_ / "checkpoints") {
-  blank_.texts["requested_revision"] = options.model_revision;
-  const std::string& resume = options.resume_from_checkpoint;
+    : path_(options.run.output_dir), checkpoints_(path_ / "checkpoints") {
+  blank_.texts["requested_revision"] = options.model.model_revision;
+  const std::string& resume = options.run.resume_from_checkpoint;
   if (resume == "auto") {
     find_newest();
     overwrites_ = !start_ && fs::exists(path_ / kAdapterFolder);
@@ -94,7 +87,7 @@ RunFolder::RunFolder(const Options& options)
   } else {
     branch_from(resume, options);
   }
-  if (overwrites_ && !options.overwrite_output_dir) {
+  if (overwrites_ && !options.run.overwrite_output_dir) {
     refuse("{} holds an earlier run's results, which this one would replace: {}", path_.string(),
            kStartAfresh);
   }
@@ -134,30 +127,32 @@ void RunFolder::branch_from(const Path& file, const Options& options) {
   overwrites_ = !is_same_file(fs::absolute(file).parent_path(), checkpoints_) && is_used();
 }
 
-void RunFolder::carry_over(Options& options) const {
-  if (!start_) return;
+Carried RunFolder::carried(const Options& options) const {
+  if (!start_) return {};
   const Options before = options_from_yaml(start_->options, start_file_);
   const bool same_request = !options.given.contains("model_revision") ||
-                            options.model_revision == text_in(*start_, "requested_revision");
-  const bool same_model =
-      options.model_name_or_path.empty() || options.model_name_or_path == before.model_name_or_path;
-  if (same_request && same_model) options.model_revision = before.model_revision;
-  if (options.template_date.empty()) options.template_date = before.template_date;
-  if (!options.global_batch_size) options.global_batch_size = before.global_batch_size;
+                            options.model.model_revision == text_in(*start_, "requested_revision");
+  const bool same_model = options.model.model_name_or_path.empty() ||
+                          options.model.model_name_or_path == before.model.model_name_or_path;
+  return {same_request && same_model ? before.model.model_revision : "", before.data.template_date,
+          before.batch.global_batch_size};
 }
 
-void RunFolder::check_same_run(const Setup& setup, const data::TrainingData& data) {
+void RunFolder::check_same_run(const Setup& setup) {
+  const data::TrainingData& data = setup.data;
   const Options& options = setup.options;
   blank_.options = config_text(options);
   blank_.base_fingerprint = setup.store ? setup.store->fingerprint() : 0;
   blank_.data_fingerprint = data.train.fingerprint();
   blank_.texts["config_fingerprint"] = hex(hash_text(read_file(setup.folder / "config.json")));
   blank_.texts["adapter_fingerprint"] = hex(fingerprint_of(setup.adapter.get()));
+  blank_.texts["reference_fingerprint"] =
+      setup.reference ? hex(fingerprint_of(setup.reference.get())) : "";
   blank_.texts["best_by"] =
-      !options.load_best_model_at_end
+      !options.run.load_best_model_at_end
           ? ""
-          : fmt::format("{} {} on {}", options.greater_is_better == true ? "highest" : "lowest",
-                        options.metric_for_best_model, hex(data.validation.fingerprint()));
+          : fmt::format("{} {} on {}", options.run.greater_is_better == true ? "highest" : "lowest",
+                        options.run.metric_for_best_model, hex(data.validation.fingerprint()));
   if (!start_) return;
 
   std::vector<std::string> changes =
@@ -170,6 +165,8 @@ void RunFolder::check_same_run(const Setup& setup, const data::TrainingData& dat
   }
   if (differs("adapter_fingerprint"))
     changes.emplace_back("adapter_name_or_path: the adapter to start from is not the same");
+  if (differs("reference_fingerprint"))
+    changes.emplace_back("ref_adapter: the reference model is not the same");
   if (start_->data_fingerprint != blank_.data_fingerprint)
     changes.emplace_back("train_file: the examples are not the same");
   keeps_best_ = !differs("best_by");
@@ -193,7 +190,7 @@ void RunFolder::clear(const Options& options) {
   fs::remove(path_ / kMetricsFile);
   fs::remove(path_ / report::kPageFile);
   report::remove_event_files(path_);
-  if (!is_same_file(path_ / kAdapterFolder, options.adapter_name_or_path))
+  if (!is_same_file(path_ / kAdapterFolder, options.adapter.adapter_name_or_path))
     fs::remove_all(path_ / kAdapterFolder);
 }
 
@@ -223,25 +220,47 @@ bool RunFolder::secure_best(int64_t step) {
   }
 }
 
-RunState RunFolder::open(const Runner& runner, const data::TrainingData& data) {
-  const Options& options = runner.setup().options;
-  retained_ = options.save_total_limit.value_or(0);
-  const data::Findings& findings = data.train.findings();
-  blank_.adapter = {.config = *runner.built().adapter, .info = adapter_info_of(options, findings)};
-  blank_.adapter.info->base_fingerprint = blank_.base_fingerprint;
+// A run keeps the reference that it began with, even if that adapter has since been replaced, as it
+// is by the run's own when both are in one folder. `eval` then needs a copy.
+void RunFolder::keep_reference(const LoadedAdapter& reference, const Options& options) {
+  PeftAdapter kept = reference;
+  bool has_changed = false;
+  if (start_ && options_from_yaml(start_->options, start_file_).goal.ref_adapter == options.goal.ref_adapter) {
+    for (NamedTensor& tensor : kept.tensors) {
+      const NamedTensor* first = find_tensor(start_->reference, tensor.name);
+      if (first == nullptr || first->shape != tensor.shape) continue;
+      has_changed = std::exchange(tensor.bytes, first->bytes) != first->bytes || has_changed;
+    }
+  }
+  if (has_changed || is_same_file(reference.name_or_path, path_ / kAdapterFolder)) {
+    write_adapter(path_ / kReferenceFolder, kept);
+    kept = read_adapter(path_ / kReferenceFolder);
+    blank_.adapter.info->ref_adapter = fs::canonical(path_ / kReferenceFolder);
+    blank_.adapter.info->ref_fingerprint = fingerprint_of(&kept);
+  }
+  blank_.reference = std::move(kept.tensors);
+}
+
+RunState RunFolder::open(const Runner& runner) {
+  const Setup& setup = runner.setup();
+  const Options& options = setup.options;
+  retained_ = options.run.save_total_limit.value_or(0);
+  const data::Findings& findings = setup.data.train.findings();
+  blank_.adapter = {.config = *runner.built().adapter, .info = adapter_info_of(setup)};
   if (!findings.chat_template.empty())
     blank_.adapter.files.emplace(kChatTemplateFile, findings.chat_template);
 
   RunState state = start_ ? run_state_of(*start_) : RunState();
   remove_unfinished_files(path_);
   keep_users_config(path_);
+  if (setup.reference) keep_reference(*setup.reference, options);
   if (overwrites_) clear(options);
   if (branches_) set_later_checkpoints_aside(state.step);
   if (state.best_step != kNoStep && !(keeps_best_ && secure_best(state.best_step)))
     state.best_step = kNoStep;
   write_file(path_ / kConfigFile, blank_.options);
   metrics_.emplace(path_ / kMetricsFile, state.step, state.evaluated_step);
-  if (options.report_to == "tensorboard") events_.emplace(path_, state.step);
+  if (options.run.report_to == Tracker::TensorBoard) events_.emplace(path_, state.step);
   start_.reset();
   return state;
 }

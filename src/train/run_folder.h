@@ -16,18 +16,20 @@ class RunFolder {
   // Finds the checkpoint to resume from, if any. Nothing on disk changes until open().
   explicit RunFolder(const Options& options);
 
-  // Fills in what was fixed at the first start: revision, template date and global batch size.
-  void carry_over(Options& options) const;
+  Carried carried(const Options& options) const;
   // Refuses to resume unasked if anything that affects the result has changed.
-  void check_same_run(const Setup& setup, const data::TrainingData& data);
+  void check_same_run(const Setup& setup);
   // Null for a new run.
   const Checkpoint* start() const { return start_ ? &*start_ : nullptr; }
   const Path& start_file() const { return start_file_; }
   // Whether that file is one of this folder's.
   bool holds_start() const;
 
+  // The tensors of the reference model's adapter, as they were when the run first started.
+  const std::vector<NamedTensor>& reference() const { return blank_.reference; }
+
   // Clears what the run replaces, writes config.yaml, and returns the state to go on from.
-  RunState open(const Runner& runner, const data::TrainingData& data);
+  RunState open(const Runner& runner);
 
   void log(const Metrics& row);
   // Takes the snapshot, which another thread then writes. Waits only for an earlier such write.
@@ -43,6 +45,7 @@ class RunFolder {
   bool is_used() const;
   void clear(const Options& options);
   void set_later_checkpoints_aside(int64_t step);
+  void keep_reference(const LoadedAdapter& reference, const Options& options);
   bool secure_best(int64_t step);
 
   Path path_;

@@ -18,6 +18,25 @@ T value_or(const std::map<std::string, T>& values, const char* name, T fallback)
   return found == values.end() ? fallback : found->second;
 }
 
+std::string text_of(const Tally& tally) {
+  Json json = Json::object();
+  for (const auto& [name, seen] : tally.figures)
+    json.set(name, std::vector{seen.sum, seen.weight, seen.least, seen.most});
+  return json.dump();
+}
+
+Tally tally_from(const std::string& text) {
+  const JsonObject json = JsonObject::parse(text, "the checkpoint's unlogged figures");
+  Tally tally;
+  for (const std::string& name : json.keys()) {
+    // JSON has no room for a figure that is not finite, and such a one is logged as null anyway.
+    if (!json.holds<std::vector<double>>(name)) continue;
+    const auto seen = json.get<std::vector<double>>(name);
+    tally.figures[name] = {seen.at(0), seen.at(1), seen.at(2), seen.at(3)};
+  }
+  return tally;
+}
+
 }  // namespace
 
 RunState run_state_of(const Checkpoint& checkpoint) {
@@ -28,7 +47,8 @@ RunState run_state_of(const Checkpoint& checkpoint) {
           .best_step = value_or(checkpoint.integers, "best_step", kNoStep),
           .best_metric = value_or(checkpoint.numbers, "best_metric", 0.0),
           .loss_sum = value_or(checkpoint.numbers, "unlogged_loss_sum", 0.0),
-          .labels = value_or<int64_t>(checkpoint.integers, "unlogged_labels", 0)};
+          .terms = value_or<int64_t>(checkpoint.integers, "unlogged_labels", 0),
+          .tally = tally_from(value_or<std::string>(checkpoint.texts, "unlogged_figures", "{}"))};
 }
 
 Snapshot::Snapshot(Runner& runner, Optimizer& optimizer)
@@ -73,17 +93,18 @@ void Snapshot::write_to(Checkpoint& checkpoint, const RunState& state) const {
   checkpoint.integers["skipped_steps"] = state.skipped_steps;
   checkpoint.integers["evaluated_step"] = state.evaluated_step;
   checkpoint.integers["best_step"] = state.best_step;
-  checkpoint.integers["unlogged_labels"] = state.labels;
+  checkpoint.integers["unlogged_labels"] = state.terms;
   checkpoint.integers["updates"] = step_state()->updates;
   checkpoint.integers["steps_since_overflow"] = step_state()->steps_since_overflow;
   checkpoint.numbers["best_metric"] = state.best_metric;
   checkpoint.numbers["unlogged_loss_sum"] = state.loss_sum;
+  if (!state.tally.figures.empty()) checkpoint.texts["unlogged_figures"] = text_of(state.tally);
   checkpoint.numbers["loss_scale"] = step_state()->loss_scale;
 }
 
 void Snapshot::read_from(const Checkpoint& checkpoint, const std::string& source) {
   const Engine& engine = runner_.engine();
-  check_adapter_fits(checkpoint.adapter, source, engine.weights(), nullptr, true);
+  check_adapter_fits(checkpoint.adapter, source, engine.weights(), nullptr, AdapterRole::Start);
   fill_parameters(engine.weights(), engine.plan().parameters, checkpoint.adapter.tensors,
                   parameters());
   StepState& state = *step_state();
@@ -93,7 +114,7 @@ void Snapshot::read_from(const Checkpoint& checkpoint, const std::string& source
     log::warn("{} has no state for this optimizer, which starts afresh", source);
   }
   const std::optional<AdapterInfo>& info = checkpoint.adapter.info;
-  if (info && info->dtype == runner_.setup().options.dtype) {
+  if (info && info->dtype == name_of(runner_.backend().target().dtype)) {
     state.loss_scale =
         static_cast<float>(value_or<double>(checkpoint.numbers, "loss_scale", state.loss_scale));
     state.steps_since_overflow =

@@ -23,7 +23,13 @@ struct RunState {
   double best_metric = 0;
   // Since the last logged row.
   double loss_sum = 0;
-  int64_t labels = 0;
+  int64_t terms = 0;
+  Tally tally;
+
+  auto fields() {
+    return std::tie(step, position, skipped_steps, evaluated_step, best_step, best_metric, loss_sum,
+                    terms, tally);
+  }
 };
 
 RunState run_state_of(const Checkpoint& checkpoint);

@@ -8,6 +8,6 @@
 namespace shardtune {
 
 // `step` counts from 0, so a warm-up begins at a rate of 0.
-double learning_rate_at(const Options& options, int64_t step, int64_t total_steps);
+double learning_rate_at(const OptimizerSettings& settings, int64_t step, int64_t total_steps);
 
 }  // namespace shardtune

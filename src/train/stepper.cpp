@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "core/error.h"
+#include "infer/evaluation.h"
 #include "runtime/engine/staging.h"
 #include "setup/batches.h"
 
@@ -16,7 +17,8 @@ constexpr float kFirstLossScale = 65536;
 
 Stepper::Stepper(Runner& runner)
     : runner_(runner),
-      optimizer_(runner.backend(), runner.engine(), runner.setup().options),
+      optimizer_(runner.backend(), runner.engine(), runner.setup().options.optimizer,
+                 runner.setup().options.memory.cuda_graphs),
       mailboxes_(allocate_staging(runner.backend(), kSlots * sizeof(Mailbox))) {
   Backend& backend = runner.backend();
   for (std::unique_ptr<Event>& end : ends_) end = backend.make_event();
@@ -25,7 +27,7 @@ Stepper::Stepper(Runner& runner)
   backend.synchronize();
 }
 
-std::optional<StepResult> Stepper::run(const data::Dataset& dataset,
+std::optional<StepResult> Stepper::run(const Examples& examples,
                                        const std::vector<data::Item>& items, int64_t step,
                                        double learning_rate) {
   Backend& backend = runner_.backend();
@@ -35,33 +37,40 @@ std::optional<StepResult> Stepper::run(const data::Dataset& dataset,
   const int slot = (slot_ + 1) % kSlots;
 
   StepResult queued{.step = step, .learning_rate = learning_rate};
-  for (const data::Item& item : items) {
-    const Bucket sizes = sizes_of(dataset, item);
-    queued.labels += sizes.labels;
-    queued.tokens += sizes.tokens + sizes.source_tokens;
-  }
-  ST_ASSERT(queued.labels > 0);
+  std::vector<int64_t> indices;
+  for (const data::Item& item : items) indices.insert(indices.end(), item.begin(), item.end());
+  const Bucket sizes = sizes_of(examples, indices);
+  queued.terms = runner_.objective().terms_of(sizes);
+  queued.tokens = sizes.tokens + sizes.source_tokens;
+  ST_ASSERT(queued.terms > 0);
+  const Constants constants = survey(runner_, examples.subset(indices));
+
   Mailbox& box = mailbox(slot);
   box.sent = {.learning_rate = static_cast<float>(learning_rate),
-              .inverse_term_count = 1 / static_cast<float>(queued.labels)};
+              .inverse_term_count = 1 / static_cast<float>(queued.terms)};
   backend.copy(engine.step_state(), &box.sent, offsetof(StepState, loss_scale));
 
-  const std::vector<Round> rounds = deal_step(dataset, items, engine.plan().request.world_size,
-                                              setup.options.per_device_train_batch_size);
+  const std::vector<Round> rounds = deal_step(examples, items, engine.plan().request.world_size,
+                                              setup.options.batch.per_device_train_batch_size);
+  Reports reports;
   for (const Round& round : rounds) {
-    const MicroBatch batch = make_batch(dataset, round.shares[runner_.world().rank()],
-                                        setup.model.facts(), dropout_key(setup.options.seed, step));
+    MicroBatch batch =
+        make_batch(runner_.objective(), examples, round.shares[runner_.world().rank()], constants,
+                   dropout_key(setup.options.batch.seed, step));
     queued.own_tokens += std::ssize(batch.tokens.ids) + std::ssize(batch.source.ids);
-    engine.accumulate(batch, round.sizes, &round == &rounds.back());
+    PendingResults results =
+        engine.accumulate(programs::kTrain, batch, round.sizes, &round == &rounds.back());
+    if (!results.empty()) reports.emplace_back(std::move(batch), std::move(results));
     runner_.job().progress();
   }
   optimizer_.step();
   backend.copy(&box.received, engine.step_state(), sizeof(StepState));
   ends_[slot]->record();
 
-  const std::optional<StepResult> before = finish();
+  std::optional<StepResult> before = finish();
   slot_ = slot;
   pending_ = queued;
+  reports_ = std::move(reports);
   return before;
 }
 
@@ -70,6 +79,12 @@ std::optional<StepResult> Stepper::finish() {
     ends_[slot_]->synchronize();
     pending_->seconds = ends_[slot_]->seconds_since(*ends_[(slot_ + kSlots - 1) % kSlots]);
     pending_->state = mailbox(slot_).received;
+  }
+  if (!reports_.empty()) {
+    Tally own;
+    for (const auto& [batch, results] : std::exchange(reports_, {}))
+      runner_.objective().count(batch, results.get(), own);
+    pending_->tally = over_all_ranks(own, runner_.world());
   }
   return std::exchange(pending_, std::nullopt);
 }

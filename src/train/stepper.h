@@ -15,13 +15,14 @@ namespace shardtune {
 struct StepResult {
   int64_t step = 0;  // from 1
   double learning_rate = 0;
-  int64_t labels = 0;  // of all ranks, as are the tokens
+  int64_t terms = 0;  // of the loss; over all ranks, as are the tokens and the tally
   int64_t tokens = 0;
   int64_t own_tokens = 0;
   double seconds = 0;  // since the step before ended, or since this one began after a pause
   StepState state;
+  Tally tally;
 
-  double loss() const { return state.loss_sum / static_cast<double>(labels); }
+  double loss() const { return state.loss_sum / static_cast<double>(terms); }
 };
 
 // All calls are collective.
@@ -30,7 +31,7 @@ class Stepper {
   explicit Stepper(Runner& runner);
 
   // Queues step `step`, from 1. Returns the result of the one before, unless finish() took it.
-  std::optional<StepResult> run(const data::Dataset& dataset, const std::vector<data::Item>& items,
+  std::optional<StepResult> run(const Examples& examples, const std::vector<data::Item>& items,
                                 int64_t step, double learning_rate);
   // Waits for the last step, and returns its result if that has not been taken.
   std::optional<StepResult> finish();
@@ -44,6 +45,8 @@ class Stepper {
     StepState sent;
     StepState received;
   };
+  using Reports = std::vector<std::pair<MicroBatch, PendingResults>>;
+
   Mailbox& mailbox(int slot) { return reinterpret_cast<Mailbox*>(mailboxes_.get())[slot]; }
 
   Runner& runner_;
@@ -52,6 +55,7 @@ class Stepper {
   std::array<std::unique_ptr<Event>, kSlots> ends_;
   int slot_ = 0;  // of the last step queued
   std::optional<StepResult> pending_;
+  Reports reports_;  // of the pending step
 };
 
 }  // namespace shardtune

@@ -17,9 +17,7 @@ struct Outcome {
 };
 
 // Collective. Rank 0 calls `on_row` with each row of metrics.jsonl.
-Outcome train(Options options, Job& job, const std::function<void(const Metrics&)>& on_row = {});
-
-// The examples in a step, where nothing says otherwise.
-int64_t global_batch_size_of(const Options& options, int world_size);
+Outcome train(const Options& options, Job& job,
+              const std::function<void(const Metrics&)>& on_row = {});
 
 }  // namespace shardtune

@@ -1,5 +1,5 @@
 find_package(ZLIB REQUIRED)
-shardtune_tests(data LINK shardtune_data ZLIB::ZLIB ${SNDFILE_LIBRARY})
+shardtune_tests(data LINK shardtune_objectives ZLIB::ZLIB ${SNDFILE_LIBRARY})
 target_include_directories(data_tests SYSTEM PRIVATE ${SNDFILE_INCLUDE_DIR})
 if(TARGET shardtune_parquet)
   target_compile_definitions(data_tests PRIVATE SHARDTUNE_HAS_PARQUET)

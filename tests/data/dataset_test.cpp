@@ -11,7 +11,7 @@
 #include "data/cache.h"
 #include "data/fixture.h"
 #include "data/order.h"
-#include "data/summary.h"
+#include "objectives/summary.h"
 
 namespace shardtune::data {
 namespace {
@@ -21,7 +21,7 @@ namespace fs = std::filesystem;
 class Cache : public DataTest {
  protected:
   std::vector<Path> files() const {
-    return {fs::directory_iterator(settings.cache_folder / "data"), fs::directory_iterator()};
+    return {fs::directory_iterator(request.cache_folder / "data"), fs::directory_iterator()};
   }
 };
 
@@ -51,7 +51,7 @@ TEST_F(Cache, ChangedDataSettingsTokenizerOrTemplateAreNoticed) {
   seen.insert(fingerprint(table));
   settings.prompt_format = PromptFormat::Raw;
   seen.insert(fingerprint(table));
-  use_model("gpt2", Task::CausalLm);
+  use_model("gpt2", "causal_lm");
   seen.insert(fingerprint(table));
   EXPECT_EQ(seen.size(), 7);
 }
@@ -73,7 +73,7 @@ TEST_F(Cache, ARefusalLeavesNothingBehind) {
 }
 
 TEST_F(Cache, LoadingWorksWhereNothingCanBeKept) {
-  settings.cache_folder = folder.write("file", "") / "cache";
+  request.cache_folder = folder.write("file", "") / "cache";
   EXPECT_THAT(shown("a.csv", "text\n1"), ElementsAre("<s>⟦1</s>⟧"));
 }
 
@@ -82,10 +82,10 @@ TEST_F(Cache, OfProcessesThatStartTogetherOneBuilds) {
   for (int i = 0; i < kProcesses; ++i) {
     if (::fork() != 0) continue;
     int builds = 0;
-    const auto store = open_or_build(settings, 1, [&](StoreWriter& writer) {
+    const auto store = open_or_build(request, 1, [&](StoreWriter& writer) {
       ++builds;
       std::this_thread::sleep_for(std::chrono::milliseconds(100));
-      writer.add(Record({.ids = {1, 2}}, settings));
+      writer.add(Record({.ids = {1, 2}}, {}));
       return Findings{};
     });
     ::_exit(store->size() == 1 ? builds : 100);
@@ -102,39 +102,40 @@ using Loading = DataTest;
 TEST_F(Loading, ThreadsKeepTheRowsInOrderAndNameTheFirstFault) {
   std::string rows;
   for (int i = 0; i < 5000; ++i) rows += fmt::format("{{\"id\": {0}, \"text\": \"{0}\"}}\n", i);
-  settings.threads = 4;
+  request.threads = 4;
   const Dataset dataset = load("a.jsonl", rows);
   for (int i = 0; i < 5000; ++i) ASSERT_EQ(dataset[i].id, std::to_string(i));
   EXPECT_THAT(refusal("a.jsonl", rows + "{\n" + rows + "{\n"), HasSubstr("line 5001:"));
 }
 
 TEST_F(Loading, ASplitIsDisjointSeededAndStratified) {
-  settings.task = Task::SequenceClassification;
+  task = "sequence_classification";
   std::string table = "text,label\n";
   for (int i = 0; i < 100; ++i) table += fmt::format("{},{}\n", i, i < 20 ? "rare" : "usual");
-  TrainingSources sources{.train = {folder.write("a.csv", table)}, .validation_split = 0.1};
+  const Path file = folder.write("a.csv", table);
+  settings.validation_split = 0.1;
   std::set<uint64_t> fingerprints;
-  for (sources.data_seed = 0; sources.data_seed < 5; ++sources.data_seed) {
-    const TrainingData data = load_training_data(settings, sources);
+  for (settings.data_seed = 0; settings.data_seed < 5; ++settings.data_seed) {
+    const TrainingData data = load_both(file);
     ASSERT_EQ(data.validation.size(), 10);
-    EXPECT_THAT(summary_lines(data), Contains("2 classes: rare (18), usual (72)"));
+    EXPECT_THAT(summary_lines(data, objective()->row()),
+                Contains("2 classes: rare (18), usual (72)"));
     EXPECT_EQ(count_overlap(data.train, data.validation), 0);
     fingerprints.insert(data.validation.fingerprint());
-    fingerprints.insert(load_training_data(settings, sources).validation.fingerprint());
+    fingerprints.insert(load_both(file).validation.fingerprint());
   }
   EXPECT_EQ(fingerprints.size(), 5);
-  sources.validation_split = 0.999;
-  EXPECT_THAT(refusal_of([&] { load_training_data(settings, sources); }),
-              HasSubstr("none for training"));
+  settings.validation_split = 0.999;
+  EXPECT_THAT(refusal_of([&] { load_both(file); }), HasSubstr("none for training"));
 }
 
 TEST_F(Loading, TheSummaryCountsTokensCutsAndOverlap) {
   settings.max_length = 6;
-  const TrainingData data = load_training_data(
-      settings, {{folder.write("t.csv", "prompt,completion\n1,2\n1,23\n3,4\n123456,7\n")},
-                 {folder.write("v.csv", "prompt,completion\n3,9\n5,6\n")}});
+  const TrainingData data =
+      load_both(folder.write("t.csv", "prompt,completion\n1,2\n1,23\n3,4\n123456,7\n"),
+                folder.write("v.csv", "prompt,completion\n3,9\n5,6\n"));
   EXPECT_THAT(
-      summary_lines(data),
+      summary_lines(data, objective()->row()),
       ElementsAre("training data: 4 examples, 19 tokens, 7 trained (36.8%); lengths: median "
                   "4, p90 6, p99 6, longest 6; 1 cut, 1 with no label",
                   HasSubstr("validation data: 2 examples, 8 tokens"),
@@ -146,7 +147,7 @@ Dataset dataset_of(const std::vector<int>& lengths) {
   std::vector<Example> examples;
   for (const int length : lengths)
     examples.push_back({.ids = Ids(length, 5), .labels = Ids(length, 5)});
-  return {Settings{}, examples};
+  return {*test::objective_named("causal_lm"), examples};
 }
 
 std::vector<Item> items_of_epoch(const Order& order, int64_t epoch) {

@@ -77,7 +77,7 @@ TEST_F(Files, EncodingsLineEndsAndGzipDoNotChangeTheTokens) {
       EXPECT_EQ(shown(name, saved), kShown) << name << ", way " << way++;
     }
   }
-  use_model("esm", Task::SequenceClassification);
+  use_model("esm", "sequence_classification");
   settings.label_pattern = R"( (\w+)$)";
   for (const std::string& saved :
        ways_to_save(folder, ">p1 in\nMK\nla*\n\n;note\n>p2 out\nG V\n")) {
@@ -260,7 +260,7 @@ TEST_F(Files, AFolderThatMixesSplitsIsRefused) {
   const auto load_folder = [&](const std::vector<std::string>& names, const char* glob = "") {
     std::filesystem::remove_all(folder / "test-data");
     for (const std::string& name : names) folder.write("test-data/" + name, R"({"text": "a"})");
-    return load_dataset(settings, {(folder / "test-data").string() + glob}).size();
+    return load_source({(folder / "test-data").string() + glob}).size();
   };
   for (const auto& [train, held_out] :
        {std::pair("train.jsonl", "test.jsonl"),
@@ -285,17 +285,17 @@ TEST_F(Files, FoldersAndGlobsAreReadInNameOrder) {
   folder.write("rows/more/c.txt", "c");
   folder.write("rows/README.md", "not data");
   folder.write("rows/.hidden/d.txt", "not data");
-  EXPECT_THAT(shown(load_dataset(settings, {folder / "rows"})),
+  EXPECT_THAT(shown(load_source({folder / "rows"})),
               ElementsAre("<s>⟦a</s>⟧", "<s>⟦b</s>⟧", "<s>⟦c</s>⟧"));
-  EXPECT_EQ(load_dataset(settings, {folder / "rows/[ab].*"}).size(), 2);
+  EXPECT_EQ(load_source({folder / "rows/[ab].*"}).size(), 2);
   EXPECT_EQ(load("odd [1].csv", "text\nb\n").size(), 1);
-  EXPECT_THAT(refusal_of([&] { load_dataset(settings, {folder / "*.fa"}); }),
-              HasSubstr("*.fa: no such file"));
+  EXPECT_THAT(refusal_of([&] { load_source({folder / "*.fa"}); }), HasSubstr("*.fa: no such file"));
 }
 
 void expect_pieces_of_one_document(const Dataset& pieces, const std::string& text,
-                                   const Settings& settings) {
-  const Tokenizer tokenizer = Tokenizer::open(settings.model.tokenizer_folder);
+                                   const Request& request) {
+  const Settings& settings = request.settings;
+  const Tokenizer tokenizer = Tokenizer::open(request.tokenizer_folder);
   Ids expected = tokenizer.encode(text, Specials::With);
   expected.push_back(tokenizer.eos_id().value_or(-1));
   Ids joined;
@@ -314,7 +314,7 @@ TEST_F(Files, PlainTextIsOneDocumentInPieces) {
   settings.max_length = 500;
   for (const std::string& text :
        {repeat("The river,  the sea.\n\n", 15'000), repeat("東京は広い。\n", 15'000)}) {
-    expect_pieces_of_one_document(load("a.txt", text), text, settings);
+    expect_pieces_of_one_document(load("a.txt", text), text, request);
   }
   settings.max_length = 4;
   EXPECT_THAT(shown("a.txt", "123"), ElementsAre("<s>⟦12⟧", "3⟦</s>⟧"));
@@ -322,9 +322,10 @@ TEST_F(Files, PlainTextIsOneDocumentInPieces) {
 
 TEST_F(Files, PassagesOfADocumentGetNoExtraSentencePieceSpace) {
   SKIP_WITHOUT_SHARED_DATA();
-  settings.model = {test::shared_data_path("tokenizers/mistral"), 32000};
+  request.tokenizer_folder = test::shared_data_path("tokenizers/mistral");
+  request.vocabulary = 32000;
   const Path path = test::shared_data_path("reviews/shakespeare.txt");
-  expect_pieces_of_one_document(load_dataset(settings, {path}), read_file(path), settings);
+  expect_pieces_of_one_document(load_source({path}), read_file(path), request);
 }
 
 #ifdef SHARDTUNE_HAS_PARQUET
@@ -336,7 +337,7 @@ TEST_F(Files, ParquetRowsOfEveryShapeAreRead) {
   EXPECT_EQ(load("a.parquet", bytes).fingerprint(), twin.fingerprint());
   EXPECT_EQ(load("a.parquet.gz", gzipped(folder, bytes))[2].id, "3");
   EXPECT_THAT(refusal("a.parquet", bytes.substr(0, 900)), HasSubstr("cannot read it as Parquet"));
-  settings.task = Task::SequenceClassification;
+  task = "sequence_classification";
   EXPECT_THAT(refusal("a.parquet", bytes), HasSubstr("a.parquet, row 2: `text` is null"));
 }
 
@@ -345,7 +346,7 @@ TEST_F(Files, ParquetsPaddingMapsAndJsonGiveTheTokensOfJsonLines) {
       "{{ town }}{{ height }}{% for m in messages %}{{ m.content }}"
       "{{ m.tool_calls | tojson if m.tool_calls }}</s>{% endfor %}";
   const auto examples_in = [&](const std::string& name) {
-    return shown(load_dataset(settings, {test::source_path("tests/fixtures/data/" + name)}));
+    return shown(load_source({test::source_path("tests/fixtures/data/" + name)}));
   };
   EXPECT_THAT(examples_in("calls.jsonl")[0],
               AllOf(HasSubstr("BergenWell?"), HasSubstr(R"("arguments": {"town": "Bergen"})")));

@@ -6,8 +6,9 @@
 #include <vector>
 
 #include "data/load.h"
-#include "data/preview.h"
+#include "objectives/preview.h"
 #include "support/files.h"
+#include "support/objectives.h"
 
 namespace shardtune::data {
 
@@ -21,20 +22,43 @@ using Ids = std::vector<int32_t>;
 class DataTest : public ::testing::Test {
  protected:
   DataTest() {
-    settings.cache_folder = folder / "cache";
-    use_model("llama", Task::CausalLm);
+    request.cache_folder = folder / "cache";
+    request.vocabulary = 301;
+    settings.template_date = "2025-01-01";
+    use_model("llama", "causal_lm");
   }
 
-  void use_model(const std::string& name, Task task) {
-    settings.task = task;
-    settings.model = {.tokenizer_folder = test::source_path("tests/fixtures/models/" + name),
-                      .vocabulary_size = 301,
-                      .decoder_start_id = task == Task::Speech ? 1 : 0,
-                      .pad_id = 0};
+  void use_model(const std::string& name, std::string_view named_task) {
+    task = named_task;
+    request.tokenizer_folder = test::source_path("tests/fixtures/models/" + name);
+    model = {.pad_id = 0,
+             .decoder_start_id = task == "speech" ? 1 : 0,
+             .mel_bins = 80,
+             .source_rows = 1500};
+  }
+
+  Dataset load_source(const Source& source, Purpose purpose = Purpose::Loss) {
+    const auto encoder = objective();
+    request.encoder = encoder.get();
+    return load_dataset(request, source, purpose);
+  }
+
+  TrainingData load_both(const std::string& train, const std::string& validation = "") {
+    const auto encoder = objective();
+    request.encoder = encoder.get();
+    settings.train_file = train;
+    settings.validation_file = validation;
+    return load_training_data(request);
   }
 
   Dataset load(std::string_view name, std::string_view contents, Purpose purpose = Purpose::Loss) {
-    return load_dataset(settings, {folder.write(name, contents)}, purpose);
+    return load_source({folder.write(name, contents)}, purpose);
+  }
+
+  std::unique_ptr<Objective> objective(const Dataset& loaded = {}) const {
+    Settings with_classes = settings;
+    adopt_classes(loaded.findings(), with_classes);
+    return test::objective_named(task, model, with_classes);
   }
 
   std::string refusal(std::string_view name, std::string_view contents) {
@@ -44,12 +68,9 @@ class DataTest : public ::testing::Test {
   // Each example as `preview` shows it.
   std::vector<std::string> shown(const Dataset& dataset) const {
     std::vector<std::string> examples;
-    for (int64_t i = 0; i < dataset.size(); ++i) {
-      const std::string text =
-          preview(dataset.subset({i}), settings.model.tokenizer_folder, 1, false);
-      const size_t start = text.find(" trained\n") + std::string_view(" trained\n").size();
-      examples.push_back(text.substr(start, text.size() - start - 1));
-    }
+    const Printer printer(request.tokenizer_folder, false);
+    for (int64_t i = 0; i < dataset.size(); ++i)
+      examples.push_back(objective(dataset)->show(dataset[i], printer));
     return examples;
   }
 
@@ -59,7 +80,10 @@ class DataTest : public ::testing::Test {
   }
 
   test::TemporaryFolder folder;
-  Settings settings;
+  Request request;
+  Settings& settings = request.settings;
+  ModelFacts model;
+  std::string_view task;  // or the objective
 };
 
 inline std::string repeat(std::string_view text, int64_t times) {

@@ -9,6 +9,7 @@
 
 #include "data/audio/log_mel.h"
 #include "data/fixture.h"
+#include "objectives/tasks/classifier.h"
 
 namespace shardtune::data {
 namespace {
@@ -20,19 +21,18 @@ constexpr std::string_view kChat =
     R"( {"role": "user", "content": "3"}, {"role": "assistant", "content": "4"}]})";
 
 TEST_F(Causal, TextPromptAndChatRowsGetTheIdsOfTransformers) {
-  const Dataset dataset =
-      load_dataset(settings, {test::source_path("tests/fixtures/data/rows.jsonl")});
+  const Dataset dataset = load_source({test::source_path("tests/fixtures/data/rows.jsonl")});
   std::string lines;
-  for (int64_t i = 0; i < dataset.size(); ++i) lines += example_json(dataset, i) + "\n";
+  for (int64_t i = 0; i < dataset.size(); ++i)
+    lines += objective()->to_json(dataset[i]).dump(Json::Style::Spaced) + "\n";
   EXPECT_EQ(lines, read_file(test::source_path("tests/fixtures/data/examples.jsonl")));
 }
 
 TEST_F(Causal, TheEndTokenIsTrainedWhenItIsAlsoThePadToken) {
-  folder.write("model/tokenizer.json",
-               read_file(settings.model.tokenizer_folder / "tokenizer.json"));
+  folder.write("model/tokenizer.json", read_file(request.tokenizer_folder / "tokenizer.json"));
   folder.write("model/tokenizer_config.json", R"({"eos_token": "</s>", "pad_token": "</s>"})");
-  settings.model.tokenizer_folder = folder / "model";
-  settings.model.pad_id = 2;
+  request.tokenizer_folder = folder / "model";
+  model.pad_id = 2;
   const Dataset dataset = load("a.jsonl", R"({"prompt": "1", "completion": "2"})");
   EXPECT_EQ(dataset[0].labels.back(), 2);
   EXPECT_THAT(dataset.findings().end_ids, ElementsAre(2));
@@ -79,7 +79,7 @@ TEST_F(Causal, PromptFormatChoosesHowPromptsAreWritten) {
   EXPECT_THAT(shown("a.csv", "prompt,completion\n1,3"),
               ElementsAre("<s>user: 1</s>assistant: ⟦3</s>⟧"));
   settings.prompt_format = PromptFormat::Auto;
-  use_model("gpt2", Task::CausalLm);
+  use_model("gpt2", "causal_lm");
   EXPECT_THAT(
       shown("a.jsonl", alpaca)[0],
       HasSubstr("request.\n\n### Instruction:\n1\n\n### Input:\n2\n\n### Response:\n⟦3</s>⟧"));
@@ -153,7 +153,7 @@ TEST_F(Causal, SkippedRowsAreCountedNamedAndKeepTheirNumbers) {
 }
 
 TEST_F(Causal, TokenizedRowsNeedNoTokenizerAndAreUsedAsTheyAre) {
-  settings.model.tokenizer_folder = folder / "none";
+  request.tokenizer_folder = folder / "none";
   const Dataset dataset = load("a.jsonl", R"({"input_ids": [9, 8, 7], "labels": [-100, 5, -100]}
 {"input_ids": [9, 8]}
 {"input_ids": [0, 9, 8], "labels": [0, 9, 8], "attention_mask": [0, 1, 1]}
@@ -177,7 +177,7 @@ TEST_F(Causal, BadTokenizedRowsAreRefused) {
   EXPECT_THAT(refusal("a.jsonl", R"({"input_ids": [1, 2.5]})"), HasSubstr("32-bit integers"));
   EXPECT_THAT(refusal("a.jsonl", R"({"input_ids": []})"), HasSubstr("has no tokens"));
   EXPECT_THAT(refusal("a.jsonl", R"({"input_ids": [1]})"), HasSubstr("no token is trainable"));
-  settings.model.vocabulary_size = 10;
+  request.vocabulary = 10;
   EXPECT_THAT(refusal("a.csv", "text\nz"), HasSubstr("outside the model's vocabulary of 10"));
 }
 
@@ -238,7 +238,13 @@ TEST_F(Causal, BrokenTurnsAreRefusedByNumber) {
 
 class Classifier : public DataTest {
  protected:
-  Classifier() { use_model("esm", Task::SequenceClassification); }
+  Classifier() { use_model("esm", "sequence_classification"); }
+
+  Head head_for(const Source& source) {
+    settings.train_file = source.files;
+    settings.train_labels_file = source.labels_files;
+    return objectives::head_for_labels(request, model);
+  }
 
   Dataset labelled(const std::vector<std::string>& labels, char separator = ',') {
     std::string table = fmt::format("sequence{}label\n", separator);
@@ -248,16 +254,13 @@ class Classifier : public DataTest {
 };
 
 TEST_F(Classifier, NamesAreClassesInSortedOrderAndValidationKeepsThem) {
-  const Source train{folder.write("t.csv", "text,label\nM,pos\nK,neg\nL, neu\n")};
-  const TrainingData data =
-      load_training_data(settings, {train, {folder.write("v.csv", "text,label\nM,pos\n")}});
+  const Path train = folder.write("t.csv", "text,label\nM,pos\nK,neg\nL, neu\n");
+  const TrainingData data = load_both(train, folder.write("v.csv", "text,label\nM,pos\n"));
   EXPECT_THAT(data.train.findings().class_names, ElementsAre("neg", "neu", "pos"));
   EXPECT_THAT(data.validation[0].labels, ElementsAre(2));
-  const Source odd{folder.write("v.csv", "text,label\nM,meh\n")};
+  const Path odd = folder.write("v.csv", "text,label\nM,meh\n");
   EXPECT_THAT(
-      refusal_of([&] {
-        load_training_data(settings, {train, odd});
-      }),
+      refusal_of([&] { load_both(train, odd); }),
       HasSubstr("v.csv, line 2: the label \"meh\" is not one of the 3 classes (neg, neu, pos)"));
   settings.class_names = {"pos", "neg"};
   EXPECT_THAT(labelled({"neg"})[0].labels, ElementsAre(1));
@@ -315,7 +318,7 @@ TEST_F(Classifier, ACutSequenceKeepsItsSpecialTokens) {
 }
 
 TEST_F(Classifier, ResidueLabelsLineUpAfterSpecialTokensMasksAndCuts) {
-  settings.task = Task::TokenClassification;
+  task = "token_classification";
   EXPECT_THAT(
       shown("a.csv", "sequence,labels\nMKL,HEC\nM K L,H E C\nM??L,\"['H', 'E', 'E', 'C']\"\n"),
       ElementsAre("<cls> M⟦H⟧ K⟦E⟧ L⟦C⟧ <eos>", "<cls> M⟦H⟧ K⟦E⟧ L⟦C⟧ <eos>",
@@ -333,9 +336,7 @@ TEST_F(Classifier, ResidueLabelsLineUpAfterSpecialTokensMasksAndCuts) {
 
 TEST_F(Classifier, FastaLabelsComeFromAPatternOrASecondFile) {
   const Path sequences = folder.write("s.fasta", ">a L=x\nMK\n>b\nLV\n");
-  const auto why = [&](const Source& source) {
-    return refusal_of([&] { load_dataset(settings, source); });
-  };
+  const auto why = [&](const Source& source) { return refusal_of([&] { load_source(source); }); };
   EXPECT_THAT(why({sequences}), HasSubstr("label_pattern or train_labels_file"));
   settings.label_pattern = "L=.";
   EXPECT_THAT(why({sequences}), HasSubstr("has no group"));
@@ -345,8 +346,9 @@ TEST_F(Classifier, FastaLabelsComeFromAPatternOrASecondFile) {
               ElementsAre(HasSubstr("not FASTA")));
   EXPECT_THAT(why({folder / "a.csv", sequences}), HasSubstr("not FASTA"));
   const Source paired{sequences, folder.write("l.fasta", ">b SET=train\nHH\n>a\nH\nE\n")};
-  settings.task = classification_task_of(settings, paired);
-  EXPECT_THAT(shown(load_dataset(settings, paired)),
+  ASSERT_EQ(head_for(paired), Head::Token);
+  task = "token_classification";
+  EXPECT_THAT(shown(load_source(paired)),
               ElementsAre("<cls> M⟦H⟧ K⟦E⟧ <eos>", "<cls> L⟦H⟧ V⟦H⟧ <eos>"));
   EXPECT_THAT(why({sequences, folder.write("l.fasta", ">a\nHE\n")}),
               HasSubstr("no labels for the id \"b\""));
@@ -354,17 +356,17 @@ TEST_F(Classifier, FastaLabelsComeFromAPatternOrASecondFile) {
 
 TEST_F(Classifier, TheLabelColumnShowsTheTask) {
   const auto task_of = [&](std::string_view table) {
-    return classification_task_of(settings, {folder.write("a.csv", table)});
+    return head_for({folder.write("a.csv", table)});
   };
-  EXPECT_EQ(task_of("sequence,labels\nMKLV,0110"), Task::TokenClassification);
-  EXPECT_EQ(task_of("input_ids,labels\n[1 2],[0 1]"), Task::TokenClassification);
-  EXPECT_EQ(task_of("sequence,labels\nMKLV,membrane"), Task::SequenceClassification);
+  EXPECT_EQ(task_of("sequence,labels\nMKLV,0110"), Head::Token);
+  EXPECT_EQ(task_of("input_ids,labels\n[1 2],[0 1]"), Head::Token);
+  EXPECT_EQ(task_of("sequence,labels\nMKLV,membrane"), Head::Sequence);
 }
 
 using TextToText = DataTest;
 
 TEST_F(TextToText, TheDecoderReadsItsStartTokenAndThenTheLabels) {
-  use_model("flan_t5", Task::Seq2Seq);
+  use_model("flan_t5", "seq2seq");
   const Example tokenized =
       load("a.jsonl", R"({"input_ids": [7, 2], "labels": [8, -100, 2, -100]})")[0];
   EXPECT_THAT(tokenized.source, ElementsAre(7, 2));
@@ -380,7 +382,7 @@ TEST_F(TextToText, TheDecoderReadsItsStartTokenAndThenTheLabels) {
 class Speech : public DataTest {
  protected:
   Speech() {
-    use_model("whisper_30s", Task::Speech);
+    use_model("whisper_30s", "speech");
     settings.language = "English";
   }
 
@@ -407,7 +409,7 @@ TEST_F(Speech, TheStartTokenComesOnceThenLanguageTaskAndText) {
   EXPECT_THAT(dataset[0].labels, ElementsAre(2, 5, 6, text, 0));
   EXPECT_THAT(dataset[1].prompt, ElementsAre(1, 3, 5, 6));
   EXPECT_EQ(dataset.sizes(0).source_tokens, 1500);
-  settings.speech_task = "translate";
+  settings.speech_task = SpeechTask::Translate;
   EXPECT_THAT(load("a.csv", "audio\na.wav", Purpose::Prediction)[0].ids, ElementsAre(1, 2, 4, 6));
   settings.language = "klingon";
   EXPECT_THAT(refusal("a.csv", "audio,text\na.wav,1"), HasSubstr("language \"klingon\""));
@@ -430,7 +432,8 @@ TEST_F(Speech, RateChannelsAndFormatDoNotMoveATone) {
   constexpr int kBins = 80;
   constexpr int kBinOfTone = 26;  // 1 kHz is 15 mels, and the bins' centres are 0.5586 mels apart
   for (int64_t i = 0; i < dataset.size(); ++i) {
-    const std::vector<float> features = dataset.features(i);
+    const std::vector<float> features =
+        make_batch(*objective(), Examples::of(dataset), std::vector{i}).features;
     ASSERT_EQ(features.size(), 3000 * kBins);
     int frames = 0;
     for (auto frame = features.begin(); frame != features.end(); frame += kBins) {

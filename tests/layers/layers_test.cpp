@@ -47,6 +47,25 @@ TEST(Layers, EachIncludesOnlyItselfAndThoseBeforeIt) {
   }
 }
 
+TEST(Layers, AJobAndItsEngineKnowNothingOfEachOther) {
+  for (const auto& [file, name] : every_include()) {
+    for (const auto& [own, other] : {std::pair{"job", "engine"}, {"engine", "job"}}) {
+      EXPECT_FALSE(file.string().starts_with(fmt::format("runtime/{}/", own)) &&
+                   name.starts_with(fmt::format("\"runtime/{}/", other)))
+          << file << " includes " << name;
+    }
+  }
+}
+
+TEST(Layers, NoCodeOutsideTheObjectivesIncludesAParticularOne) {
+  for (const auto& [file, name] : every_include()) {
+    if (*file.begin() == "objectives") continue;
+    EXPECT_FALSE(name.starts_with("\"objectives/tasks/") ||
+                 name.starts_with("\"objectives/preference/"))
+        << file << " includes " << name;
+  }
+}
+
 TEST(Layers, CudaNcclMpiAndAsioStayInTheCodeThatWrapsThem) {
   const std::vector<std::pair<std::string, std::vector<std::string>>> homes = {
       {"<cuda", {"backend/cuda/", "parallel/nccl/"}},

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "data/request.h"
 #include "io/weights/safetensors.h"
 #include "io/weights/tensor_file.h"
 #include "models/reference_case.h"
@@ -27,9 +28,16 @@ Model edited(const std::string& name, const std::string& entries,
   return Model(folder.path(), store);
 }
 
+// For the task that the model has if none is named.
+BuiltModel build(const Model& model, const BuildSettings& settings = {},
+                 const std::string& task = "") {
+  const ObjectiveRow& row = choose_row({.task = task}, model.facts(), {});
+  return build_for(*row.make({row, model.facts()}), model, settings);
+}
+
 BuiltModel adapt(const std::string& name, const LoraConfig& adapter, BuildSettings settings = {}) {
   settings.adapter = &adapter;
-  return Model(model_fixture(name)).build(settings);
+  return build(Model(model_fixture(name)), settings);
 }
 
 LoraConfig targeting(std::vector<std::string> names, std::vector<std::string> whole = {}) {
@@ -87,8 +95,8 @@ TEST(Config, AnythingThatWeWouldComputeWronglyIsRefusedByName) {
 }
 
 TEST(Config, FactsFollowTheFamily) {
-  EXPECT_EQ(Model(model_fixture("llama")).facts().default_task, Task::CausalLm);
-  EXPECT_EQ(Model(model_fixture("esm")).facts().default_task, std::nullopt);
+  EXPECT_EQ(Model(model_fixture("llama")).facts().own_head, Head::Vocabulary);
+  EXPECT_EQ(Model(model_fixture("esm")).facts().own_head, std::nullopt);
   EXPECT_EQ(Model(model_fixture("esm_absolute")).facts().max_positions, 64);
   EXPECT_EQ(Model(model_fixture("t5")).facts().max_positions, 0);
   EXPECT_EQ(Model(model_fixture("whisper_30s")).facts().source_rows, 1500);
@@ -101,7 +109,7 @@ TEST(Config, FactsFollowTheFamily) {
 TEST(Config, AStoredClassifierGivesItsTaskAndClassNames) {
   const Model model = edited(
       "esm", R"("architectures": ["EsmForTokenClassification"], "id2label": {"1": "H", "0": "C"})");
-  EXPECT_EQ(model.facts().default_task, Task::TokenClassification);
+  EXPECT_EQ(model.facts().own_head, Head::Token);
   EXPECT_THAT(model.facts().class_names, ElementsAre("C", "H"));
 }
 
@@ -125,7 +133,7 @@ TEST(Tying, AStoredHeadIsUsedIfItDiffersFromTheEmbeddingOrStandsAlone) {
     folder.write("config.json", read_file(model_fixture("qwen2") / "config.json"));
     write_safetensors(folder / "model.safetensors", tensors);
     const WeightStore store(folder.path());
-    const BuiltModel built = Model(folder.path(), &store).build({});
+    const BuiltModel built = build(Model(folder.path(), &store));
     return std::pair(reads(built, "model.embed_tokens.weight"), reads(built, "lm_head.weight"));
   };
   EXPECT_EQ(built_with(true, false), std::pair(true, false));
@@ -134,35 +142,33 @@ TEST(Tying, AStoredHeadIsUsedIfItDiffersFromTheEmbeddingOrStandsAlone) {
 }
 
 TEST(Tying, FlanT5KeepsItsHeadInEitherSpellingEvenWithoutWeights) {
-  const BuildSettings seq2seq{.task = Task::Seq2Seq};
-  EXPECT_FALSE(reads(Model(model_fixture("t5")).build(seq2seq), "lm_head.weight"));
-  EXPECT_TRUE(reads(Model(model_fixture("flan_t5")).build(seq2seq), "lm_head.weight"));
+  EXPECT_FALSE(reads(build(Model(model_fixture("t5"))), "lm_head.weight"));
+  EXPECT_TRUE(reads(build(Model(model_fixture("flan_t5"))), "lm_head.weight"));
   const std::string newer = R"("tie_word_embeddings": true, "scale_decoder_outputs": false)";
   const WeightStore store(model_fixture("flan_t5"));
-  EXPECT_TRUE(reads(edited("flan_t5", newer).build(seq2seq), "lm_head.weight"));
-  EXPECT_TRUE(reads(edited("flan_t5", newer, &store).build(seq2seq), "lm_head.weight"));
+  EXPECT_TRUE(reads(build(edited("flan_t5", newer)), "lm_head.weight"));
+  EXPECT_TRUE(reads(build(edited("flan_t5", newer, &store)), "lm_head.weight"));
 }
 
 TEST(Adapting, AllLinearIsSpelledOutAndLeavesHeadsAlone) {
   const BuiltModel built =
-      adapt("esm", targeting({"all-linear"}),
-            {.task = Task::SequenceClassification, .quantization = Quantization::Nf4});
+      adapt("esm", targeting({"all-linear"}), {.quantization = Quantization::Nf4});
   EXPECT_THAT(built.adapter->target_modules.names,
               UnorderedElementsAre("query", "key", "value", "dense"));
   EXPECT_THAT(built.adapter->modules_to_save, ElementsAre("classifier"));
   EXPECT_EQ(built.adapter->task_type, "SEQ_CLS");
   const Treatment head = treatment_of(built, "classifier.dense");
   EXPECT_TRUE(head.trained_whole);
-  EXPECT_EQ(head.lora_rank, 0);
+  EXPECT_FALSE(head.adapter);
   EXPECT_EQ(head.layout.format, Format::Dense);
-  EXPECT_EQ(treatment_of(adapt("llama", targeting({"all-linear"})), "lm_head").lora_rank, 0);
+  EXPECT_FALSE(treatment_of(adapt("llama", targeting({"all-linear"})), "lm_head").adapter);
 }
 
 TEST(Adapting, DefaultTargetsArePefts) {
   const BuiltModel gpt2 = adapt("gpt2", {});
   EXPECT_THAT(gpt2.adapter->target_modules.names, ElementsAre("c_attn"));
   EXPECT_TRUE(gpt2.adapter->fan_in_fan_out);
-  const BuiltModel whisper = adapt("whisper", targeting({"peft-default"}), {.task = Task::Speech});
+  const BuiltModel whisper = adapt("whisper", targeting({"peft-default"}));
   EXPECT_THAT(whisper.adapter->target_modules.names, ElementsAre("q_proj", "v_proj"));
   EXPECT_THAT(whisper.adapter->task_type, IsEmpty());
 }
@@ -182,28 +188,25 @@ TEST(Adapting, ANameThatMatchesNothingIsRefusedUnlessTheAdapterWasSaved) {
 TEST(Adapting, WhatCannotBeTrainedThatWayIsRefusedWithTheFix) {
   EXPECT_THAT(refusal_of([] { adapt("llama", targeting({"embed_tokens"})); }),
               HasSubstr("move embed_tokens to modules_to_save"));
-  EXPECT_THAT(
-      refusal_of([] { adapt("whisper", targeting({"fc1"}, {"conv1"}), {.task = Task::Speech}); }),
-      HasSubstr("conv1, which always stays frozen"));
-  EXPECT_THAT(refusal_of([] {
-                adapt("t5", targeting({"wo"}, {"SelfAttention"}), {.task = Task::Seq2Seq});
-              }),
+  EXPECT_THAT(refusal_of([] { adapt("whisper", targeting({"fc1"}, {"conv1"})); }),
+              HasSubstr("conv1, which always stays frozen"));
+  EXPECT_THAT(refusal_of([] { adapt("t5", targeting({"wo"}, {"SelfAttention"})); }),
               HasSubstr("relative_attention_bias"));
-  EXPECT_THAT(refusal_of([] { adapt("opt", {}, {.task = Task::TokenClassification}); }),
-              HasSubstr("causal_lm or sequence_classification"));
-  EXPECT_THAT(refusal_of([] { adapt("t5", {}, {.task = Task::Seq2Seq, .dtype = DType::F16}); }),
-              HasSubstr("use bf16"));
+  EXPECT_THAT(refusal_of([] { build(Model(model_fixture("opt")), {}, "token_classification"); }),
+              HasSubstr("it has causal_lm, sequence_classification"));
+  EXPECT_THAT(refusal_of([] { adapt("t5", {}, {.dtype = DType::F16}); }), HasSubstr("use bf16"));
 }
 
 TEST(Adapting, AQuantizedFolderIsPlannedAsItIsStored) {
   const Model model(source_path("configs/shapes/tinyllama-gptq"));
-  const BuiltModel built = model.build({.quantization = Quantization::Nf4});
+  const BuiltModel built = build(model, {.quantization = Quantization::Nf4});
   const PackedLayout layout = treatment_of(built, "model.layers.3.mlp.up_proj").layout;
   EXPECT_EQ(layout.format, Format::Affine);
   EXPECT_EQ(layout.group, 128);
   EXPECT_EQ(treatment_of(built, "lm_head").layout.format, Format::Dense);
   const LoraConfig whole = targeting({"q_proj"}, {"up_proj"});
-  EXPECT_THAT(refusal_of([&] { model.build({.adapter = &whole}); }), HasSubstr("stored quantized"));
+  EXPECT_THAT(refusal_of([&] { build(model, {.adapter = &whole}); }),
+              HasSubstr("stored quantized"));
 }
 
 }  // namespace

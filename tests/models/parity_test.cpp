@@ -76,11 +76,10 @@ TEST_P(Parity, LossAndEveryGradientArePefts) {
 
 TEST_P(Parity, EvaluationGivesEachLabelsLossAndLogits) {
   CaseRun run(case_, {.device = device_});
-  const Predictions predictions = run.engine().evaluate(case_.batch());
-  EXPECT_THAT(predictions.losses,
+  EXPECT_THAT(run.result(programs::kEvaluate, case_.batch()),
               Pointwise(FloatNear(kLabelTolerance), case_.expected("plain", "losses")));
-  if (is_classification(case_.task)) {
-    EXPECT_THAT(predictions.logits,
+  if (!case_.objective->generates()) {
+    EXPECT_THAT(run.result(programs::kEvaluate, case_.batch(), results::kLogits),
                 Pointwise(FloatNear(kLabelTolerance), case_.expected("plain", "logits")));
   }
 }
@@ -112,7 +111,7 @@ TEST_P(Bf16Parity, ErrorIsAtMostTwicePefts) {
       gradients.add(gradient.floats(), case_.expected(base, gradient.name));
     }
     Distance losses;
-    losses.add(run.engine().evaluate(case_.batch()).losses, case_.expected(base, "losses"));
+    losses.add(run.result(programs::kEvaluate, case_.batch()), case_.expected(base, "losses"));
 
     const auto peft = case_.record.get<JsonObject>(base).get<JsonObject>("bf16");
     fmt::print("  {}: losses {:.4f} (PEFT {:.4f}), gradients {:.4f} (PEFT {:.4f})\n",
@@ -140,7 +139,7 @@ class DecodingParity : public Parity {
       const auto first = batch.tokens.ids.begin() + batch.tokens.offsets[s];
       const auto last = batch.tokens.ids.begin() + batch.tokens.offsets[s + 1];
       request.prompts.push_back(
-          {{first, case_.task == Task::CausalLm ? last : first + 1}, kNewTokens});
+          {{first, case_.task == "causal_lm" ? last : first + 1}, kNewTokens});
     }
     return request;
   }
@@ -193,9 +192,18 @@ TEST_P(DecodingParity, TokenByTokenTheCacheGivesTheLossesOfWholeRows) {
       batch.tokens.offsets.push_back(static_cast<int32_t>(batch.tokens.ids.size()));
     }
     batch.tokens.positions.assign(batch.tokens.ids.size(), position);
-    ASSERT_THAT(run.engine().decode(batch).losses, Pointwise(FloatNear(kLabelTolerance), losses))
+    ASSERT_THAT(run.result(programs::kDecode, batch), Pointwise(FloatNear(kLabelTolerance), losses))
         << "position " << position;
   }
+}
+
+TEST_P(DecodingParity, NoTokenIsTakenFromLogitsThatAreNotNumbers) {
+  std::vector<NamedTensor> tensors = case_.adapter.tensors;
+  for (NamedTensor& tensor : tensors) std::ranges::fill(tensor.bytes, std::byte{0xff});
+  CaseRun run(case_, conditions_);
+  run.load(tensors);
+  EXPECT_THAT([&] { decode_greedily(run.engine(), run.world(), request()); },
+              testing::ThrowsMessage<std::runtime_error>(testing::HasSubstr("not finite")));
 }
 
 std::vector<std::string> generating_cases() {

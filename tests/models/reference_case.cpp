@@ -7,19 +7,12 @@
 #include "models/adapter/parameters.h"
 #include "ops/scope.h"
 #include "support/files.h"
+#include "support/objectives.h"
 
 namespace shardtune::test {
 namespace {
 
 using Ids = std::vector<int64_t>;
-
-Task task_named(const std::string& name) {
-  for (const Task task :
-       {Task::Seq2Seq, Task::Speech, Task::SequenceClassification, Task::TokenClassification}) {
-    if (name_of(task) == name) return task;
-  }
-  return Task::CausalLm;
-}
 
 void append(TokenStream& stream, const Ids& ids) {
   for (int32_t position = 0; position < std::ssize(ids); ++position) {
@@ -39,7 +32,8 @@ void append_example(MicroBatch& batch, const Ids& ids, const Ids& labels) {
   append(batch.tokens, ids);
 }
 
-void append_row(MicroBatch& batch, const JsonObject& row, Task task, const ModelFacts& facts) {
+void append_row(MicroBatch& batch, const JsonObject& row, std::string_view task,
+                const ModelFacts& facts) {
   const auto ids = row.get("input_ids", Ids(facts.source_rows));
   auto labels = row.get("labels", Ids(ids.size(), kNoLabel));
   if (facts.decoder_start_id) {
@@ -49,10 +43,10 @@ void append_row(MicroBatch& batch, const JsonObject& row, Task task, const Model
     append_example(batch, shifted, labels);
     return;
   }
-  if (task == Task::CausalLm) labels.erase(labels.begin());
-  if (task == Task::SequenceClassification) {
+  if (task == "causal_lm") labels.erase(labels.begin());
+  if (task == "sequence_classification") {
     const bool regression = !row.holds<int64_t>("label");
-    if (regression) batch.targets.push_back(static_cast<float>(row.get<double>("label")));
+    if (regression) batch.columns[kTargets].push_back(static_cast<float>(row.get<double>("label")));
     (facts.pooling == Pooling::FirstToken ? labels.front() : labels.back()) =
         regression ? 0 : row.get<int64_t>("label");
   }
@@ -80,7 +74,9 @@ ReferenceCase::ReferenceCase(const std::string& name, const Path& base)
       adapter(read_adapter(folder)),
       store(base.empty() ? model_fixture(record.get<std::string>("model")) : base),
       model(std::filesystem::exists(folder / "config.json") ? folder : store.folder(), &store),
-      task(task_named(record.get<std::string>("task"))) {}
+      task(record.get<std::string>("task")),
+      objective(objective_named(task, model.facts(),
+                                {.num_labels = record.get<int64_t>("num_labels")})) {}
 
 MicroBatch ReferenceCase::batch(size_t first, size_t count) const {
   count = std::min(count, rows.size() - first);
@@ -88,7 +84,7 @@ MicroBatch ReferenceCase::batch(size_t first, size_t count) const {
   for (const JsonObject& row : std::span(rows).subspan(first, count)) {
     append_row(batch, row, task, model.facts());
   }
-  if (task == Task::Speech) {
+  if (task == "speech") {
     const std::vector<float> all = find_tensor(tensors, "features")->floats();
     const size_t clip = all.size() / rows.size();
     const auto clips = std::span(all).subspan(first * clip, count * clip);
@@ -120,16 +116,15 @@ double Distance::root_mean_square() const { return std::sqrt(error / count); }
 CaseRun::CaseRun(const ReferenceCase& reference, const Conditions& conditions)
     : backend_(conditions.device == DeviceKind::Cpu ? make_cpu_backend()
                                                     : make_cuda_backend(0, conditions.dtype)) {
-  const BuiltModel built =
-      reference.model.build({.task = reference.task,
-                             .num_labels = reference.record.get<int64_t>("num_labels"),
-                             .dtype = conditions.dtype,
-                             .quantization = conditions.quantization,
-                             .double_quant = reference.record.get<bool>("double_quant"),
-                             .adapter = &reference.adapter.config,
-                             .adapter_was_saved = true});
+  const BuiltModel built = build_for(*reference.objective, reference.model,
+                                     {.num_labels = reference.record.get<int64_t>("num_labels"),
+                                      .dtype = conditions.dtype,
+                                      .quantization = conditions.quantization,
+                                      .double_quant = reference.record.get<bool>("double_quant"),
+                                      .adapter = &reference.adapter.config,
+                                      .adapter_was_saved = true});
   check_adapter_fits(reference.adapter, reference.folder, weights_of(*built.graph),
-                     &reference.store, true);
+                     &reference.store, AdapterRole::Start);
   // Room to spare, so that the batches leave rows and segments unused.
   Bucket limits = conditions.limits.value_or(sizes_of(reference.batch()));
   limits.tokens += 11;
@@ -140,9 +135,11 @@ CaseRun::CaseRun(const ReferenceCase& reference, const Conditions& conditions)
       *backend_, world_,
       make_plan(built.graph, {.target = backend_->target(),
                               .limits = limits,
-                              .decoding = conditions.decoding,
+                              .programs = programs_for(
+                                  *built.graph, {.training = true, .decoding = conditions.decoding},
+                                  conditions.cuda_graphs),
                               .recompute = conditions.recompute}),
-      EngineOptions{.store = &reference.store, .cuda_graphs = conditions.cuda_graphs});
+      EngineOptions{.store = &reference.store});
   load(reference.adapter.tensors);
   spoil_arena();
 }
@@ -152,6 +149,11 @@ void CaseRun::load(std::span<const NamedTensor> tensors) {
   fill_parameters(engine_->weights(), engine_->plan().parameters, tensors, flat.data());
   backend_->copy(engine_->parameters(), flat.data(), std::ssize(flat) * size_of(DType::F32));
   backend_->synchronize();
+}
+
+std::vector<float> CaseRun::result(const char* program, const MicroBatch& batch, const char* name) {
+  const Results results = engine_->run(program, batch).get();
+  return {results.get<float>(name).begin(), results.get<float>(name).end()};
 }
 
 void CaseRun::spoil_arena() {
@@ -170,7 +172,7 @@ CaseRun::Step CaseRun::step(const std::vector<MicroBatch>& batches) {
   backend_->fill(engine_->loss_sum(), 0, sizeof(float));
   for (const MicroBatch& batch : batches) {
     spoil_arena();
-    engine_->accumulate(batch, sizes_of(batch), &batch == &batches.back());
+    engine_->accumulate(programs::kTrain, batch, sizes_of(batch), &batch == &batches.back());
   }
 
   std::vector<float> flat(layout.count);

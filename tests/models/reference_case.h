@@ -9,7 +9,8 @@
 #include "core/json.h"
 #include "io/peft/adapter.h"
 #include "io/weights/weight_store.h"
-#include "models/model.h"
+#include "objectives/objective.h"
+#include "objectives/programs.h"
 #include "runtime/engine/engine.h"
 
 namespace shardtune::test {
@@ -33,7 +34,8 @@ struct ReferenceCase {
   PeftAdapter adapter;
   WeightStore store;
   Model model;
-  Task task;
+  std::string task;
+  std::unique_ptr<Objective> objective;
 };
 
 // Sums for the distance between our values and a reference's.
@@ -65,6 +67,10 @@ class CaseRun {
   Engine& engine() { return *engine_; }
   const World& world() const { return world_; }
   void load(std::span<const NamedTensor> tensors);
+
+  // What a forward program gives for one of its results.
+  std::vector<float> result(const char* program, const MicroBatch& batch,
+                            const char* name = results::kLosses);
 
   struct Step {
     double loss = 0;

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "core/math.h"
+#include "core/text.h"
 #include "options/help.h"
 #include "options/parse.h"
 #include "support/files.h"
@@ -27,7 +28,7 @@ std::string changed(const Options& options) {
     for (const OptionSpec& spec : group.specs) {
       const std::string value = value_text(spec, options);
       if (value != value_text(spec, {}))
-        text += fmt::format("{}{}: {}", text.empty() ? "" : "; ", spec.key, value);
+        text += fmt::format("{}{}: {}", text.empty() ? "" : "; ", spec.name, value);
     }
   }
   return text;
@@ -179,18 +180,18 @@ TEST(Options, AFileReadsAlikeHoweverItWasSaved) {
 
 TEST(Options, ConfigYamlReadsBackExactly) {
   Options options;
-  options.class_names = {"no", "1", "a, b", "null", "say \"hi\"\n", ""};
-  options.label_pattern = R"(label=(\S+) #x: y)";
-  options.model_revision = "0123456789";
-  options.learning_rate = 1.0 / 3e7;
-  options.memory_limit = 22 * kGiB;
-  options.greater_is_better = false;
-  options.seed = 9'007'199'254'740'993;
+  options.data.class_names = {"no", "1", "a, b", "null", "say \"hi\"\n", ""};
+  options.data.label_pattern = R"(label=(\S+) #x: y)";
+  options.model.model_revision = "0123456789";
+  options.optimizer.learning_rate = 1.0 / 3e7;
+  options.memory.memory_limit = 22 * kGiB;
+  options.run.greater_is_better = false;
+  options.batch.seed = 9'007'199'254'740'993;
   const std::string yaml = options_to_yaml(options);
   const Options read = options_from_yaml(yaml, "config.yaml");
   EXPECT_EQ(changed(read), changed(options));
-  EXPECT_EQ(read.class_names, options.class_names);
-  EXPECT_EQ(read.learning_rate, options.learning_rate);
+  EXPECT_EQ(read.data.class_names, options.data.class_names);
+  EXPECT_EQ(read.optimizer.learning_rate, options.optimizer.learning_rate);
   EXPECT_THAT(yaml, HasSubstr("adam_epsilon: 1.0e-08\n"));
 }
 
@@ -206,7 +207,7 @@ TEST(Options, OnlyKeysThatShapeTheResultCountAsDifferences) {
 TEST(Options, EveryKeyIsInTheHelpAndTheReferencePageIsCurrent) {
   for (const OptionGroup& group : option_groups()) {
     for (const OptionSpec& spec : group.specs)
-      EXPECT_THAT(options_help(group.name), HasSubstr(fmt::format("  --{}", spec.key)));
+      EXPECT_THAT(options_help(group.name), HasSubstr(fmt::format("  --{}", spec.name)));
   }
   EXPECT_TRUE(read_file(test::source_path("docs/options.md")).ends_with(options_markdown()))
       << "replace the tables of docs/options.md with the output of `shardtune --options-markdown`";
@@ -216,7 +217,7 @@ TEST(Options, EveryShippedConfigIsValid) {
   int files = 0;
   for (const auto& entry : std::filesystem::directory_iterator(test::source_path("configs"))) {
     if (entry.path().extension() != ".yaml") continue;
-    EXPECT_NE(parse(read_file(entry.path())).model_name_or_path, "") << entry.path();
+    EXPECT_NE(parse(read_file(entry.path())).model.model_name_or_path, "") << entry.path();
     ++files;
   }
   EXPECT_GT(files, 5);

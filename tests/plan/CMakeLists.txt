@@ -1,1 +1,1 @@
-shardtune_tests(plan LINK shardtune_runtime)
+shardtune_tests(plan LINK shardtune_runtime shardtune_models)

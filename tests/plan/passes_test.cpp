@@ -29,7 +29,7 @@ Program training_program(const Toy& toy, Recompute recompute, int world_size = 1
   request.recompute = recompute;
   request.world_size = request.ranks_per_node = world_size;
   request.sharding = world_size > 1 ? Sharding::Full : Sharding::None;
-  return make_plan(toy.graph(), request).programs->train.value();
+  return make_plan(toy.graph(), request).programs->table.front();
 }
 
 TEST(Passes, ABlockRunsAsFourProductsWithNoLooseAddition) {
@@ -96,6 +96,70 @@ TEST(Passes, ABufferReusedUnderAGatherIsCaught) {
   EXPECT_THROW(check_side_work(program), std::logic_error);
 }
 
+TEST(Passes, AGradientAddedToWhileItIsSummedOverRanksIsCaught) {
+  Program program = training_program({}, Recompute::Off, 2);
+  std::vector<Node>& nodes = program.graph.nodes;
+  const auto reduce =
+      std::ranges::find_if(nodes, [](const Node& node) { return node.op->name() == "reduce"; });
+  const auto last_trainer =
+      std::find_if(std::reverse_iterator(reduce), nodes.rend(),
+                   [](const Node& node) { return !node.op->trains().empty(); });
+  std::swap(*reduce, *last_trainer);
+  EXPECT_THROW(check_side_work(program), std::logic_error);
+}
+
+// Graphs that no family has yet. `layers` goes from the embedding to the hidden states.
+Graph fused_training_graph(const std::function<Value(const Scope&, Value)>& layers) {
+  const auto forward = [&](const Scope& g) {
+    const Value x = layers(g, g.linear("first", g.embed("embed", g.tokens().ids, 64, 32), 32));
+    g.head_loss({"head", g.labelled_rows(x), 64}, LossKind::CrossEntropy);
+  };
+  Graph graph = *build_graph(forward, DType::F32, [](const Module& module) {
+    Treatment treatment;
+    if (module.kind == ModuleKind::Linear && !module.is_head)
+      treatment.adapter = lora_for(module, 4, 1, 0);
+    return treatment;
+  });
+  ops::join_linears(graph);
+  graph = differentiate(graph, std::make_shared<ops::Add>());
+  ops::fuse(graph);
+  return graph;
+}
+
+TEST(Passes, APartOfASplitThatTheLossDoesNotReadGetsAGradientOfZero) {
+  const Graph graph = fused_training_graph([](const Scope& g, Value x) {
+    return g.split(x, {16, 16})[1];
+  });
+  const auto is_zero = [](const Node& node) {
+    return node.as<ops::Add>() != nullptr && node.as<ops::Add>()->scale() == 0;
+  };
+  EXPECT_EQ(std::ranges::count_if(graph.nodes, is_zero), 1) << to_string(graph);
+}
+
+TEST(Passes, TwoActivationsOfOneValueEachKeepTheirOwnAdapter) {
+  const Graph graph = fused_training_graph([](const Scope& g, Value x) {
+    const Value left = g.linear("left", g.activation(Activation::Gelu, x), 32);
+    return g.add(left, g.linear("right", g.activation(Activation::Relu, x), 32));
+  });
+  std::vector<WeightId> trained;
+  for (const Node& node : graph.nodes)
+    std::ranges::copy(node.op->trains(), std::back_inserter(trained));
+  EXPECT_EQ(std::set(trained.begin(), trained.end()).size(), 6) << to_string(graph);
+}
+
+TEST(Passes, AResultIsNotFusedAwayIntoTheSumThatReadsIt) {
+  Graph graph = *build_graph(
+      [](const Scope& g) {
+        const Value x = g.embed("embed", g.tokens().ids, 64, 32);
+        g.add(x, g.linear("layer", x, 32));
+      },
+      DType::F32, [](const Module&) { return Treatment{}; });
+  const Value product = graph.nodes[1].outputs[0];
+  graph.results["product"] = product;
+  ops::fuse(graph);
+  EXPECT_EQ(graph.producers()[product.id], 1) << to_string(graph);
+}
+
 MicroBatch uneven_batch() {
   MicroBatch batch;
   for (const int length : {7, 2}) {
@@ -126,10 +190,11 @@ std::vector<float> gradients_with(Backend& backend, bool fused, Keep keep) {
             keep == Keep::InputOnHost ? toy.blocks : 0);
 
   auto programs = std::make_shared<Programs>(*plan.programs);
-  const Program& program =
-      programs->train.emplace(assign_offsets(graph, {backend.target(), plan.request.limits}));
+  const Program& program = programs->table.front() =
+      assign_offsets(graph, {backend.target(), plan.request.limits});
   check_side_work(program);
   programs->arena_bytes += program.device_bytes;
+  programs->host_arena_bytes = program.host_bytes;
   plan.programs = programs;
 
   const World world;
@@ -140,7 +205,7 @@ std::vector<float> gradients_with(Backend& backend, bool fused, Keep keep) {
   backend.copy(engine.parameters(), values.data(), bytes);
   backend.fill(engine.scratch().data, 0xff, engine.scratch().bytes);
   backend.synchronize();
-  engine.accumulate(uneven_batch(), sizes_of(uneven_batch()), true);
+  engine.accumulate("train", uneven_batch(), sizes_of(uneven_batch()), true);
   backend.copy(values.data(), engine.gradients(), bytes);
   backend.synchronize();
   return values;

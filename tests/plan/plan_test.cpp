@@ -24,16 +24,16 @@ TEST(Planner, WithMoreMemoryARunNeverSavesMore) {
   const PlanRequest request = request_for(kHopper, 4, 2048);
   const Plan smallest = plan_for(request, 1);
   const Plan fastest = plan_for(request, std::nullopt);
-  EXPECT_EQ(smallest.fits, false);
+  EXPECT_FALSE(smallest.fits());
   EXPECT_EQ(smallest.offloaded_blocks, 12);
-  EXPECT_EQ(fastest.fits, std::nullopt);
+  EXPECT_TRUE(fastest.fits());
 
   int64_t before = savings(smallest);
   const int64_t span = fastest.memory.total() - smallest.memory.total();
   for (int step = 0; step <= 20; ++step) {
     const int64_t limit = smallest.memory.total() + span * step / 20;
     const Plan plan = plan_for(request, limit);
-    EXPECT_EQ(plan.fits, true);
+    EXPECT_TRUE(plan.fits());
     EXPECT_LE(plan.memory.total(), limit);
     EXPECT_LE(savings(plan), before) << describe(plan);
     EXPECT_TRUE(plan.offloaded_blocks == 0 || plan.recomputed_blocks == 12);
@@ -49,7 +49,7 @@ TEST(Planner, AnExplicitRecomputeChoiceIsKeptWhetherOrNotItFits) {
   request.recompute = Recompute::Off;
   const Plan plan = plan_for(request, 4 * kGiB);
   EXPECT_EQ(savings(plan), 0);
-  EXPECT_EQ(plan.fits, false);
+  EXPECT_FALSE(plan.fits());
 }
 
 TEST(Planner, OnlyAutoShardingKeepsBlocksResident) {
@@ -79,6 +79,26 @@ TEST(Planner, APagedOptimizerMovesOnlyWhenNothingElseMakesRoom) {
   const Plan paged = plan_for(request, least_on_device - 1);
   EXPECT_TRUE(paged.optimizer_on_host);
   EXPECT_EQ(paged.memory.optimizer, 0);
+}
+
+TEST(Planner, APlanThatNeedsMoreOfTheHostThanItHasDoesNotFit) {
+  PlanRequest request = request_for(kHopper, 4, 2048);
+  const int64_t least = plan_for(request, 1).memory.total();
+  const int64_t pinned = plan_for(request, least).host_bytes;
+  request.host_memory_limit = pinned;
+  EXPECT_TRUE(plan_for(request, least).fits());
+  request.host_memory_limit = pinned - 1;
+  EXPECT_TRUE(plan_for(request, least).fits_device());
+  EXPECT_FALSE(plan_for(request, least).fits());
+  EXPECT_TRUE(plan_for(request, least + pinned).fits());
+}
+
+TEST(Planner, PlansThatRunOtherOpsHaveOtherDigests) {
+  PlanRequest request = request_for(kHopper, 4, 2048);
+  const uint64_t digest = digest_of(plan_for(request, std::nullopt));
+  EXPECT_EQ(digest_of(plan_for(request, std::nullopt)), digest);
+  request.recompute = Recompute::On;
+  EXPECT_NE(digest_of(plan_for(request, std::nullopt)), digest);
 }
 
 TEST(Planner, Fp8IsRefusedOffHopper) {

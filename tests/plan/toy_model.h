@@ -3,6 +3,7 @@
 
 #include <fmt/core.h>
 
+#include "models/adapter/lora.h"
 #include "ops/scope.h"
 #include "plan/plan.h"
 #include "quant/quantize.h"
@@ -42,13 +43,15 @@ struct Toy {
       if (has_unused_linear) g.linear("stray_proj", x, hidden);
       for (int index = 0; index < blocks; ++index)
         block(g.block(fmt::format("layers.{}", index)), x, tokens);
-      g.head("head", g.labelled_rows(g.rms_norm("norm", x, 1e-6F)), vocabulary,
-             {.tied_to = "embed"});
+      const Value rows = g.labelled_rows(g.rms_norm("norm", x, 1e-6F));
+      g.head_loss({"head", rows, vocabulary, {.tied_to = "embed"}}, LossKind::CrossEntropy);
     };
     return build_graph(forward, dtype, [this](const Module& module) {
       const Quantization kind = module.quantizable ? Quantization::Nf4 : Quantization::None;
-      return Treatment{layout_for(kind, true, module.out_features, module.in_features, dtype),
-                       module.path.find(adapted) != std::string::npos ? lora_rank : 0, 2, dropout};
+      Treatment treatment{layout_for(kind, true, module.out_features, module.in_features, dtype)};
+      if (module.path.find(adapted) != std::string::npos)
+        treatment.adapter = lora_for(module, lora_rank, 2, dropout);
+      return treatment;
     });
   }
 };
@@ -58,7 +61,8 @@ inline PlanRequest request_for(const Target& target, int64_t segments, int64_t l
           .limits = {.tokens = segments * length,
                      .segments = segments,
                      .labels = segments * length,
-                     .longest = length}};
+                     .longest = length},
+          .programs = {{.name = "train", .trains = true, .captured = true}}};
 }
 
 }  // namespace shardtune::test

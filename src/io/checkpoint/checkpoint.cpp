@@ -87,7 +87,7 @@ PeftAdapter read_stored_adapter(const Hdf5Reader& in, const Path& file) {
 void write_checkpoint(const Path& file, const Checkpoint& checkpoint) {
   const PeftAdapter& adapter = checkpoint.adapter;
   int64_t expected_bytes = 0;
-  for (const auto* tensors : {&adapter.tensors, &checkpoint.optimizer}) {
+  for (const auto* tensors : {&adapter.tensors, &checkpoint.reference, &checkpoint.optimizer}) {
     for (const NamedTensor& tensor : *tensors) {
       if (!tensor.is_finite())
         fail("{}: not written: {} is not finite", file.string(), tensor.name);
@@ -107,6 +107,7 @@ void write_checkpoint(const Path& file, const Checkpoint& checkpoint) {
   out.add("adapter/info", adapter.info ? to_json(*adapter.info).dump(Json::Style::Indented) : "");
   add_all(out, "adapter/files/", adapter.files);
   out.add_tensors(kTensors, adapter.tensors);
+  out.add_tensors("reference/", checkpoint.reference);
   out.add_tensors("optimizer/", checkpoint.optimizer);
   add_all(out, "trainer/integers/", checkpoint.integers);
   add_all(out, "trainer/numbers/", checkpoint.numbers);
@@ -137,6 +138,7 @@ Checkpoint read_checkpoint(const Path& file) {
           .position = {read_one<int64_t>(in, "data_position/epoch"),
                        read_one<int64_t>(in, "data_position/examples")},
           .adapter = read_stored_adapter(in, file),
+          .reference = in.tensors("reference/"),
           .optimizer = in.tensors("optimizer/"),
           .integers = read_all<int64_t>(in, "trainer/integers/"),
           .numbers = read_all<double>(in, "trainer/numbers/"),

@@ -27,6 +27,8 @@ struct Checkpoint {
   int64_t step = 0;  // steps done
   DataPosition position;
   PeftAdapter adapter;  // write_adapter() turns it into the folder
+  // The reference model's adapter, unless that is the bare base or there is no reference.
+  std::vector<NamedTensor> reference;
   // Of any dtype. A "/" in a name makes a group: "exp_avg/<tensor's name>".
   std::vector<NamedTensor> optimizer;
   // The trainer's own state by name, kept exactly: loss scale, best metric, sums since the last

@@ -20,16 +20,21 @@ constexpr std::string_view kInfoFile = "shardtune.json";
 constexpr std::string_view kWeightsFile = "adapter_model.safetensors";
 constexpr std::string_view kOlderWeightsFile = "adapter_model.bin";
 
-constexpr std::array<std::pair<const char*, std::string AdapterInfo::*>, 8> kTextFields = {{
+constexpr auto kTextFields = std::to_array<std::pair<const char*, std::string AdapterInfo::*>>({
     {"model_name_or_path", &AdapterInfo::model_name_or_path},
     {"model_revision", &AdapterInfo::model_revision},
     {"task", &AdapterInfo::task},
+    {"objective", &AdapterInfo::objective},
+    {"ref_adapter", &AdapterInfo::ref_adapter},
     {"quantization", &AdapterInfo::quantization},
     {"dtype", &AdapterInfo::dtype},
     {"prompt_format", &AdapterInfo::prompt_format},
     {"language", &AdapterInfo::language},
     {"speech_task", &AdapterInfo::speech_task},
-}};
+});
+constexpr auto kHashFields = std::to_array<std::pair<const char*, uint64_t AdapterInfo::*>>(
+    {{"base_fingerprint", &AdapterInfo::base_fingerprint},
+     {"ref_fingerprint", &AdapterInfo::ref_fingerprint}});
 
 void check_lora_pair(const PeftAdapter& adapter, const NamedTensor& tensor, const Path& file) {
   for (const auto& [own, other] : {std::pair{".lora_A.weight", ".lora_B.weight"},
@@ -70,10 +75,12 @@ AdapterInfo read_adapter_info(const JsonObject& json) {
                    .class_names = json.get<std::vector<std::string>>("class_names", {}),
                    .step = json.get<int64_t>("step", 0)};
   for (const auto& [key, field] : kTextFields) info.*field = json.get<std::string>(key, "");
-  const auto digits = json.get<std::string>("base_fingerprint", "0");
-  const char* end = digits.data() + digits.size();
-  if (std::from_chars(digits.data(), end, info.base_fingerprint, 16).ptr != end) {
-    refuse("{}: \"base_fingerprint\" must be hexadecimal", json.source());
+  for (const auto& [key, field] : kHashFields) {
+    const auto digits = json.get<std::string>(key, "0");
+    const char* end = digits.data() + digits.size();
+    if (std::from_chars(digits.data(), end, info.*field, 16).ptr != end) {
+      refuse("{}: \"{}\" must be hexadecimal", json.source(), key);
+    }
   }
   const auto options = json.get<JsonObject>("options", {});
   for (const std::string& key : options.keys()) info.options[key] = options.get<std::string>(key);
@@ -87,8 +94,8 @@ Json to_json(const AdapterInfo& info) {
   }
   if (info.num_labels > 0) json.set("num_labels", info.num_labels);
   if (!info.class_names.empty()) json.set("class_names", info.class_names);
-  if (info.base_fingerprint != 0) {
-    json.set("base_fingerprint", fmt::format("{:016x}", info.base_fingerprint));
+  for (const auto& [key, field] : kHashFields) {
+    if (info.*field != 0) json.set(key, fmt::format("{:016x}", info.*field));
   }
   if (info.step > 0) json.set("step", info.step);
   if (!info.options.empty()) json.set("options", info.options);

@@ -21,6 +21,8 @@ struct AdapterInfo {
   std::string model_name_or_path;
   std::string model_revision;
   std::string task;
+  std::string objective;  // empty for supervised training
+  std::string ref_adapter;
   std::string quantization;
   bool double_quant = false;
   std::string dtype;
@@ -31,6 +33,7 @@ struct AdapterInfo {
   std::vector<std::string> class_names;
   uint64_t base_fingerprint = 0;  // WeightStore's; 0 if unknown
   int64_t step = 0;               // of the run; 0 if unknown
+  uint64_t ref_fingerprint = 0;   // of ref_adapter's tensors
   // Any further options, as text.
   std::map<std::string, std::string> options;
 

@@ -172,22 +172,6 @@ double LoraConfig::scale_of(std::string_view module) const {
          (use_rslora ? std::sqrt(module_rank) : module_rank);
 }
 
-std::string_view peft_task_type(Task task) {
-  switch (task) {
-    case Task::CausalLm:
-      return "CAUSAL_LM";
-    case Task::Seq2Seq:
-      return "SEQ_2_SEQ_LM";
-    case Task::SequenceClassification:
-      return "SEQ_CLS";
-    case Task::TokenClassification:
-      return "TOKEN_CLS";
-    case Task::Speech:
-      break;
-  }
-  return "";
-}
-
 LoraConfig parse_lora_config(std::string_view json_text, const std::string& source) {
   const auto json = JsonObject::parse(json_text, source);
   refuse_variants(json);

@@ -8,8 +8,6 @@
 #include <utility>
 #include <vector>
 
-#include "core/task.h"
-
 namespace shardtune {
 
 // PEFT takes a list of names, each the whole path or a suffix after a dot; or a single string,
@@ -27,7 +25,7 @@ struct ModuleSelector {
 struct LoraConfig {
   std::string base_model_name_or_path;
   std::string revision;
-  std::string task_type;  // see peft_task_type; empty for none
+  std::string task_type;  // such as "CAUSAL_LM"; empty for none
   int64_t rank = 8;
   double alpha = 8;
   double dropout = 0;
@@ -55,9 +53,6 @@ struct LoraConfig {
 
   bool operator==(const LoraConfig&) const = default;
 };
-
-// "CAUSAL_LM" and so on. Empty for speech, which PEFT wraps without a task.
-std::string_view peft_task_type(Task task);
 
 // Refuses other methods than LoRA, and settings that change its maths in ways that we lack.
 LoraConfig parse_lora_config(std::string_view json_text, const std::string& source);

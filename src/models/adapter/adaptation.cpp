@@ -5,6 +5,7 @@
 
 #include "core/error.h"
 #include "core/text.h"
+#include "models/adapter/lora.h"
 
 namespace shardtune::models {
 namespace {
@@ -42,14 +43,14 @@ bool is_inner_linear(const Module& module) {
 
 }  // namespace
 
-LoraConfig complete(LoraConfig adapter, const ModelFacts& facts, Task task) {
+LoraConfig complete(LoraConfig adapter, const ModelFacts& facts, std::string_view peft_task_type) {
   const std::vector<std::string>& names = adapter.target_modules.names;
   if (adapter.target_modules.empty() || names == std::vector<std::string>{"peft-default"}) {
     adapter.target_modules = {.names = facts.peft_default_targets};
   } else if (names == std::vector<std::string>{"all-linear"}) {
     adapter.target_modules = {.pattern = "all-linear"};
   }
-  adapter.task_type = peft_task_type(task);
+  adapter.task_type = peft_task_type;
   adapter.fan_in_fan_out = facts.fan_in_fan_out;
   return adapter;
 }
@@ -70,9 +71,8 @@ Treatment treatment_of(const Module& module, const LoraConfig& adapter) {
         "move {} to modules_to_save",
         module.path, last_part(module.path));
   }
-  return {.lora_rank = adapter.rank_of(module.path),
-          .lora_scale = static_cast<float>(adapter.scale_of(module.path)),
-          .lora_dropout = static_cast<float>(adapter.dropout)};
+  return {.adapter = lora_for(module, adapter.rank_of(module.path), adapter.scale_of(module.path),
+                              adapter.dropout)};
 }
 
 void check_names(const LoraConfig& adapter, const std::vector<TreatedModule>& modules) {
@@ -99,10 +99,16 @@ void check_outcome(const LoraConfig& adapter, const std::vector<Weight>& weights
   for (const Weight& weight : weights) {
     const std::string module = weight.name.substr(0, weight.name.rfind('.'));
     if (weight.trainable || weight.source.empty() || !adapter.saves_whole(module)) continue;
+    // The reference model reads a frozen twin of what is trained whole.
+    if (std::ranges::any_of(weights, [&](const Weight& other) {
+          return other.trainable && other.name == weight.name;
+        }))
+      continue;
     refuse("modules_to_save takes in {}, which always stays frozen; name the modules beside it",
            module);
   }
-  if (std::ranges::none_of(weights, [](const auto& w) { return w.role == WeightRole::LoraA; })) {
+  if (std::ranges::none_of(
+          weights, [](const auto& w) { return w.trainable && w.role == WeightRole::LoraA; })) {
     const ModuleSelector& targets = adapter.target_modules;
     refuse("lora_target_modules ({}) leaves no module with an adapter; all-linear fits any model",
            targets.names.empty() ? targets.pattern : join(targets.names));
@@ -111,8 +117,9 @@ void check_outcome(const LoraConfig& adapter, const std::vector<Weight>& weights
 
 LoraConfig spelled_out(LoraConfig adapter, const std::vector<TreatedModule>& modules) {
   if (adapter.wants_all_linear()) {
-    adapter.target_modules = {
-        .names = names_of(modules, [](const auto& each) { return each.treatment.lora_rank > 0; })};
+    adapter.target_modules = {.names = names_of(modules, [](const auto& each) {
+                                return each.treatment.adapter.has_value();
+                              })};
   }
   for (const auto& [module, treatment] : modules) {
     const std::string top = module.path.substr(0, module.path.find('.'));

@@ -10,7 +10,7 @@
 namespace shardtune::models {
 
 // Fills in PEFT's default targets, and what the model and the task decide.
-LoraConfig complete(LoraConfig adapter, const ModelFacts& facts, Task task);
+LoraConfig complete(LoraConfig adapter, const ModelFacts& facts, std::string_view peft_task_type);
 
 // Everything but the layout. Refuses LoRA on a module that cannot have it.
 Treatment treatment_of(const Module& module, const LoraConfig& adapter);

@@ -57,31 +57,35 @@ std::vector<NamedTensor> tensors_of_parameters(const std::vector<Weight>& weight
   return tensors;
 }
 
+std::vector<float> held_values(const Weight& weight, const NamedTensor& tensor) {
+  ST_ASSERT(tensor.elements() == weight.elements());
+  const std::vector<float> values = tensor.floats();
+  return weight.transposed ? transposed(values, weight.layout.cols, weight.layout.rows) : values;
+}
+
 void fill_parameters(const std::vector<Weight>& weights, const ParameterLayout& layout,
                      std::span<const NamedTensor> tensors, float* flat) {
   for (const ParameterLayout::Slot& slot : layout.slots) {
     const Weight& weight = weights[slot.weight];
     const NamedTensor* tensor = find_tensor(tensors, weight.name);
     if (tensor == nullptr) continue;
-    ST_ASSERT(tensor->elements() == weight.elements());
-    std::vector<float> values = tensor->floats();
-    if (weight.transposed) values = transposed(values, weight.layout.cols, weight.layout.rows);
-    std::ranges::copy(values, flat + slot.offset);
+    std::ranges::copy(held_values(weight, *tensor), flat + slot.offset);
   }
 }
 
 void check_adapter_fits(const PeftAdapter& adapter, const std::string& source,
                         const std::vector<Weight>& weights, const WeightStore* store,
-                        bool training) {
+                        AdapterRole role) {
   std::set<std::string_view> used;
   for (const Weight& weight : weights) {
-    if (!weight.trainable) continue;
+    if (!takes_values_from(weight, role)) continue;
     used.insert(weight.name);
     const NamedTensor* tensor = find_tensor(adapter.tensors, weight.name);
     const bool is_lora = weight.role == WeightRole::LoraA || weight.role == WeightRole::LoraB;
     const bool is_listed =
         adapter.config.saves_whole(weight.name.substr(0, weight.name.rfind('.')));
-    if (tensor == nullptr && (is_lora || is_listed || (weight.may_be_new && !training))) {
+    if (tensor == nullptr &&
+        (is_lora || is_listed || (weight.may_be_new && role != AdapterRole::Start))) {
       refuse("{}: there is no tensor {}; was it made for another model, task or set of targets?",
              source, weight.name);
     }

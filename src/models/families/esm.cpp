@@ -86,19 +86,22 @@ Value block(Scope g, const Esm& c, Value x, const Sequences& tokens) {
   return g.add(x, g.linear("output.dense", h, c.hidden, kBiased));
 }
 
-void forward(Scope root, const Esm& c, const Objective& objective) {
+Value forward(Scope root, const Esm& c) {
   const Sequences tokens = root.tokens();
   Value x = embed(root.scope("esm.embeddings"), c, tokens);
   for (int64_t i = 0; i < c.layers; ++i) {
     x = block(layer_block(root, "esm.encoder.layer", i), c, x, tokens);
   }
-  x = root.labelled_rows(root.layer_norm("esm.encoder.emb_layer_norm_after", x, c.norm_eps));
-  if (objective.task == Task::TokenClassification) {
-    classify(root, "classifier", x, objective, true);
-    return;
-  }
-  x = root.linear("classifier.dense", x, c.hidden, {.bias = true, .is_head = true});
-  classify(root, "classifier.out_proj", root.activation(Activation::Tanh, x), objective, true);
+  return root.layer_norm("esm.encoder.emb_layer_norm_after", x, c.norm_eps);
+}
+
+Heads heads_of(const Esm& c) {
+  HeadSpec pooled = classifier("classifier.out_proj", true);
+  pooled.before = [hidden = c.hidden](Scope root, Value x) {
+    x = root.linear("classifier.dense", x, hidden, {.bias = true, .is_head = true});
+    return root.activation(Activation::Tanh, x);
+  };
+  return {{Head::Sequence, pooled}, {Head::Token, classifier("classifier", true)}};
 }
 
 // transformers uses the stored frequencies, and those may have been rounded to 16 bits.
@@ -145,11 +148,11 @@ Family read_esm(const Config& config) {
   } else if (c.pad_id < 0 || c.pad_id + 1 >= c.position_rows) {
     config.reject("pad_token_id", "learned positions count from it, up to max_position_embeddings");
   }
-  return {{.tasks = {Task::SequenceClassification, Task::TokenClassification},
-           .max_positions = c.rope ? c.position_rows : c.position_rows - c.pad_id - 1,
+  return {{.max_positions = c.rope ? c.position_rows : c.position_rows - c.pad_id - 1,
            .pooling = Pooling::FirstToken,
            .peft_default_targets = {"query", "value"}},
-          [c](Scope root, const Objective& objective) { forward(root, c, objective); }};
+          [c](Scope root) { return forward(root, c); },
+          heads_of(c)};
 }
 
 }  // namespace shardtune::models

@@ -34,15 +34,14 @@ Value block(Scope g, const Gpt2& c, Value x, const Sequences& tokens, int64_t in
   return g.add(x, g.linear("mlp.c_proj", h, c.hidden, kConv1D));
 }
 
-void forward(Scope root, const Gpt2& c, const Objective& objective) {
+Value forward(Scope root, const Gpt2& c) {
   const Sequences tokens = root.tokens();
   Value x = c.vocabulary.embed(root, tokens.ids, c.hidden);
   x = root.embed("transformer.wpe", tokens.positions, c.positions, c.hidden, {.addend = x});
   for (int64_t i = 0; i < c.layers; ++i) {
     x = block(layer_block(root, "transformer.h", i), c, x, tokens, i);
   }
-  x = root.layer_norm("transformer.ln_f", x, c.norm_eps);
-  finish_decoder(root, x, objective, c.vocabulary, "classifier");
+  return root.layer_norm("transformer.ln_f", x, c.norm_eps);
 }
 
 }  // namespace
@@ -60,11 +59,10 @@ Family read_gpt2(const Config& config) {
              scaled_attention(config.size("n_head"), config.quotient("n_embd", "n_head"), true),
          .scale_by_layer = config.get("scale_attn_by_inverse_layer_idx", false)};
   if (!config.get("scale_attn_weights", true)) c.attention.scale = 1;
-  return {{.tasks = {Task::CausalLm, Task::SequenceClassification, Task::TokenClassification},
-           .max_positions = c.positions,
-           .peft_default_targets = {"c_attn"},
-           .fan_in_fan_out = true},
-          [c](Scope root, const Objective& objective) { forward(root, c, objective); }};
+  return {
+      {.max_positions = c.positions, .peft_default_targets = {"c_attn"}, .fan_in_fan_out = true},
+      [c](Scope root) { return forward(root, c); },
+      decoder_heads(c.vocabulary, "classifier")};
 }
 
 }  // namespace shardtune::models

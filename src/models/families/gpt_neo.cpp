@@ -30,15 +30,14 @@ Value block(Scope g, const GptNeo& c, Value x, const Sequences& tokens,
   return g.add(x, g.linear("mlp.c_proj", h, c.hidden, {.bias = true}));
 }
 
-void forward(Scope root, const GptNeo& c, const Objective& objective) {
+Value forward(Scope root, const GptNeo& c) {
   const Sequences tokens = root.tokens();
   Value x = c.vocabulary.embed(root, tokens.ids, c.hidden);
   x = root.embed("transformer.wpe", tokens.positions, c.positions, c.hidden, {.addend = x});
   for (int64_t i = 0; i < std::ssize(c.layers); ++i) {
     x = block(layer_block(root, "transformer.h", i), c, x, tokens, c.layers[i]);
   }
-  x = root.layer_norm("transformer.ln_f", x, c.norm_eps);
-  finish_decoder(root, x, objective, c.vocabulary, "classifier");
+  return root.layer_norm("transformer.ln_f", x, c.norm_eps);
 }
 
 // attention_types holds pairs of a pattern and how often it repeats. Empty if it is malformed.
@@ -87,10 +86,9 @@ Family read_gpt_neo(const Config& config) {
                  .norm_eps = config.epsilon("layer_norm_epsilon", 1e-5),
                  .activation = config.activation("activation_function", "gelu_new"),
                  .layers = read_layers(config)};
-  return {{.tasks = {Task::CausalLm, Task::SequenceClassification, Task::TokenClassification},
-           .max_positions = c.positions,
-           .peft_default_targets = {"q_proj", "v_proj"}},
-          [c](Scope root, const Objective& objective) { forward(root, c, objective); }};
+  return {{.max_positions = c.positions, .peft_default_targets = {"q_proj", "v_proj"}},
+          [c](Scope root) { return forward(root, c); },
+          decoder_heads(c.vocabulary, "classifier")};
 }
 
 }  // namespace shardtune::models

@@ -53,7 +53,7 @@ Value feed_forward(Scope g, const Llama& c, Value x) {
   return g.linear("down_proj", g.activation(c.activation, gate, up), c.hidden, options);
 }
 
-void forward(Scope root, const Llama& c, const Objective& objective) {
+Value forward(Scope root, const Llama& c) {
   const Sequences tokens = root.tokens();
   Value x = c.vocabulary.embed(root, tokens.ids, c.hidden);
   for (int64_t i = 0; i < std::ssize(c.variant.windows); ++i) {
@@ -63,8 +63,7 @@ void forward(Scope root, const Llama& c, const Objective& objective) {
     h = g.rms_norm("post_attention_layernorm", x, c.norm_eps);
     x = g.add(x, feed_forward(g.scope("mlp"), c, h));
   }
-  x = root.rms_norm("model.norm", x, c.norm_eps);
-  finish_decoder(root, x, objective, c.vocabulary, "score");
+  return root.rms_norm("model.norm", x, c.norm_eps);
 }
 
 AttentionShape read_attention(const Config& config, const Variant& variant) {
@@ -124,10 +123,9 @@ Family read_variant(const Config& config, const Variant& variant) {
                 .activation = config.activation("hidden_act", "silu"),
                 .attention = attention,
                 .rope = rotary.rope};
-  return {{.tasks = {Task::CausalLm, Task::SequenceClassification, Task::TokenClassification},
-           .max_positions = rotary.max_positions,
-           .peft_default_targets = {"q_proj", "v_proj"}},
-          [c](Scope root, const Objective& objective) { forward(root, c, objective); }};
+  return {{.max_positions = rotary.max_positions, .peft_default_targets = {"q_proj", "v_proj"}},
+          [c](Scope root) { return forward(root, c); },
+          decoder_heads(c.vocabulary, "score")};
 }
 
 }  // namespace

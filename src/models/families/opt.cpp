@@ -50,7 +50,7 @@ void fill_position_rows(const MicroBatch& batch, std::span<int32_t> rows) {
                          [](int32_t position) { return position + kFirstPositionRow; });
 }
 
-void forward(Scope root, const Opt& c, const Objective& objective) {
+Value forward(Scope root, const Opt& c) {
   const Scope g = root.scope("model.decoder");
   const Sequences tokens = g.tokens();
   const bool projects = c.embedding_width != c.hidden;
@@ -61,7 +61,7 @@ void forward(Scope root, const Opt& c, const Objective& objective) {
   for (int64_t i = 0; i < c.layers; ++i) x = block(layer_block(g, "layers", i), c, x, tokens);
   if (c.pre_norm && c.last_norm) x = g.layer_norm("final_layer_norm", x, kNormEps);
   if (projects) x = g.linear("project_out", x, c.embedding_width);
-  finish_decoder(root, x, objective, c.vocabulary, "");
+  return x;
 }
 
 }  // namespace
@@ -85,11 +85,9 @@ Family read_opt(const Config& config) {
       .activation = config.activation("activation_function", "relu"),
       .attention = scaled_attention(config.size("num_attention_heads"),
                                     config.quotient("hidden_size", "num_attention_heads"), true)};
-  return {{.tasks = {Task::CausalLm, Task::SequenceClassification},
-           .max_positions = c.positions,
-           .pad_id = 1,
-           .peft_default_targets = {"q_proj", "v_proj"}},
-          [c](Scope root, const Objective& objective) { forward(root, c, objective); }};
+  return {{.max_positions = c.positions, .pad_id = 1, .peft_default_targets = {"q_proj", "v_proj"}},
+          [c](Scope root) { return forward(root, c); },
+          decoder_heads(c.vocabulary, "")};
 }
 
 }  // namespace shardtune::models

@@ -120,11 +120,14 @@ Value decode(Scope g, const T5& c, Value encoded) {
   return g.rms_norm("final_layer_norm", x, c.norm_eps);
 }
 
-void forward(Scope root, const T5& c) {
-  const Value encoded = encode(root.scope("encoder"), c);
-  Value x = root.labelled_rows(decode(root.scope("decoder"), c, encoded));
-  if (c.output_scale != 1) x = root.scale(x, c.output_scale);
-  root.head("lm_head", x, c.vocabulary, c.head);
+Value forward(Scope root, const T5& c) {
+  return decode(root.scope("decoder"), c, encode(root.scope("encoder"), c));
+}
+
+HeadSpec head_of(const T5& c) {
+  return {"lm_head", c.head, [factor = c.output_scale](Scope root, Value x) {
+            return factor == 1 ? x : root.scale(x, factor);
+          }};
 }
 
 // The original has a tied head and scales what enters it. Later models have neither, which older
@@ -171,11 +174,12 @@ Family read_t5(const Config& config) {
   }
   read_feed_forward(config, c);
   read_tying(config, c);
-  return {.facts = {.tasks = {Task::Seq2Seq},
+  return {.facts = {.source = Source::Text,
                     .pad_id = 0,
                     .decoder_start_id = config.token("pad_token_id", 0),
                     .peft_default_targets = {"q", "v"}},
-          .forward = [c](Scope root, const Objective&) { forward(root, c); },
+          .body = [c](Scope root) { return forward(root, c); },
+          .heads = {{Head::Vocabulary, head_of(c)}},
           .overflows_fp16 = true};
 }
 

@@ -66,7 +66,7 @@ Value encode(Scope g, const Whisper& c) {
   return g.layer_norm("layer_norm", x, kNormEps);
 }
 
-void forward(Scope root, const Whisper& c) {
+Value forward(Scope root, const Whisper& c) {
   const Value encoded = encode(root.scope("model.encoder"), c);
   const Scope g = root.scope("model.decoder");
   const Sequences tokens = g.tokens();
@@ -78,7 +78,7 @@ void forward(Scope root, const Whisper& c) {
     x = cross_attention(block, c, x, encoded);
     x = feed_forward(block, c, c.decoder, x);
   }
-  c.vocabulary.predict(root, g.layer_norm("layer_norm", x, kNormEps));
+  return g.layer_norm("layer_norm", x, kNormEps);
 }
 
 Stack read_stack(const Config& config, const std::string& name, int64_t positions, bool causal) {
@@ -102,13 +102,14 @@ Family read_whisper(const Config& config) {
       .activation = config.activation("activation_function", "gelu"),
       .encoder = read_stack(config, "encoder", config.size("max_source_positions", 1500), false),
       .decoder = read_stack(config, "decoder", config.size("max_target_positions", 448), true)};
-  return {{.tasks = {Task::Speech},
+  return {{.source = Source::Audio,
            .max_positions = c.decoder.positions,
            .decoder_start_id = 50257,
            .mel_bins = c.mel_bins,
            .source_rows = c.encoder.positions,
            .peft_default_targets = {"q_proj", "v_proj"}},
-          [c](Scope root, const Objective&) { forward(root, c); }};
+          [c](Scope root) { return forward(root, c); },
+          {{Head::Vocabulary, c.vocabulary.head_spec()}}};
 }
 
 }  // namespace shardtune::models

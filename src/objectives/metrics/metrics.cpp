@@ -1,5 +1,8 @@
 #include "objectives/metrics/metrics.h"
 
+#include <algorithm>
+#include <array>
+
 #include <fmt/core.h>
 
 #include "core/json.h"
@@ -11,6 +14,11 @@ std::optional<double> find_metric(const Metrics& metrics, std::string_view name)
     if (key == name) return value;
   }
   return std::nullopt;
+}
+
+bool is_score(std::string_view name) {
+  return std::ranges::none_of(std::array{"loss", "_perplexity", "_mse", "_wer", "_cer"},
+                              [&](const char* error) { return name.ends_with(error); });
 }
 
 std::string to_json_line(const Metrics& metrics) {

@@ -14,6 +14,9 @@ using Metrics = std::vector<std::pair<std::string, double>>;
 
 std::optional<double> find_metric(const Metrics& metrics, std::string_view name);
 
+// Whether a metric of that name is best when high.
+bool is_score(std::string_view name);
+
 // One JSON object. A figure that is not finite becomes null.
 std::string to_json_line(const Metrics& metrics);
 

@@ -1,12 +1,14 @@
 #include "runtime/engine/engine.h"
 
 #include <algorithm>
+#include <deque>
 #include <list>
 
 #include "core/error.h"
 #include "plan/programs.h"
 #include "runtime/engine/executor.h"
 #include "runtime/engine/loader.h"
+#include "runtime/engine/staging.h"
 #include "runtime/engine/stored_weights.h"
 #include "runtime/engine/uploader.h"
 
@@ -18,33 +20,58 @@ constexpr size_t kMostGraphs = 64;  // Each holds a little device memory.
 constexpr int64_t kCpuRowMultiple = 4;
 
 int64_t input_bytes(const Programs& programs) {
-  return std::max(programs.evaluate.input_bytes,
-                  programs.decode ? programs.decode->input_bytes : 0);
+  return std::ranges::max_element(programs.table, {}, &Program::input_bytes)->input_bytes;
 }
 
 }  // namespace
 
+// Host memory that a run's results are copied to, in the order of the compute lane.
+struct PendingResults::Mailbox {
+  int64_t bytes = 0;
+  Memory memory;
+  std::unique_ptr<Event> filled;
+};
+
+Results PendingResults::get() const {
+  Results results;
+  if (mailbox_) mailbox_->filled->synchronize();
+  for (const Piece& piece : pieces_) {
+    const std::byte* start = mailbox_->memory.get() + piece.offset;
+    results.by_name[piece.name].assign(start, start + piece.bytes);
+  }
+  return results;
+}
+
 struct Engine::State {
-  struct CapturedStep {
+  // What a captured graph is good for.
+  struct Pass {
+    Executor* executor = nullptr;
     Bucket bucket;
     bool reduces = false;
+
+    bool operator==(const Pass&) const = default;
+  };
+  struct CapturedPass {
+    Pass pass;
     std::function<void()> launch;
   };
 
   State(Backend& backend, const World& world, Plan chosen, const EngineOptions& options)
       : plan(std::move(chosen)),
         programs(*plan.programs),
-        captures(options.cuda_graphs),
         weights(backend, world, plan, options.simulated_bytes_per_s),
         arena(backend.allocate(programs.arena_bytes, Space::Device)),
-        host_arena(backend.allocate(programs.train ? programs.train->host_bytes : 0, Space::Host)),
+        host_arena(backend.allocate(programs.host_arena_bytes, Space::Host)),
         step_state(backend.allocate(sizeof(StepState), Space::Device)),
-        machine{backend, weights, arena.get(), host_arena.get(),
-                reinterpret_cast<StepState*>(step_state.get())},
-        uploader(backend, input_bytes(programs), kBatchesInFlight),
-        evaluator(machine, programs.evaluate, false) {
-    if (programs.train) trainer.emplace(machine, *programs.train, true);
-    if (programs.decode) decoder.emplace(machine, *programs.decode, false);
+        resources{backend, weights, arena.get(), host_arena.get(),
+                  reinterpret_cast<StepState*>(step_state.get())},
+        uploader(backend, input_bytes(programs), kBatchesInFlight) {
+    for (const ProgramSpec& spec : plan.request.programs)
+      executors.emplace_back(resources, programs.table[executors.size()], spec.trains);
+  }
+
+  Executor& executor_of(const ProgramSpec& spec) {
+    return executors[&spec - plan.request.programs.data()];
   }
 
   // The CPU gains nothing from few buckets, so it pads only enough to fill its vectors.
@@ -67,57 +94,64 @@ struct Engine::State {
   }
 
   // Keeps the most recently used first.
-  const CapturedStep& captured(const Bucket& bucket, bool reduces) {
-    const auto found = std::ranges::find_if(graphs, [&](const CapturedStep& step) {
-      return step.bucket == bucket && step.reduces == reduces;
-    });
-    if (found != graphs.end()) {
+  const CapturedPass& captured(const Pass& pass) {
+    if (const auto found = std::ranges::find(graphs, pass, &CapturedPass::pass);
+        found != graphs.end()) {
       graphs.splice(graphs.begin(), graphs, found);
     } else {
       if (graphs.size() == kMostGraphs) graphs.pop_back();
-      if (bucket.tokens > 0) trainer->prepare(bucket);
-      graphs.push_front({bucket, reduces, machine.backend.capture([this, bucket, reduces] {
-                           trainer->run(bucket, reduces);
-                         })});
+      if (pass.bucket.tokens > 0) pass.executor->prepare(pass.bucket);
+      graphs.push_front({pass, resources.backend.capture(
+                                   [pass] { pass.executor->run(pass.bucket, pass.reduces); })});
       ++graphs_captured;
     }
     return graphs.front();
   }
 
-  Predictions predict(Executor& executor, const MicroBatch& batch) {
-    const Bucket bucket = bucket_for(batch, sizes_of(batch));
-    feed(executor, batch, bucket);
-    executor.run(bucket, false);
+  // Pinned memory is slow to get, so a mailbox is used again once nobody waits for it.
+  std::shared_ptr<PendingResults::Mailbox> free_mailbox(int64_t bytes) {
+    const auto found = std::ranges::find_if(mailboxes, [&](const auto& mailbox) {
+      return mailbox.use_count() == 1 && mailbox->bytes >= bytes;
+    });
+    if (found != mailboxes.end()) return *found;
+    Backend& backend = resources.backend;
+    return mailboxes.emplace_back(
+        new PendingResults::Mailbox{bytes, allocate_staging(backend, bytes), backend.make_event()});
+  }
 
-    const auto fetch = [&]<typename T>(Value value, std::vector<T>& out) {
-      const Matrix result = executor.matrix(value);
-      out.resize(batch.label_rows.size() * result.cols);
-      if (!out.empty())
-        machine.backend.copy(out.data(), result.data, static_cast<int64_t>(out.size() * sizeof(T)));
-    };
-    const Results& results = executor.program().graph.results;
-    Predictions predictions;
-    fetch(results.losses, predictions.losses);
-    fetch(results.classes, predictions.classes);
-    fetch(results.logits, predictions.logits);
-    machine.backend.synchronize();
-    return predictions;
+  PendingResults send_results(const Executor& executor, const Bucket& sizes) {
+    const Graph& graph = executor.program().graph;
+    PendingResults pending;
+    if (graph.results.empty()) return pending;
+    int64_t room = 0;
+    for (const auto& [name, value] : graph.results) {
+      const ValueType& type = graph.type(value);
+      const int64_t row_bytes = type.cols * size_of(type.dtype);
+      pending.pieces_.push_back({name, room, type.rows(sizes) * row_bytes});
+      room += type.rows(plan.request.limits) * row_bytes;
+    }
+    pending.mailbox_ = free_mailbox(room);
+    for (const PendingResults::Piece& piece : pending.pieces_) {
+      if (piece.bytes == 0) continue;
+      resources.backend.copy(pending.mailbox_->memory.get() + piece.offset,
+                             executor.matrix(graph.results.at(piece.name)).data, piece.bytes);
+    }
+    pending.mailbox_->filled->record();
+    return pending;
   }
 
   Plan plan;
   const Programs& programs;
-  bool captures;
   WeightMemory weights;
   Memory arena;
   Memory host_arena;
   Memory step_state;
-  Machine machine;
+  Resources resources;
   Uploader uploader;
-  Executor evaluator;
-  std::optional<Executor> trainer;
-  std::optional<Executor> decoder;
+  std::deque<Executor> executors;  // one for each program
+  std::vector<std::shared_ptr<PendingResults::Mailbox>> mailboxes;
   // Last, since NCCL cannot close while a graph holds its collectives.
-  std::list<CapturedStep> graphs;
+  std::list<CapturedPass> graphs;
   int64_t graphs_captured = 0;
 };
 
@@ -125,10 +159,7 @@ Engine::Engine(Backend& backend, const World& world, Plan plan, const EngineOpti
   if (options.store != nullptr) check_stored_weights(*options.store, plan.model->weights);
   state_ = std::make_unique<State>(backend, world, std::move(plan), options);
   // Attention plans are built while the weights load.
-  (state_->trainer   ? *state_->trainer
-   : state_->decoder ? *state_->decoder
-                     : state_->evaluator)
-      .prepare(state_->plan.request.limits);
+  state_->executors.front().prepare(state_->plan.request.limits);
   const StepState initial;
   backend.copy(step_state(), &initial, sizeof(initial));
   load_weights(backend, weights(), state_->weights, scratch(), options);
@@ -139,32 +170,40 @@ Engine::~Engine() = default;
 const Plan& Engine::plan() const { return state_->plan; }
 const std::vector<Weight>& Engine::weights() const { return plan().model->weights; }
 
-void Engine::accumulate(const MicroBatch& batch, const Bucket& sizes, bool last_of_step) {
-  Executor& trainer = state_->trainer.value();
-  const Bucket bucket = state_->bucket_for(batch, sizes);
-  const bool reduces = last_of_step && plan().request.world_size > 1;
-  state_->feed(trainer, batch, bucket);
-  if (state_->captures) {
-    state_->captured(bucket, reduces).launch();
+void Engine::assign(WeightId id, std::span<const float> values) {
+  const Weight& weight = weights()[id];
+  ST_ASSERT((weight.trainable || weight.of_reference) && weight.elements() == std::ssize(values));
+  Backend& backend = state_->resources.backend;
+  backend.copy(const_cast<std::byte*>(state_->weights.weight(id, nullptr).data), values.data(),
+               static_cast<int64_t>(values.size_bytes()));
+  backend.synchronize();
+}
+
+PendingResults Engine::run(std::string_view program, const MicroBatch& batch) {
+  return accumulate(program, batch, sizes_of(batch), false);
+}
+
+PendingResults Engine::accumulate(std::string_view program, const MicroBatch& batch,
+                                  const Bucket& sizes, bool last_of_step) {
+  const ProgramSpec& spec = plan().request.program(program);
+  ST_ASSERT(!spec.caches_keys || sizes.segments <= spec.caches_keys->sequences);
+  Executor& executor = state_->executor_of(spec);
+  const State::Pass pass{&executor, state_->bucket_for(batch, sizes),
+                         last_of_step && plan().request.world_size > 1};
+  state_->feed(executor, batch, pass.bucket);
+  if (spec.captured) {
+    state_->captured(pass).launch();
   } else {
-    trainer.run(bucket, reduces);
+    executor.run(pass.bucket, pass.reduces);
   }
+  return state_->send_results(executor, sizes_of(batch));
 }
 
-Predictions Engine::evaluate(const MicroBatch& batch) {
-  return state_->predict(state_->evaluator, batch);
-}
-
-Predictions Engine::decode(const MicroBatch& batch) {
-  ST_ASSERT(sizes_of(batch).segments <= plan().request.decoding.value().sequences);
-  return state_->predict(state_->decoder.value(), batch);
-}
-
-std::map<std::string, double> Engine::profile(const MicroBatch& batch) {
-  Executor& trainer = state_->trainer.value();
+std::map<std::string, double> Engine::profile(std::string_view program, const MicroBatch& batch) {
+  Executor& executor = state_->executor_of(plan().request.program(program));
   const Bucket bucket = state_->bucket_for(batch, sizes_of(batch));
-  state_->feed(trainer, batch, bucket);
-  return trainer.run_timed(bucket);
+  state_->feed(executor, batch, bucket);
+  return executor.run_timed(bucket);
 }
 
 float* Engine::parameters() { return state_->weights.parameters(); }

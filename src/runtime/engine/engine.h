@@ -6,11 +6,14 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "backend/backend.h"
 #include "graph/batch.h"
+#include "graph/results.h"
 #include "parallel/world.h"
 #include "plan/plan.h"
 
@@ -22,18 +25,31 @@ struct EngineOptions {
   const WeightStore* store = nullptr;  // null for random base weights
   uint64_t seed = 0;
   float initializer_range = 0.02F;  // the deviation of random weights and of a new head
-  bool cuda_graphs = true;
   // If set, this one process plays rank 0 of the plan's world over a link this fast.
   double simulated_bytes_per_s = 0;
   // Called as loading moves on, with the share that is done.
   std::function<void(double)> on_progress;
 };
 
-// One entry for each of MicroBatch::label_rows.
-struct Predictions {
-  std::vector<float> losses;
-  std::vector<int32_t> classes;
-  std::vector<float> logits;  // [labelled rows, classes], from a classifier's head alone
+// The results of a run that may still be under way. It must not outlive its engine.
+class PendingResults {
+ public:
+  // Whether the program has none.
+  bool empty() const { return pieces_.empty(); }
+  // Waits for the run.
+  Results get() const;
+
+ private:
+  friend class Engine;
+  struct Mailbox;
+  struct Piece {
+    std::string name;
+    int64_t offset = 0;
+    int64_t bytes = 0;
+  };
+
+  std::shared_ptr<Mailbox> mailbox_;
+  std::vector<Piece> pieces_;
 };
 
 struct EngineCounters {
@@ -43,25 +59,24 @@ struct EngineCounters {
 
 class Engine {
  public:
-  // Checks the stored tensors against the model, then allocates and loads. Adapters start as
-  // PEFT's do: A uniform, from the seed and its name, and B zero.
+  // Checks the stored tensors against the model, then allocates and loads.
   Engine(Backend& backend, const World& world, Plan plan, const EngineOptions& options);
   ~Engine();
 
   const Plan& plan() const;
   const std::vector<Weight>& weights() const;
 
-  // Queues a forward and a backward pass, which add to gradients() and loss_sum(); the host does
-  // not wait. `sizes` holds every rank's batch of this round. The last micro-batch of a step also
-  // sums both over the ranks.
-  void accumulate(const MicroBatch& batch, const Bucket& sizes, bool last_of_step);
+  // Replaces the values of a trainable weight, or of the reference model's copy of one.
+  void assign(WeightId id, std::span<const float> values);
 
-  // Forward only, without dropout. Both wait for the result. See MicroBatch for decoding.
-  Predictions evaluate(const MicroBatch& batch);
-  Predictions decode(const MicroBatch& batch);
-
-  // accumulate() without a graph, timing each op. Returns seconds by kernel class.
-  std::map<std::string, double> profile(const MicroBatch& batch);
+  // Queues one of the plan's programs; the host does not wait. See MicroBatch for decoding.
+  PendingResults run(std::string_view program, const MicroBatch& batch);
+  // The same for a program that trains, which adds to gradients() and loss_sum(). `sizes` holds
+  // every rank's batch of this round. The last micro-batch of a step also sums both over the ranks.
+  PendingResults accumulate(std::string_view program, const MicroBatch& batch, const Bucket& sizes,
+                            bool last_of_step);
+  // Runs a program without a CUDA graph, timing each op. Returns seconds by kernel class.
+  std::map<std::string, double> profile(std::string_view program, const MicroBatch& batch);
 
   // Device memory, laid out by plan().parameters. Gradients start as zeros.
   float* parameters();

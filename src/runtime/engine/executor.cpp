@@ -6,13 +6,13 @@
 
 namespace shardtune {
 
-Executor::Executor(Machine& machine, const Program& program, bool training)
-    : machine_(machine),
+Executor::Executor(Resources& resources, const Program& program, bool training)
+    : resources_(resources),
       program_(program),
       training_(training),
-      fork_(machine.backend.make_event()) {
+      fork_(resources.backend.make_event()) {
   for (int ticket = 0; ticket < program.graph.tickets; ++ticket)
-    tickets_.push_back(machine.backend.make_event());
+    tickets_.push_back(resources.backend.make_event());
 }
 
 void Executor::prepare(const Bucket& bucket) {
@@ -91,22 +91,22 @@ Matrix Executor::matrix(Value value) const {
   if (!value) return {};
   const ValueType& type = program_.graph.type(value);
   const Placement& place = program_.placements[value.id];
-  std::byte* arena = type.space == Space::Host ? machine_.host_arena : machine_.arena;
+  std::byte* arena = type.space == Space::Host ? resources_.host_arena : resources_.arena;
   return {arena + place.buffer.offset + place.first_col * size_of(type.dtype), type.dtype,
           type.rows(bucket_), type.cols, place.stride};
 }
 
 Workspace Executor::workspace() const {
   const Extent& extent = program_.workspaces[index_];
-  return {machine_.arena + extent.offset, extent.bytes};
+  return {resources_.arena + extent.offset, extent.bytes};
 }
 
 PackedMatrix Executor::weight(WeightId id) const {
-  return machine_.weights.weight(id, matrix(node().unit).as<std::byte>());
+  return resources_.weights.weight(id, matrix(node().unit).as<std::byte>());
 }
 
 void Executor::note(const std::string& line) {
-  if (machine_.notes.insert(line).second) log::info("{}", line);
+  if (resources_.notes.insert(line).second) log::info("{}", line);
 }
 
 }  // namespace shardtune

@@ -13,7 +13,7 @@
 namespace shardtune {
 
 // What all of a rank's programs run in.
-struct Machine {
+struct Resources {
   Backend& backend;
   WeightMemory& weights;
   std::byte* arena = nullptr;
@@ -24,7 +24,7 @@ struct Machine {
 
 class Executor final : private Context {
  public:
-  Executor(Machine& machine, const Program& program, bool training);
+  Executor(Resources& resources, const Program& program, bool training);
 
   const Program& program() const { return program_; }
   // Lets each op start its slow set-up.
@@ -44,7 +44,7 @@ class Executor final : private Context {
   }
   const Node& node() const { return program_.graph.nodes[index_]; }
 
-  Backend& backend() override { return machine_.backend; }
+  Backend& backend() override { return resources_.backend; }
   const Sizing& sizing() const override { return program_.sizing; }
   const Bucket& bucket() const override { return bucket_; }
   bool training() const override { return training_; }
@@ -52,16 +52,16 @@ class Executor final : private Context {
   Matrix output(int index) const override { return matrix_at(node().outputs, index); }
   Workspace workspace() const override;
   PackedMatrix weight(WeightId id) const override;
-  float* gradient(WeightId id) const override { return machine_.weights.gradient(id); }
-  const StepState* step_state() const override { return machine_.step_state; }
-  float* loss_sum() const override { return machine_.weights.loss_sum(); }
+  float* gradient(WeightId id) const override { return resources_.weights.gradient(id); }
+  const StepState* step_state() const override { return resources_.step_state; }
+  float* loss_sum() const override { return resources_.weights.loss_sum(); }
   void note(const std::string& line) override;
-  void gather_unit(int unit, void* whole) override { machine_.weights.gather(unit, whole); }
+  void gather_unit(int unit, void* whole) override { resources_.weights.gather(unit, whole); }
   void reduce_gradients(int64_t offset, int64_t count) override {
-    machine_.weights.reduce_gradients(offset, count);
+    resources_.weights.reduce_gradients(offset, count);
   }
 
-  Machine& machine_;
+  Resources& resources_;
   const Program& program_;
   bool training_;
   std::unique_ptr<Event> fork_;

@@ -80,10 +80,8 @@ class Packer {
     std::vector<float> values(element_count(weight.shape),
                               weight.role == WeightRole::Gain ? 1.0F : 0.0F);
     const uint64_t key = key_of(weight);
-    const float bound = 1 / std::sqrt(static_cast<float>(weight.layout.cols));
     for (size_t index = 0; index < values.size(); ++index) {
-      if (weight.role == WeightRole::LoraA)
-        values[index] = (2 * random_uniform(key, index) - 1) * bound;
+      if (weight.start) values[index] = weight.start(key, static_cast<int64_t>(index));
       if (weight.transform) values[index] = options_.initializer_range * random_normal(key, index);
     }
     return values;
@@ -198,7 +196,7 @@ void load_weights(Backend& backend, const std::vector<Weight>& weights, WeightMe
   }
 
   for (WeightId id = 0; id < std::ssize(weights); ++id) {
-    if (weights[id].trainable && weights[id].role != WeightRole::LoraB) {
+    if (weights[id].trainable) {
       packer.pack(weights[id], reinterpret_cast<std::byte*>(memory.parameter(id)));
     }
   }

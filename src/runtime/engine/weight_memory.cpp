@@ -43,7 +43,7 @@ WeightMemory::WeightMemory(Backend& backend, const World& world, const Plan& pla
   for (const ParameterLayout::Slot& slot : plan.parameters.slots)
     parameter_offsets_[slot.weight] = slot.offset;
   parameters_ = allocate_zeros(backend, parameter_count_);
-  if (request.training) gradients_ = allocate_zeros(backend, parameter_count_ + 1);
+  if (request.trains()) gradients_ = allocate_zeros(backend, parameter_count_ + 1);
 }
 
 PackedMatrix WeightMemory::weight(WeightId id, const std::byte* gathered) const {

@@ -125,7 +125,7 @@ int Job::run_as_program(OnStop on_stop, const std::function<int(Job&)>& body) {
 
 const World& Job::world() const { return state_.world; }
 
-std::string Job::on_root(const std::function<std::string()>& work) {
+std::string Job::bytes_on_root(const std::function<std::string()>& work) {
   std::string result;
   if (world().is_root()) {
     state_.plane.check_claim();
@@ -138,9 +138,9 @@ std::string Job::on_root(const std::function<std::string()>& work) {
 }
 
 void Job::require_same(std::string_view what, std::string_view lines) {
-  const std::vector<std::string> hashes = world().all_gather(std::to_string(hash_text(lines)));
+  const std::vector<uint64_t> hashes = world().all_gather(hash_text(lines));
   const auto odd =
-      std::ranges::find_if(hashes, [&](const std::string& hash) { return hash != hashes.front(); });
+      std::ranges::find_if(hashes, [&](uint64_t hash) { return hash != hashes.front(); });
   if (odd == hashes.end()) return;
 
   const int rank = static_cast<int>(odd - hashes.begin());

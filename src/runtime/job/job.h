@@ -42,7 +42,15 @@ class Job {
   const World& world() const;
 
   // Collective. Runs `work` on rank 0 and returns its result on every rank.
-  std::string on_root(const std::function<std::string()>& work);
+  template <typename Work>
+  auto on_root(const Work& work) {
+    using Result = decltype(work());
+    if constexpr (std::is_void_v<Result>) {
+      bytes_on_root([&] { return work(), std::string(); });
+    } else {
+      return from_bytes<Result>(bytes_on_root([&] { return to_bytes(work()); }));
+    }
+  }
 
   // Collective. Refuses unless `lines` is the same on every rank, quoting the first line that
   // differs. `what` is a noun such as "options" or "training data".
@@ -74,6 +82,8 @@ class Job {
  private:
   struct State;
   explicit Job(State& state) : state_(state) {}
+  std::string bytes_on_root(const std::function<std::string()>& work);
+
   State& state_;
 };
 

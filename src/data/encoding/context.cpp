@@ -1,0 +1,163 @@
+#include "data/encoding/context.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "core/text.h"
+#include "data/encoding/columns.h"
+#include "data/readers/json.h"
+
+namespace shardtune::data {
+namespace {
+
+template <typename T, typename Open>
+const T& open_once(std::mutex& mutex, std::atomic<bool>& opened, std::optional<T>& slot,
+                   const Open& open) {
+  if (!opened) {
+    const std::scoped_lock lock(mutex);
+    try {
+      if (!slot) slot.emplace(open());
+    } catch (const InputError& error) {
+      throw SettingsError(error.what());
+    }
+    opened = true;
+  }
+  return *slot;  // NOLINT(bugprone-unchecked-optional-access): `opened` says that it is filled
+}
+
+// The text before the passage shows the tokenizer that this is not the document's start.
+std::vector<int32_t> encode_passage(const Context& context, const Row& row) {
+  const Tokenizer& tokenizer = context.tokenizer();
+  const std::string_view text = row.cells.front().text;
+  const size_t context_bytes = row.passage.context_bytes;
+  std::vector<int32_t> ids = tokenizer.encode(text, Specials::Without);
+  if (context_bytes == 0) {
+    context.add_start(ids);
+  } else if (const auto before = tokenizer.encode(text.substr(0, context_bytes), Specials::Without);
+             std::mismatch(before.begin(), before.end(), ids.begin(), ids.end()).first ==
+             before.end()) {
+    ids.erase(ids.begin(), ids.begin() + std::ssize(before));
+  } else {
+    ids = tokenizer.encode(text.substr(context_bytes), Specials::Without);
+  }
+  if (row.passage.last && (ids.empty() || ids.back() != context.end_id())) {
+    ids.push_back(context.end_id());
+  }
+  return ids;
+}
+
+void check_ids(const std::vector<int32_t>& ids, int64_t vocabulary_size, bool are_labels) {
+  for (const int32_t id : ids) {
+    if (id >= 0 && (id < vocabulary_size || vocabulary_size == 0)) continue;
+    if (are_labels && id == kIgnoredLabel) continue;
+    refuse(
+        "{} {} is outside the model's vocabulary of {} ids; the tokenizer must be this model's own",
+        are_labels ? "label" : "token id", id, vocabulary_size);
+  }
+}
+
+void complete(Example& example, const Context& context, const Row& row) {
+  const int64_t size = context.request().vocabulary;
+  for (const auto* ids : {&example.source, &example.ids, &example.overflow})
+    check_ids(*ids, size, false);
+  if (context.layout().labels_are_tokens) check_ids(example.labels, size, true);
+  if (const Cell* id = row.find("id"); id != nullptr && id->kind != Cell::Kind::Null) {
+    example.id = json_of(*id);
+  }
+}
+
+}  // namespace
+
+Context::Context(const Request& request, Purpose purpose)
+    : request_(request),
+      layout_(request.encoder->layout()),
+      purpose_(purpose),
+      has_tokenizer_(Tokenizer::exists_in(request.tokenizer_folder)) {
+  layout_.inputs = names_or(settings().dataset_text_field, layout_.inputs);
+  layout_.targets = names_or(settings().target_field, layout_.targets);
+  layout_.labels = names_or(settings().label_field, layout_.labels);
+  if (layout_.reads_chats)
+    chat_template_ = find_chat_template(request.tokenizer_folder, settings().chat_template);
+}
+
+const Tokenizer& Context::tokenizer() const {
+  return open_once(opening_, tokenizer_is_open_, tokenizer_,
+                   [&] { return Tokenizer::open(request_.tokenizer_folder); });
+}
+
+const ChatFormat& Context::chat() const {
+  if (!chat_template_) {
+    throw SettingsError(
+        fmt::format("chat rows need a chat template and the model has none; set chat_template to "
+                    "a file or one of: {}",
+                    join(builtin_chat_template_names())));
+  }
+  const ChatTemplate& chosen = *chat_template_;
+  const Tokenizer& opened = tokenizer();
+  return open_once(opening_, chat_is_open_, chat_,
+                   [&] { return ChatFormat(chosen, opened, settings().template_date); });
+}
+
+int32_t Context::end_id() const {
+  if (const auto id = tokenizer().eos_id()) return *id;
+  throw SettingsError(
+      "the tokenizer has no end token, so the model could not learn to stop; set eos_token in "
+      "tokenizer_config.json");
+}
+
+bool Context::must_cut(size_t length, int64_t limit, std::string_view key, Encoded& result) const {
+  if (std::cmp_less_equal(length, limit)) return false;
+  if (settings().long_rows == LongRows::Error) {
+    throw SettingsError(fmt::format(
+        "it has {} tokens but {} is {}; raise that, or set long_rows to truncate or drop", length,
+        key, limit));
+  }
+  if (settings().long_rows == LongRows::Drop) {
+    result.note(Fate::Dropped, fmt::format("dropped as longer than {} ({})", key, limit));
+  } else {
+    result.note(Fate::Cut, fmt::format("cut to {} ({})", key, limit));
+  }
+  return true;
+}
+
+size_t Context::add_start(std::vector<int32_t>& ids) const {
+  const std::vector<int32_t>& prefix = tokenizer().prefix();
+  if (ids.size() >= prefix.size() && std::equal(prefix.begin(), prefix.end(), ids.begin()))
+    return 0;
+  ids.insert(ids.begin(), prefix.begin(), prefix.end());
+  return prefix.size();
+}
+
+std::vector<int32_t> Context::encode_input(std::string_view text, Encoded& result) const {
+  const std::vector<int32_t>& suffix = tokenizer().suffix();
+  std::vector<int32_t> ids = tokenizer().encode(text, Specials::Without);
+  if (const auto unknown = tokenizer().unk_id();
+      unknown && std::find(ids.begin(), ids.end(), *unknown) != ids.end()) {
+    result.note(Fate::Kept, "found with characters that the tokenizer does not know");
+  }
+  if (ids.size() >= suffix.size() && std::equal(suffix.rbegin(), suffix.rend(), ids.rbegin())) {
+    ids.resize(ids.size() - suffix.size());
+  }
+  add_start(ids);
+  if (must_cut(ids.size() + suffix.size(), settings().max_length, "max_length", result)) {
+    ids.resize(std::max<int64_t>(settings().max_length - std::ssize(suffix), 0));
+  }
+  ids.insert(ids.end(), suffix.begin(), suffix.end());
+  if (ids.empty()) refuse("its text has no tokens");
+  return ids;
+}
+
+Encoded encode_row(const Context& context, const Row& row) {
+  Encoded result;
+  if (row.passage.present) {
+    result.example.ids = encode_passage(context, row);
+    result.end_id = context.end_id();
+  } else {
+    context.request().encoder->encode(context, row, result);
+  }
+  complete(result.example, context, row);
+  for (Example& example : result.further) complete(example, context, row);
+  return result;
+}
+
+}  // namespace shardtune::data

@@ -1,0 +1,229 @@
+#include "data/encoding/conversation.h"
+
+#include <array>
+#include <optional>
+#include <utility>
+
+#include "core/error.h"
+#include "core/json.h"
+#include "core/text.h"
+#include "data/encoding/columns.h"
+#include "data/readers/json.h"
+
+namespace shardtune::data {
+namespace {
+
+constexpr auto kRoles = std::to_array<std::pair<std::string_view, std::string_view>>(
+    {{"system", "system"},
+     {"developer", "developer"},
+     {"user", "user"},
+     {"human", "user"},
+     {"assistant", "assistant"},
+     {"gpt", "assistant"},
+     {"chatgpt", "assistant"},
+     {"bot", "assistant"},
+     {"model", "assistant"},
+     {"tool", "tool"},
+     {"observation", "tool"},
+     {"function", "tool"},
+     {"function_response", "tool"},
+     {"tool_response", "tool"},
+     {"ipython", "tool"},
+     {"function_call", "function_call"},
+     {"tool_call", "function_call"}});
+
+// The keys by which other trainers keep an answer out of the loss, and the value that does so.
+constexpr auto kLossSwitches =
+    std::to_array<std::pair<std::string_view, bool>>({{"weight", false},
+                                                      {"train", false},
+                                                      {"training", false},
+                                                      {"loss", false},
+                                                      {"loss_mask", false},
+                                                      {"step_loss_mask", false},
+                                                      {"masked", true}});
+
+// Many templates drop a turn whose role they do not know, so a stray one must not reach them.
+std::string_view role_of(const Cell& cell) {
+  const std::string spelling = column_key(text_of(cell));
+  for (const auto& [name, role] : kRoles) {
+    if (spelling == name) return role;
+  }
+  refuse("unknown role {}; use system, user, assistant or tool", excerpt(cell.text));
+}
+
+// Whether the cell keeps its answer from being trained; nothing if it is no such switch.
+std::optional<bool> withholds(const Cell& cell) {
+  const std::string key = column_key(cell.name);
+  if ((key == "train_detail" || key == "training_detail") && cell.text != "[]") {
+    refuse("`{}` marks parts of a turn for training, but only whole turns can be left out", key);
+  }
+  for (const auto& [name, value] : kLossSwitches) {
+    if (key != name) continue;
+    const bool is_on = cell.text == "true" || number_in(cell.text) == 1.0;
+    if (!is_on && cell.text != "false" && number_in(cell.text) != 0.0) {
+      refuse("`{}` must be 0 or 1, or true or false", cell.name);
+    }
+    return is_on == value;
+  }
+  return std::nullopt;
+}
+
+struct Content {
+  std::string text;
+  std::string reasoning;
+};
+
+// A list of parts, such as [{"type": "text", "text": "Hi"}]. Nothing if it is a list of other
+// things.
+std::optional<Content> content_of_parts(const Cell& list, bool may_be_data) {
+  Content content;
+  for (const Cell& item : json_elements(list.text)) {
+    const Row part{.cells = item.kind == Cell::Kind::Object ? json_members(item.text)
+                                                            : std::vector<Cell>()};
+    const Cell* named = part.filled({"type"});
+    const std::string type = named != nullptr ? named->text : "";
+    const Cell* text = part.filled({"text", "content", "value", "thinking"});
+    if (text != nullptr && (type == "text" || type == "input_text" || type == "output_text")) {
+      content.text += text_of(*text);
+    } else if (may_be_data && type != "image" && type != "image_url") {
+      return std::nullopt;
+    } else if (text != nullptr && (type == "thinking" || type == "reasoning")) {
+      content.reasoning += text_of(*text);
+    } else if (type.empty() && (item.is_string() || (text != nullptr && part.cells.size() == 1))) {
+      content.text += text_of(text != nullptr ? *text : item);
+    } else if (type.starts_with("tool_")) {
+      refuse(
+          "a content part of type `{}` is not read; write calls as `tool_calls`, and each result "
+          "as a turn of the role tool",
+          type);
+    } else {
+      refuse("only text can be trained on, and its content has the part {}", excerpt(item.text));
+    }
+  }
+  if (may_be_data && content.text.empty()) return std::nullopt;
+  return content;
+}
+
+// Writes a turn in OpenAI's spelling of today.
+class MessageReader {
+ public:
+  explicit MessageReader(const Cell& item) : turn_{.cells = json_members(item.text)} {}
+
+  Message read() && {
+    const Cell* speaker = turn_.filled({"role", "from"});
+    if (speaker == nullptr) refuse("it has no `role` or `from`, only {}", turn_.column_names());
+    const std::string_view role = role_of(*speaker);
+    const Cell* content = turn_.filled({"content", "value", "refusal"});
+    const Cell* calls = first_with_items({"tool_calls", "function_call"});
+    // ShareGPT keeps a call, or a list of them, as JSON in the text of a turn.
+    if (role == "function_call" && calls == nullptr) calls = std::exchange(content, nullptr);
+    if (content == nullptr && calls == nullptr) {
+      refuse("its `content` or `value` is null or absent; its keys are {}", turn_.column_names());
+    }
+
+    message_.role = role == "function_call" ? "assistant" : role;
+    add("role", Json(message_.role).dump());
+    if (content != nullptr) add_content(*content);
+    if (calls != nullptr) add("tool_calls", json_of(*calls));
+    message_.has_calls = calls != nullptr;
+    for (const Cell& cell : turn_.cells) {
+      if (&cell != speaker && &cell != content && &cell != calls) add_other(cell);
+    }
+    message_.json += '}';
+    return std::move(message_);
+  }
+
+ private:
+  // Typed files give every turn every key, but templates test for a key, not for its being empty.
+  static bool is_empty(const Cell& cell) {
+    return cell.kind == Cell::Kind::Null || cell.text.empty() || cell.text == "[]" ||
+           cell.text == "{}" || (cell.is_string() && cell.text == "null");
+  }
+
+  const Cell* first_with_items(const Names& names) const {
+    for (const std::string& name : names) {
+      if (const Cell* cell = turn_.find(name); cell != nullptr && !is_empty(*cell)) return cell;
+    }
+    return nullptr;
+  }
+
+  void add(std::string_view key, std::string_view json) {
+    message_.json +=
+        fmt::format("{}{}:{}", message_.json.empty() ? '{' : ',', Json(key).dump(), json);
+  }
+
+  void add_content(const Cell& cell) {
+    const bool is_result = message_.role == "tool";
+    const std::optional<Content> parts =
+        cell.kind == Cell::Kind::List ? content_of_parts(cell, is_result) : std::nullopt;
+    if (is_result && !parts && !cell.is_string() && cell.kind != Cell::Kind::Number) {
+      return add("content", json_of(cell));
+    }
+    message_.content = parts ? parts->text : text_of(cell);
+    add("content", Json(message_.content).dump());
+    if (parts && !parts->reasoning.empty()) add("reasoning_content", Json(parts->reasoning).dump());
+  }
+
+  void add_other(const Cell& cell) {
+    if (is_empty(cell)) return;
+    if (const std::optional<bool> withheld = withholds(cell)) {
+      if (*withheld) message_.trained = false;
+      // Only answers are trained, so a wish to train another turn stays, to be named as unused.
+      if (*withheld || message_.role == "assistant" || cell.name == "weight") return;
+    }
+    add(cell.name, json_of(cell));
+  }
+
+  Row turn_;
+  Message message_;
+};
+
+Message message_of(const Cell& item) {
+  if (item.kind != Cell::Kind::Object && !(item.is_string() && trim(item.text).starts_with('{'))) {
+    refuse(R"(it must be an object such as {{"role": "user", "content": "Hi"}} but is {})",
+           item.kind_name());
+  }
+  return MessageReader(item).read();
+}
+
+// Empty if the row has no such column.
+std::string json_in(const Row& row, const Names& names) {
+  const Cell* cell = row.filled(names);
+  return cell != nullptr ? json_of(*cell) : "";
+}
+
+}  // namespace
+
+Message make_message(std::string_view role, std::string_view content) {
+  return {std::string(role), std::string(content),
+          Json{{"role", role}, {"content", content}}.dump()};
+}
+
+std::vector<Message> messages_of(const Cell& cell) {
+  if (!is_list(cell)) refuse("`{}` must be a list of turns but is {}", cell.name, cell.kind_name());
+  std::vector<Message> messages;
+  for (const Cell& item : json_elements(cell.text)) {
+    try {
+      messages.push_back(message_of(item));
+    } catch (const InputError& error) {
+      refuse("turn {} of `{}`: {}", messages.size() + 1, cell.name, error.what());
+    }
+  }
+  if (messages.empty()) refuse("`{}` has no turns", cell.name);
+  return messages;
+}
+
+Conversation conversation_of(const std::vector<Message>& messages, const Row& row) {
+  std::vector<std::string> turns;
+  const std::string system = optional_text(row, {"system"});
+  const std::string& first_role = messages.front().role;
+  if (!system.empty() && first_role != "system" && first_role != "developer") {
+    turns.push_back(make_message("system", system).json);
+  }
+  for (const Message& message : messages) turns.push_back(message.json);
+  return {.messages = "[" + join(turns, ",") + "]",
+          .tools = json_in(row, {"tools", "functions"}),
+          .variables = json_in(row, {"chat_template_kwargs"})};
+}
+
+}  // namespace shardtune::data

@@ -1,0 +1,64 @@
+#include "data/encoding/prompt.h"
+
+#include "data/encoding/columns.h"
+#include "data/readers/json.h"
+
+namespace shardtune::data {
+namespace {
+
+// The prompts of Stanford's Alpaca, which models trained in this format expect word for word.
+std::string alpaca_prompt(std::string_view instruction, std::string_view input) {
+  return fmt::format(
+      "Below is an instruction that describes a task{}. Write a response that appropriately "
+      "completes the request.\n\n### Instruction:\n{}\n\n{}### Response:\n",
+      input.empty() ? "" : ", paired with an input that provides further context", instruction,
+      input.empty() ? "" : fmt::format("### Input:\n{}\n\n", input));
+}
+
+// Alpaca's earlier exchanges: pairs of a question and its answer.
+std::vector<Message> history_of(const Row& row) {
+  std::vector<Message> turns;
+  const Cell* pairs = row.filled({"history"});
+  if (pairs == nullptr || !is_list(*pairs)) return turns;
+  for (const Cell& pair : json_elements(pairs->text)) {
+    const std::vector<Cell> texts = json_elements(json_of(pair));
+    if (texts.size() != 2) refuse("`history` must hold pairs of a question and its answer");
+    turns.push_back(make_message("user", texts[0].text));
+    turns.push_back(make_message("assistant", texts[1].text));
+  }
+  return turns;
+}
+
+}  // namespace
+
+Prompt read_prompt(const Context& context, const Row& row, const Cell& cell, PromptFormat usual) {
+  if (cell.kind == Cell::Kind::List && column_key(cell.name) != "text") {
+    return {.format = PromptFormat::Chat, .turns = messages_of(cell)};
+  }
+  const bool is_alpaca = column_key(cell.name) == "instruction";
+  const std::string& question = text_of(cell);
+  std::string input = is_alpaca ? optional_text(row, {"input"}) : "";
+  if (trim(input).empty()) input.clear();
+  const std::string request = input.empty() ? question : question + "\n\n" + input;
+
+  if (is_alpaca) usual = context.chat_template() ? PromptFormat::Chat : PromptFormat::Alpaca;
+  const PromptFormat chosen = context.settings().prompt_format;
+  Prompt prompt{.format = chosen == PromptFormat::Auto ? usual : chosen};
+  if (is_alpaca) prompt.turns = history_of(row);
+  if (prompt.format == PromptFormat::Chat) {
+    prompt.turns.push_back(make_message("user", request));
+    return prompt;
+  }
+  if (!prompt.turns.empty())
+    refuse("`history` needs a chat template and prompt_format chat or auto");
+  if (is_alpaca) prompt.text = optional_text(row, {"system"});
+  if (!prompt.text.empty()) prompt.text += "\n\n";
+  if (prompt.format == PromptFormat::Alpaca) {
+    prompt.text += alpaca_prompt(question, input);
+  } else {
+    prompt.text += is_alpaca ? request + "\n\n" : request;
+  }
+  return prompt;
+}
+
+}  // namespace shardtune::data

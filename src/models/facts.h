@@ -1,0 +1,50 @@
+#pragma once
+// What a model's folder says of it, beyond its layers.
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace shardtune {
+
+// What a model's last layer predicts: the next token, a class for the sequence, or one a token.
+enum class Head : uint8_t { Vocabulary, Sequence, Token };
+
+// What an encoder-decoder's encoder reads.
+enum class Source : uint8_t { None, Text, Audio };
+
+// The row of an example that a sequence classifier reads.
+enum class Pooling : uint8_t {
+  LastToken,  // the rightmost one that is not `pad_id`
+  FirstToken,
+};
+
+struct ModelFacts {
+  std::string family;  // config.json's model_type
+  std::vector<Head> heads;
+  std::optional<Head> own_head;  // the folder's; none for a bare encoder
+  Source source = Source::None;
+  // Of a folder that already holds a classifier; empty otherwise.
+  std::vector<std::string> class_names;
+
+  int64_t vocabulary = 0;     // rows of the embedding
+  int64_t max_positions = 0;  // tokens in one example, or in the decoder's part; 0 for no limit
+  std::optional<int32_t> bos_id;
+  std::optional<int32_t> pad_id;
+  std::vector<int32_t> eos_ids;  // generation_config.json's too; any of them ends an answer
+  std::optional<int32_t> decoder_start_id;
+  Pooling pooling = Pooling::LastToken;
+
+  // Speech alone. A clip is always `source_rows` rows of MicroBatch::source, two frames each.
+  int64_t mel_bins = 0;
+  int64_t source_rows = 0;
+
+  float initializer_range = 0.02F;
+  std::vector<std::string> peft_default_targets;
+  bool fan_in_fan_out = false;
+  // For the log, how a folder that is already quantized is stored; empty for any other.
+  std::string stored_quantization;
+};
+
+}  // namespace shardtune

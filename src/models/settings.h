@@ -1,0 +1,36 @@
+#pragma once
+// Which model to train, and what to put on it. Fields are named after their options.
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "core/choices.h"
+#include "quant/quantize.h"
+
+namespace shardtune {
+
+inline const Choices<Quantization> kQuantizations{{"none", Quantization::None},
+                                                  {"nf4", Quantization::Nf4},
+                                                  {"fp4", Quantization::Fp4},
+                                                  {"int8", Quantization::Int8}};
+
+struct ModelSettings {
+  std::string model_name_or_path;
+  std::string model_revision = "main";
+  Quantization quantization = Quantization::Nf4;
+  bool double_quant = true;
+  bool random_init = false;
+};
+
+struct AdapterSettings {
+  int64_t lora_r = 16;
+  double lora_alpha = 32;
+  double lora_dropout = 0;
+  bool use_rslora = false;
+  std::vector<std::string> lora_target_modules = {"all-linear"};
+  std::vector<std::string> modules_to_save;
+  std::string adapter_name_or_path;
+};
+
+}  // namespace shardtune

@@ -1,0 +1,119 @@
+#pragma once
+// What is learned and how it is scored: from a row to examples, from those to a micro-batch, from
+// hidden states to a loss, and from results to metrics. It knows no device, rank or plan.
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "core/choices.h"
+#include "core/json.h"
+#include "data/encoding/encoder.h"
+#include "graph/results.h"
+#include "objectives/collator.h"
+#include "objectives/examples.h"
+#include "objectives/metrics/metrics.h"
+#include "objectives/metrics/tally.h"
+#include "objectives/table.h"
+
+namespace shardtune {
+
+class Network;
+class Printer;
+class Tokenizer;
+
+// All that an objective is made from.
+struct Brief {
+  const ObjectiveRow& row;
+  ModelFacts model;
+  data::Settings data;
+  std::map<std::string, std::string> values;  // of the row's keys, where they were given
+
+  // Nothing for a key that has no default and was not given.
+  std::optional<double> number(const Key& key) const;
+  template <typename T>
+  T choice(const Key& key, Choices<T> choices) const {
+    return value_for(choices, text(key)).value();
+  }
+  std::string_view text(const Key& key) const;
+};
+
+// Numbers that belong to a whole global batch. Each becomes a column, with a row for each segment.
+using Constants = std::map<std::string, float>;
+
+// Collective. Runs examples forward, without dropout, and tallies them over all ranks.
+using Measure = std::function<Tally(const Examples&, const Constants&)>;
+
+// A generated text, beside the one that the row has.
+struct Attempt {
+  std::string reference;
+  std::string answer;
+};
+
+class Objective : public data::Encoder {
+ public:
+  explicit Objective(Brief brief) : brief_(std::move(brief)) {}
+
+  const ObjectiveRow& row() const { return brief_.row; }
+  std::string identity(const data::Context& context, const data::Survey& survey) const override;
+
+  // Batches.
+  virtual int64_t sequences_per_example() const { return 1; }
+  // An example's share of the number that the loss is divided by.
+  virtual int64_t terms_of(const Bucket& sizes) const { return sizes.labels; }
+  // Holds any one example that the settings allow.
+  Bucket largest() const;
+  // A random example of full length, of which `prompt_length` tokens are a prompt.
+  virtual data::Example synthesize(uint64_t key, int64_t prompt_length) const;
+  // Looks at a whole global batch, or a whole evaluation, before any of its loss is computed.
+  virtual Constants survey(const Examples& /*examples*/, const Measure& /*measure*/) const {
+    return {};
+  }
+  // Widens limits that hold each example, to hold each that survey() may measure.
+  virtual Bucket with_room_to_survey(const Bucket& limits) const { return limits; }
+  virtual void collate(const data::Example& example, Collator& batch) const = 0;
+
+  // Adds the loss to the model's graph, and names its results; see programs.h.
+  virtual void build(const Network& network) const = 0;
+
+  // Scores. An empty tally, and no attempts, give every name with a value that is not a number.
+  virtual void count(const MicroBatch& batch, const Results& results, Tally& tally) const = 0;
+  virtual Metrics metrics(const Tally& tally) const = 0;  // "loss" first
+  virtual Metrics score_texts(std::span<const Attempt> /*attempts*/) const { return {}; }
+
+  // `predict` decodes if this is true, and else describes an example's logits.
+  bool generates() const { return row().head == Head::Vocabulary; }
+  virtual int64_t usual_new_tokens() const;
+  // The token that a sequence classifier passes over at the end. `tokenizer` may be null.
+  virtual std::optional<int32_t> pad_id(const Tokenizer* /*tokenizer*/) const {
+    return model().pad_id;
+  }
+  virtual Json describe(std::span<const float> logits) const;
+
+  // For `preview`: marked for people, and as transformers or TRL would take it.
+  virtual std::string show(const data::Example& example, const Printer& printer) const = 0;
+  virtual Json to_json(const data::Example& example) const;
+
+ protected:
+  const ModelFacts& model() const { return brief_.model; }
+  const data::Settings& settings() const { return brief_.data; }
+
+ private:
+  Brief brief_;
+};
+
+// For ObjectiveRow::make.
+template <typename T>
+std::unique_ptr<Objective> make_objective(const Brief& brief) {
+  return std::make_unique<T>(brief);
+}
+
+// `dropout` is for training.
+MicroBatch make_batch(const Objective& objective, const Examples& examples,
+                      std::span<const int64_t> indices, const Constants& constants = {},
+                      std::optional<uint64_t> dropout = std::nullopt);
+
+}  // namespace shardtune

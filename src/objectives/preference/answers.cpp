@@ -1,0 +1,281 @@
+#include "objectives/preference/answers.h"
+
+#include <algorithm>
+
+#include "core/text.h"
+#include "core/utf8.h"
+#include "data/encoding/columns.h"
+#include "data/encoding/prompt.h"
+
+namespace shardtune::objectives {
+
+using namespace data;
+
+namespace {
+
+using Ids = std::vector<int32_t>;
+using Turns = std::vector<Message>;
+
+const Names kChosen = {"chosen", "chosen_response"};
+const Names kRejected = {"rejected", "rejected_response"};
+const Names kChosenIds = {"chosen_ids", "chosen_input_ids"};
+const Names kRejectedIds = {"rejected_ids", "rejected_input_ids"};
+const Names kConversation = {"messages", "conversations"};
+const Names kVerdict = {"label", "kto_tag"};
+
+template <typename List, typename Same = std::ranges::equal_to>
+int64_t shared_length(const List& a, const List& b, Same same = {}) {
+  return std::ranges::mismatch(a, b, same).in1 - a.begin();
+}
+
+int64_t shared_turns(const Turns& a, const Turns& b) {
+  return shared_length(a, b, [](const Message& x, const Message& y) { return x.json == y.json; });
+}
+
+bool is_answer(const Message& turn) { return turn.role == "assistant"; }
+
+// A table's cell may hold turns as JSON text, but an answer may begin with a bracket too.
+bool holds_turns(const Cell& cell) {
+  if (cell.kind != Cell::Kind::Untyped)
+    return cell.kind == Cell::Kind::List || cell.kind == Cell::Kind::Object;
+  return is_list(cell) && (cell.text.find("\"role\"") != std::string::npos ||
+                           cell.text.find("\"from\"") != std::string::npos);
+}
+
+Turns turns_of(const Cell& cell) {
+  if (!holds_turns(cell)) return {make_message("assistant", text_of(cell))};
+  if (cell.kind != Cell::Kind::Object) return messages_of(cell);
+  return messages_of({cell.name, Cell::Kind::List, "[" + cell.text + "]"});
+}
+
+const Cell& require_side(const Row& row, const Names& names) {
+  if (const Cell* cell = row.filled(names)) return *cell;
+  refuse(
+      "it has no `{}`, or that is null; a pair has `chosen` and `rejected`, and its columns are {}",
+      names[0], row.column_names());
+}
+
+// Turns a row's prompt and answers into tokens.
+class Reader {
+ public:
+  Reader(const Context& context, const Row& row, Encoded& result)
+      : context_(context), row_(row), result_(result) {}
+
+  std::vector<Answered> tokenized(const std::vector<const Cell*>& answers) const {
+    const Cell* given = row_.filled({"prompt_ids"});
+    const Ids prompt = given != nullptr ? integers_of(*given) : Ids();
+    std::vector<Answered> all;
+    for (const Cell* answer : answers) {
+      Ids& ids = all.emplace_back(Answered{prompt, std::ssize(prompt)}).ids;
+      std::ranges::copy(integers_of(*answer), std::back_inserter(ids));
+    }
+    if (given == nullptr && all.size() == 2)
+      all[0].prompt_tokens = all[1].prompt_tokens = shared_length(all[0].ids, all[1].ids);
+    return all;
+  }
+
+  std::vector<Answered> pair(const Cell& chosen, const Cell& rejected) const {
+    if (holds_turns(chosen) != holds_turns(rejected))
+      refuse("one of `{}` and `{}` is text and the other is not", chosen.name, rejected.name);
+    const Cell* prompt = prompt_cell();
+    if (!holds_turns(chosen)) {
+      return prompt != nullptr ? after(*prompt, {&chosen, &rejected})
+                               : split_texts(text_of(chosen), text_of(rejected));
+    }
+    const Turns first = turns_of(chosen);
+    if (prompt != nullptr && !repeats(*prompt, first)) return after(*prompt, {&chosen, &rejected});
+    return split_turns({first, turns_of(rejected)});
+  }
+
+  std::optional<Answered> completion() const {
+    const Cell* prompt = prompt_cell();
+    if (const Cell* answer = row_.filled(context_.layout().targets)) {
+      if (prompt == nullptr)
+        prompt = &require(row_, context_.layout().inputs, "dataset_text_field");
+      return after(*prompt, {answer}).front();
+    }
+    const Cell* conversation = row_.filled(kConversation);
+    if (conversation == nullptr) return std::nullopt;
+    const Turns turns = messages_of(*conversation);
+    if (!is_answer(turns.back())) refuse("the last turn of `{}` is no answer", conversation->name);
+    return split_turns({turns}).front();
+  }
+
+ private:
+  const Cell* prompt_cell() const {
+    if (context_.settings().dataset_text_field.empty())
+      return row_.filled(context_.layout().inputs);
+    return &require(row_, context_.layout().inputs, "dataset_text_field");
+  }
+
+  // Whether an answer's turns begin with the prompt, as UltraFeedback's do.
+  static bool repeats(const Cell& prompt, const Turns& turns) {
+    if (is_answer(turns.front())) return false;
+    return !holds_turns(prompt) || shared_turns(messages_of(prompt), turns) > 0;
+  }
+
+  std::vector<Answered> after(const Cell& cell, const std::vector<const Cell*>& answers) const {
+    // A question is not written to be continued, as a `prompt` is.
+    const bool is_question =
+        column_key(cell.name) == "question" || column_key(cell.name) == "input";
+    const bool chats = holds_turns(*answers[0]) || (is_question && context_.chat_template());
+    const Prompt prompt =
+        holds_turns(cell)
+            ? Prompt{.format = PromptFormat::Chat, .turns = messages_of(cell)}
+            : read_prompt(context_, row_, cell, chats ? PromptFormat::Chat : PromptFormat::Raw);
+    std::vector<Answered> all;
+    for (const Cell* answer : answers) {
+      all.push_back(prompt.format == PromptFormat::Chat
+                        ? from_turns(prompt.turns, turns_of(*answer))
+                        : from_text(prompt.text, text_of(*answer)));
+    }
+    result_.format = prompt.format;
+    return all;
+  }
+
+  // The prompt is what both texts begin with, but for a last space, which the next word takes.
+  std::vector<Answered> split_texts(const std::string& chosen, const std::string& rejected) const {
+    const int64_t shorter = std::min(std::ssize(chosen), std::ssize(rejected));
+    int64_t end = shared_length(chosen, rejected);
+    if (end > 0 && (end == shorter || chosen[end - 1] == ' ')) --end;
+    while (end > 0 && continues_character(chosen[end])) --end;
+    const std::string prompt = chosen.substr(0, end);
+    return {from_text(prompt, chosen.substr(end)), from_text(prompt, rejected.substr(end))};
+  }
+
+  // The prompt is the turns that all the conversations begin with, and each keeps at least one.
+  std::vector<Answered> split_turns(const std::vector<Turns>& conversations) const {
+    int64_t end = std::ssize(conversations[0]);
+    for (const Turns& turns : conversations)
+      end = std::min({end, shared_turns(conversations[0], turns), std::ssize(turns) - 1});
+    if (end == 0)
+      refuse("it has no prompt: give `prompt`, or begin each answer with the same turn");
+    std::vector<Answered> all;
+    for (const Turns& turns : conversations)
+      all.push_back(
+          from_turns({turns.begin(), turns.begin() + end}, {turns.begin() + end, turns.end()}));
+    return all;
+  }
+
+  Answered from_text(const std::string& prompt, const std::string& answer) const {
+    if (trim(answer).empty()) note_empty_answer(result_);
+    result_.end_id = context_.end_id();
+    Ids alone = context_.tokenizer().encode(prompt, Specials::Without);
+    context_.add_start(alone);
+    const Ids ids = encode_text(context_, prompt + answer);
+    return {ids, shared_length(ids, alone)};
+  }
+
+  Answered from_turns(Turns turns, const Turns& answer) const {
+    const ChatFormat& chat = context_.chat();
+    const Message& last = answer.back();
+    if (trim(last.content).empty() && last.json == make_message(last.role, last.content).json)
+      note_empty_answer(result_);
+    result_.format = PromptFormat::Chat;
+    result_.end_id = chat.end_of_turn_id();
+    const Ids alone = chat.encode_prompt(conversation_of(turns, row_));
+    turns.insert(turns.end(), answer.begin(), answer.end());
+    const Ids ids = chat.encode(conversation_of(turns, row_)).ids;
+    return {ids, shared_length(ids, alone)};
+  }
+
+  const Context& context_;
+  const Row& row_;
+  Encoded& result_;
+};
+
+// Whether supervised training finds an answer of the row's own, outside any pair.
+bool has_own_answer(const Context& context, const Row& row) {
+  if (row.filled(context.layout().targets) != nullptr) return true;
+  const Cell* conversation = row.filled(kConversation);
+  return conversation != nullptr && is_answer(messages_of(*conversation).back());
+}
+
+}  // namespace
+
+RowLayout preference_layout() {
+  return {.inputs = {"prompt", "question", "instruction", "input", "messages", "conversations"},
+          .targets = {"completion", "output"},
+          .labels = kVerdict,
+          .others = {"chosen", "rejected", "chosen_response", "rejected_response", "prompt_ids",
+                     "chosen_ids", "rejected_ids", "completion_ids"},
+          .reads_chats = true};
+}
+
+bool is_pair(const Row& row) {
+  return row.filled(kRejected) != nullptr || row.filled(kRejectedIds) != nullptr;
+}
+
+std::vector<Answered> read_pair(const Context& context, const Row& row, Encoded& result) {
+  const Reader reader(context, row, result);
+  if (const Cell* chosen = row.filled(kChosenIds))
+    return reader.tokenized({chosen, &require_side(row, kRejectedIds)});
+  if (std::ranges::none_of(kChosen, [&](const std::string& name) { return row.find(name); })) {
+    throw SettingsError(fmt::format(
+        "it is no pair of `chosen` and `rejected`; its columns are {}; set objective: {}",
+        row.column_names(),
+        row.filled(kVerdict) != nullptr ? "kto for answers with a verdict"
+                                        : "sft to learn from answers alone"));
+  }
+  const Cell& chosen = require_side(row, kChosen);
+  return reader.pair(chosen, require_side(row, kRejected));
+}
+
+std::optional<Answered> read_completion(const Context& context, const Row& row, Encoded& result) {
+  const Reader reader(context, row, result);
+  const Cell* ids = row.filled({"completion_ids"});
+  return ids != nullptr ? reader.tokenized({ids}).front() : reader.completion();
+}
+
+bool read_verdict(const Context& context, const Row& row) {
+  const Names& names = context.layout().labels;
+  if (std::ranges::none_of(names, [&](const std::string& name) { return row.find(name); })) {
+    throw SettingsError(fmt::format(
+        "it has no `{}` to say whether its answer is good; its columns are {}; name the right one "
+        "with label_field, or set objective: sft",
+        names[0], row.column_names()));
+  }
+  const Cell& cell = require(row, names, "label_field");
+  const std::optional<bool> verdict = truth_in(cell.text);
+  if (!verdict) refuse("`{}` must be true or false but is {}", cell.name, excerpt(cell.text));
+  return *verdict;
+}
+
+std::vector<int32_t> encode_text(const Context& context, const std::string& text) {
+  Ids ids = context.tokenizer().encode(text, Specials::Without);
+  const bool has_end = !ids.empty() && ids.back() == context.end_id();
+  context.add_start(ids);
+  if (!has_end) ids.push_back(context.end_id());
+  return ids;
+}
+
+bool check_is_demonstration(const Context& context, const Row& row) {
+  const Settings& settings = context.settings();
+  const bool has_named_text = row.filled({"input_ids", "text"}) != nullptr ||
+                              (row.filled({settings.dataset_text_field}) != nullptr &&
+                               settings.dataset_text_field != "prompt");
+  if (is_pair(row) && !has_named_text && !has_own_answer(context, row)) {
+    throw SettingsError(
+        "it is a pair of a chosen and a rejected answer; set objective: dpo (or orpo, simpo, kto "
+        "or "
+        "reward), or name the one to learn with target_field");
+  }
+  const Cell* verdict = row.filled(kVerdict);
+  // A number may be a class, and a column that an option names is the answer itself.
+  if (verdict == nullptr || number_in(verdict->text) || verdict->name == settings.target_field)
+    return false;
+  const std::optional<bool> is_good = truth_in(verdict->text);
+  if (!is_good) return false;
+  if (row.filled({"completion_ids"}) != nullptr && !has_named_text)
+    throw SettingsError("it has `completion_ids` and a verdict; set objective: kto");
+  if (!has_own_answer(context, row)) return false;
+  if (!*is_good) {
+    refuse(
+        "`{}` is false, so its answer is one to avoid; set objective: kto to learn from that, or "
+        "skip_bad_rows to leave such rows out",
+        verdict->name);
+  }
+  return true;
+}
+
+}  // namespace shardtune::objectives

@@ -1,0 +1,42 @@
+#pragma once
+// The ways that commands run an objective's graph, and the results that each hands back.
+
+#include <optional>
+#include <vector>
+
+#include "models/model.h"
+#include "plan/plan.h"
+
+namespace shardtune {
+
+class Objective;
+
+namespace programs {
+inline constexpr const char* kTrain = "train";
+inline constexpr const char* kEvaluate = "evaluate";  // every result
+inline constexpr const char* kClassify = "classify";
+inline constexpr const char* kDecode = "decode";
+}  // namespace programs
+
+namespace results {
+inline constexpr const char* kLosses = "losses";    // for each label
+inline constexpr const char* kClasses = "classes";  // for each label; decoding needs them
+inline constexpr const char* kLogits = "logits";    // for each label; a classifier has them
+inline constexpr const char* kFigures = "figures";  // optional; training steps hand these back too
+}  // namespace results
+
+struct Workload {
+  Bucket limits;
+  bool training = false;
+  bool evaluating = false;
+  bool classifying = false;
+  std::optional<DecodeLimits> decoding;
+};
+
+std::vector<ProgramSpec> programs_for(const Graph& model, const Workload& workload,
+                                      bool cuda_graphs);
+
+// Fills in what the objective decides, and ends the model with its loss.
+BuiltModel build_for(const Objective& objective, const Model& model, BuildSettings settings);
+
+}  // namespace shardtune

@@ -1,0 +1,72 @@
+#pragma once
+// The table of objectives. The options `objective` and `task` pick a row, and code outside this
+// folder asks the row or its Objective what it needs, never which one it is.
+
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/key.h"
+#include "data/settings.h"
+#include "models/facts.h"
+
+namespace shardtune {
+
+namespace data {
+struct Request;
+}
+class Objective;
+struct Brief;
+
+inline constexpr std::string_view kSupervised = "sft";
+inline constexpr std::string_view kNoReference = "none";
+
+struct ObjectiveSettings {
+  std::string objective{kSupervised};
+  std::string task;
+  std::string ref_adapter;
+  std::map<std::string, std::string> values;  // of the rows' own keys, where they were given
+};
+
+struct ObjectiveRow {
+  std::string_view objective = kSupervised;
+  std::string_view task = "causal_lm";
+  std::string_view peft_task_type = "CAUSAL_LM";
+  // What the model must have.
+  Head head = Head::Vocabulary;
+  Source source = Source::None;
+  int64_t outputs = 0;  // of a classifier's head, where the data does not decide
+  double learning_rate = 2e-4;
+  int64_t least_batch_size = 1;
+  // The keys that only some rows use, separated by spaces; and the keys that it brings itself.
+  std::string_view shared_keys;
+  std::vector<Key> keys;
+  std::unique_ptr<Objective> (*make)(const Brief&) = nullptr;
+
+  bool uses(std::string_view key) const;
+  bool has_reference() const { return uses("ref_adapter"); }
+  std::string_view name() const { return objective == kSupervised ? task : objective; }
+  // "the task seq2seq", "the objective dpo".
+  std::string title() const;
+};
+
+std::span<const ObjectiveRow> objective_rows();
+std::vector<std::string_view> objective_names();
+std::vector<std::string_view> task_names();
+
+// Whether `key` is one that only some rows use.
+bool depends_on_objective(std::string_view key);
+// The rows of one objective share their keys, so any of them will do where the task is not known.
+const ObjectiveRow& any_row_of(std::string_view objective);
+
+// Refuses a row that the model cannot do. Where neither the settings nor the model name a task, the
+// labels of the request's rows decide; it needs no encoder.
+const ObjectiveRow& choose_row(const ObjectiveSettings& settings, const ModelFacts& model,
+                               const data::Request& request);
+// The row that predicts with what `row` has trained.
+const ObjectiveRow& row_to_serve(const ObjectiveRow& row);
+
+}  // namespace shardtune

@@ -1,0 +1,260 @@
+// Text, prompt and answer, Alpaca, chat and tokenized rows for a causal language model.
+
+#include <algorithm>
+
+#include "data/encoding/columns.h"
+#include "data/encoding/prompt.h"
+#include "objectives/preference/answers.h"
+#include "objectives/preview.h"
+#include "objectives/tasks/language_model.h"
+
+namespace shardtune::objectives {
+namespace {
+
+using namespace data;
+
+bool is_ignored(int32_t label) { return label == kIgnoredLabel; }
+
+// Where the last run of labels starts.
+int64_t last_answer_start(const std::vector<int32_t>& labels) {
+  const auto last = std::find_if_not(labels.rbegin(), labels.rend(), is_ignored);
+  if (last == labels.rend()) return std::ssize(labels);
+  return labels.rend() - std::find_if(last, labels.rend(), is_ignored);
+}
+
+bool is_answer(const Message& turn) { return turn.role == "assistant"; }
+
+// Each answer is one run of trained tokens. Clears the runs of those that are not to be trained.
+void leave_out_context(const std::vector<Message>& turns, std::vector<uint8_t>& trained) {
+  const auto is_context = [](const Message& turn) { return is_answer(turn) && !turn.trained; };
+  if (std::none_of(turns.begin(), turns.end(), is_context)) return;
+  auto end = trained.begin();
+  for (const Message& turn : turns) {
+    if (!is_answer(turn)) continue;
+    const auto begin = std::find(end, trained.end(), 1);
+    if (begin == trained.end())
+      refuse("the template joins or drops answers, so some cannot be left untrained");
+    end = std::find(begin, trained.end(), 0);
+    if (!turn.trained) std::fill(begin, end, 0);
+  }
+}
+
+class CausalEncoder {
+ public:
+  CausalEncoder(const Context& context, const Row& row, Encoded& result)
+      : context_(context),
+        settings_(context.settings()),
+        row_(row),
+        result_(result),
+        example_(result.example) {}
+
+  void encode() {
+    if (tokenized_input(row_, settings_) != nullptr) {
+      from_tokens();
+      fit(1);
+      return;
+    }
+    if (!settings_.label_mask_field.empty()) {
+      throw SettingsError("with causal_lm, label_mask_field applies only to rows of `input_ids`");
+    }
+    from_columns();
+    if (settings_.train_on == TrainOn::All) example_.labels = example_.ids;
+    fit(std::ssize(context_.tokenizer().prefix()));
+  }
+
+ private:
+  void from_columns() {
+    const std::string& chosen = settings_.dataset_text_field;
+    const Cell* turns = row_.filled({"messages", "conversations"});
+    // Configurations from elsewhere say `text` by default, whatever the rows hold.
+    const bool is_chosen = !chosen.empty() && (chosen != "text" || row_.find(chosen) != nullptr);
+    if (!is_chosen && turns != nullptr) return from_messages(messages_of(*turns), 0);
+
+    const Names inputs = is_chosen
+                             ? Names{chosen}
+                             : Names{"text", "prompt", "instruction", "messages", "conversations"};
+    const Cell* prompt = is_chosen ? nullptr : row_.filled({"prompt", "instruction"});
+    const Names targets = context_.layout().targets;
+    const bool has_target = std::any_of(targets.begin(), targets.end(), [&](const auto& name) {
+      return row_.find(name) != nullptr;
+    });
+    if (prompt != nullptr && (has_target || row_.filled({"text"}) == nullptr)) {
+      return from_prompt(*prompt);
+    }
+    const Cell& input = require(row_, inputs, "dataset_text_field");
+    if (!settings_.target_field.empty() || (has_target && is_chosen && chosen != "text")) {
+      return from_prompt(input);
+    }
+    if (&input == turns || (input.kind == Cell::Kind::List && column_key(input.name) != "text")) {
+      return from_messages(messages_of(input), 0);
+    }
+    // `predict` takes bare text as a prompt in the adapter's format.
+    context_.predicting() ? from_prompt(input) : from_text(input);
+  }
+
+  void from_tokens() {
+    const Cell* given = row_.filled(context_.layout().labels);
+    if (given != nullptr && !is_list(*given) && column_key(given->name) != "labels")
+      given = nullptr;
+    std::vector<int32_t> labels = integers_of(given != nullptr ? *given : *row_.find("input_ids"));
+    if (const Cell* mask = row_.filled({"completion_mask", "assistant_masks"});
+        mask != nullptr && given == nullptr && settings_.train_on != TrainOn::All) {
+      apply_mask(*mask, labels);
+    }
+    if (labels.empty() && given != nullptr) refuse("`{}` is an empty list", given->name);
+    Tokenized tokens = read_tokenized(row_, settings_, std::move(labels));
+    example_.ids = std::move(tokens.ids);
+    example_.labels = std::move(tokens.labels);
+    prompt_tokens_ = last_answer_start(example_.labels);
+    if (context_.predicting() && prompt_tokens_ > 0) example_.ids.resize(prompt_tokens_);
+  }
+
+  void from_text(const Cell& cell) {
+    if (settings_.train_on == TrainOn::Completion) {
+      throw SettingsError("train_on is completion, but the row is text with no answer");
+    }
+    if (trim(text_of(cell)).empty()) result_.note(Fate::Skipped, "left out for having no text");
+    example_.ids = context_.tokenizer().encode(cell.text, Specials::Without);
+    context_.add_start(example_.ids);
+    add_end();
+    example_.labels = example_.ids;
+  }
+
+  void from_prompt(const Cell& prompt) {
+    const Names targets = context_.layout().targets;
+    const Cell* answer =
+        context_.predicting() ? row_.filled(targets) : &require(row_, targets, "target_field");
+    Prompt read = read_prompt(context_, row_, prompt);
+    if (read.format == PromptFormat::Chat) return from_turns(std::move(read.turns), answer);
+    result_.format = read.format;
+    from_pair(read.text, answer != nullptr ? text_of(*answer) : "");
+  }
+
+  // Tokenized as one text, as the model would meet it. A token across the join is the answer's.
+  void from_pair(const std::string& prompt, const std::string& answer) {
+    example_.reference = answer;
+    if (context_.predicting()) {
+      example_.ids = context_.tokenizer().encode(prompt, Specials::Without);
+      context_.add_start(example_.ids);
+      return;
+    }
+    if (trim(answer).empty()) note_empty_answer(result_);
+    Encoding encoding = context_.tokenizer().encode_with_offsets(prompt + answer);
+    const auto first =
+        std::find_if(encoding.offsets.begin(), encoding.offsets.end(),
+                     [&](ByteRange range) { return range.end > std::ssize(prompt); });
+    example_.ids = std::move(encoding.ids);
+    prompt_tokens_ = first - encoding.offsets.begin();
+    prompt_tokens_ += static_cast<int64_t>(context_.add_start(example_.ids));
+    add_end();
+    example_.labels = example_.ids;
+    std::fill_n(example_.labels.begin(), prompt_tokens_, kIgnoredLabel);
+  }
+
+  void from_turns(std::vector<Message> turns, const Cell* answer) {
+    const size_t prompt_turns = turns.size();
+    if (answer != nullptr && answer->kind == Cell::Kind::List) {
+      for (Message& message : messages_of(*answer)) turns.push_back(std::move(message));
+    } else if (answer != nullptr) {
+      if (trim(text_of(*answer)).empty()) note_empty_answer(result_);
+      turns.push_back(make_message("assistant", answer->text));
+    }
+    from_messages(std::move(turns), prompt_turns);
+  }
+
+  // Answers among the first `prompt_turns` are context, and are not trained.
+  void from_messages(std::vector<Message> turns, size_t prompt_turns) {
+    const ChatFormat& chat = context_.chat();
+    result_.format = PromptFormat::Chat;
+    result_.end_id = chat.end_of_turn_id();
+    if (is_answer(turns.back())) example_.reference = turns.back().content;
+    if (context_.predicting()) {
+      if (prompt_turns > 0) turns.resize(prompt_turns);
+      while (!turns.empty() && is_answer(turns.back())) turns.pop_back();
+      if (turns.empty()) refuse("it has no turn to answer");
+      example_.ids = chat.encode_prompt(conversation_of(turns, row_));
+      return;
+    }
+    ChatTokens tokens = chat.encode(conversation_of(turns, row_));
+    for (size_t i = 0; i < prompt_turns; ++i) turns[i].trained = false;
+    leave_out_context(turns, tokens.trained);
+    for (size_t i = 0; i < tokens.ids.size(); ++i) {
+      example_.labels.push_back(tokens.trained[i] != 0 ? tokens.ids[i] : kIgnoredLabel);
+    }
+    example_.ids = std::move(tokens.ids);
+    prompt_tokens_ = last_answer_start(example_.labels);
+  }
+
+  void add_end() {
+    const int32_t end = context_.end_id();
+    result_.end_id = end;
+    // Some models start with their end token, and a prompt may finish with it.
+    const auto answered = std::ssize(example_.ids) > std::max<int64_t>(prompt_tokens_, 1);
+    if (!answered || example_.ids.back() != end) example_.ids.push_back(end);
+  }
+
+  // Training keeps a long row's start. Prediction keeps its end, and its `start_tokens`.
+  void fit(int64_t start_tokens) {
+    std::vector<int32_t>& ids = example_.ids;
+    const int64_t limit = settings_.max_length;
+    const bool cut = context_.must_cut(ids.size(), limit, "max_length", result_);
+    if (context_.predicting()) {
+      if (ids.empty()) refuse("its prompt has no tokens");
+      const int64_t kept = std::min(start_tokens, limit - 1);
+      if (cut) ids.erase(ids.begin() + kept, ids.end() - (limit - kept));
+      example_.labels.assign(ids.size(), kIgnoredLabel);
+      prompt_tokens_ = std::ssize(ids);
+    } else if (cut) {
+      ids.resize(limit);
+      example_.labels.resize(limit);
+    }
+    example_.prompt.assign(ids.begin(), ids.begin() + std::min(prompt_tokens_, std::ssize(ids)));
+  }
+
+  const Context& context_;
+  const Settings& settings_;
+  const Row& row_;
+  Encoded& result_;
+  Example& example_;
+  int64_t prompt_tokens_ = 0;
+};
+
+class CausalLm final : public LanguageModel {
+ public:
+  using LanguageModel::LanguageModel;
+
+  RowLayout layout() const override {
+    return {.inputs = {"prompt", "instruction", "text"},
+            .targets = {"completion", "output"},
+            .labels = {"labels", "label"},
+            .reads_documents = true,
+            .reads_chats = true};
+  }
+
+  void encode(const Context& context, const Row& row, Encoded& result) const override {
+    const bool is_approved = !context.predicting() && check_is_demonstration(context, row);
+    CausalEncoder(context, row, result).encode();
+    if (!is_approved) note_unused_label(context, row, result);
+  }
+
+  Bucket sizes(const Example& example) const override { return sizes_of(example, Predicts::Next); }
+
+  void collate(const Example& example, Collator& batch) const override {
+    batch.add_sequence({example.ids, example.labels}, Predicts::Next);
+  }
+
+  std::string show(const Example& example, const Printer& printer) const override {
+    return printer.marked_runs({example.ids, example.labels});
+  }
+};
+
+}  // namespace
+
+ObjectiveRow causal_lm() {
+  return {.shared_keys =
+              "max_length target_field label_field label_mask_field prompt_format "
+              "chat_template train_on",
+          .make = make_objective<CausalLm>};
+}
+
+}  // namespace shardtune::objectives

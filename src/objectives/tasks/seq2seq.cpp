@@ -1,0 +1,81 @@
+// Text in, text out.
+
+#include "data/encoding/columns.h"
+#include "data/encoding/context.h"
+#include "objectives/metrics/scores.h"
+#include "objectives/tasks/encoder_decoder.h"
+
+namespace shardtune::objectives {
+namespace {
+
+using namespace data;
+
+class Seq2Seq final : public EncoderDecoder {
+ public:
+  using EncoderDecoder::EncoderDecoder;
+
+  RowLayout layout() const override {
+    return {.inputs = {"source", "prompt", "instruction", "text"},
+            .targets = {"target", "completion", "output"},
+            .labels = {"labels", "label"}};
+  }
+
+  void encode(const Context& context, const Row& row, Encoded& result) const override {
+    const Settings& settings = context.settings();
+    Example& example = result.example;
+    std::optional<std::vector<int32_t>> labels;
+    if (tokenized_input(row, settings) != nullptr) {
+      example.source = read_tokenized(row, settings, {}).ids;
+      if (context.must_cut(example.source.size(), settings.max_length, "max_length", result)) {
+        example.source.resize(settings.max_length);
+      }
+      labels = given_labels(context, row);
+    } else {
+      const Cell& source = require(row, context.layout().inputs, "dataset_text_field");
+      std::string text = text_of(source);
+      if (column_key(source.name) == "instruction") {
+        const std::string input = optional_text(row, {"input"});
+        if (!trim(input).empty()) text += "\n\n" + input;
+      }
+      example.source = context.encode_input(text, result);
+    }
+    if (labels) {
+      example.labels = std::move(*labels);
+    } else {
+      add_target(context, row, result);
+    }
+    shift_labels(context, 0, result);
+    note_unused_label(context, row, result);
+  }
+
+  Bucket sizes(const Example& example) const override { return sizes_of(example, Predicts::Own); }
+
+  void collate(const Example& example, Collator& batch) const override {
+    batch.add_sequence({example.ids, example.labels}, Predicts::Own);
+    batch.add_source(example.source);
+  }
+
+  Metrics score_texts(std::span<const Attempt> attempts) const override {
+    double rouge = 0;
+    for (const auto& [reference, answer] : attempts) rouge += metrics::rouge_l(reference, answer);
+    return {{"rouge_l", rouge / static_cast<double>(attempts.size())}};
+  }
+
+  Json to_json(const Example& example) const override {
+    return {{"input_ids", example.source},
+            {"labels", example.labels},
+            {"decoder_input_ids", example.ids}};
+  }
+};
+
+}  // namespace
+
+ObjectiveRow seq2seq() {
+  return {.task = "seq2seq",
+          .peft_task_type = "SEQ_2_SEQ_LM",
+          .source = shardtune::Source::Text,
+          .shared_keys = "max_length max_target_length target_field label_field label_mask_field",
+          .make = make_objective<Seq2Seq>};
+}
+
+}  // namespace shardtune::objectives

@@ -1,0 +1,46 @@
+#pragma once
+// A head and the kernel that reads its logits, run a chunk of rows at a time.
+
+#include "ops/projection.h"
+
+namespace shardtune {
+class Carver;
+}
+
+namespace shardtune::ops {
+
+class ChunkedHead {
+ public:
+  // Every matrix has a row for each label. All but `x` and `labels` are optional.
+  struct Job {
+    Matrix x, dropout_keys, labels, targets;
+    Matrix losses, classes, logits, details;
+
+    // Each chunk's logits turn into their gradient, and are multiplied back at once.
+    bool differentiates = false;
+    Matrix row_factors;
+    Matrix dx;
+    const StepState* state = nullptr;
+    float* loss_sum = nullptr;
+  };
+
+  ChunkedHead(Projections head, LossKind kind, DType dtype)
+      : head_(std::move(head)), kind_(kind), dtype_(dtype) {}
+
+  std::vector<WeightId> weights() const;
+  // The weights that would have a gradient if they were trainable.
+  std::vector<WeightId> adapted_weights() const;
+  int64_t workspace_bytes(const Sizing& sizing) const;
+  void run(Context& context, const Job& job) const;
+
+ private:
+  struct Scratch;
+  Scratch carve(Carver& carver, Sizing sizing) const;
+  void run_chunk(Context& context, const Scratch& scratch, const Job& job) const;
+
+  Projections head_;
+  LossKind kind_;
+  DType dtype_;
+};
+
+}  // namespace shardtune::ops

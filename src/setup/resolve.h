@@ -1,0 +1,15 @@
+#pragma once
+// The steps by which set_up() completes the options, and refuses those that contradict each other.
+
+#include "setup/setup.h"
+
+namespace shardtune {
+
+void resolve_evaluation(Options& options);
+void carry_over(const Carried& carried, Options& options);
+void resolve_batches(Options& options, int world_size);
+// The task, its learning rate, its classes, and lengths within the model's.
+void resolve_objective(const ObjectiveRow& row, const ModelFacts& model, const Needs& needs,
+                       Options& options);
+
+}  // namespace shardtune
