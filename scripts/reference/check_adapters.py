@@ -140,7 +140,7 @@ def expected_answer(model: Any, case: Case, batch: Tensors) -> object:
     if model.config.eos_token_id in ids:
         ids = ids[: ids.index(model.config.eos_token_id)]
     tokenizer = tokenizer_of(folder_of(case))
-    return tokenizer.decode(ids, skip_special_tokens=True) if tokenizer else ids
+    return tokenizer.decode(ids, skip_special_tokens=case.task == "speech") if tokenizer else ids
 
 
 @torch.no_grad()

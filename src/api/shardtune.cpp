@@ -2,6 +2,7 @@
 
 #include "shardtune/shardtune.h"
 #include "options/parse.h"
+#include "options/usage.h"
 #include "train/train.h"
 
 namespace shardtune {
@@ -13,7 +14,7 @@ int train(const TrainingRun& run) {
     for (const auto& [key, value] : run.options) {
       settings.push_back({.key = key, .values = {value}, .origin = "options", .overrides = true});
     }
-    const Options options = make_options(settings);
+    const Options options = options_for(kTraining, settings);
     job.set_hang_timeout(options.run.hang_timeout);
     const Outcome outcome = train(options, job, [&](const Metrics& row) {
       if (run.on_metrics) run.on_metrics({row.begin(), row.end()});

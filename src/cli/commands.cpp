@@ -5,81 +5,97 @@
 namespace shardtune::cli {
 
 std::span<const Command> commands() {
-  // The groups of keys are: model objective adapter data batch optimizer memory run.
   static const std::vector<Command> kCommands = {
-      {.name = "train",
+      {.usage = kTraining,
        .summary = "Fine-tunes a model. Running it again continues from the newest good checkpoint.",
        .example = "mpirun -np 8 shardtune train configs/mistral-7b.yaml --train_file chats.jsonl",
        .run = run_train,
-       .keys = "model objective adapter data batch optimizer memory run",
        .on_stop = OnStop::Save},
-      {.name = "plan",
+      {.usage =
+           {.command = "plan",
+            .keys =
+                "json world_size ranks_per_node model objective adapter train_file validation_file "
+                "validation_split chat_template max_length max_target_length max_new_tokens "
+                "packing per_device_train_batch_size per_device_eval_batch_size optim memory",
+            .needs = "model_name_or_path|adapter_name_or_path",
+            .rehearses = true},
        .summary = "Prints memory per rank, sharding and recompute, from config.json alone.",
        .example = "shardtune plan configs/llama-70b.yaml --world_size 16 --memory_limit 23GiB",
-       .run = run_plan,
-       .keys =
-           "json world_size ranks_per_node model objective adapter max_length max_target_length "
-           "per_device_train_batch_size optim memory"},
-      {.name = "prepare",
+       .run = run_plan},
+      {.usage = {.command = "prepare",
+                 .keys = "model objective adapter_name_or_path data",
+                 .except = "quantization double_quant device dtype fp8 packing shuffle",
+                 .needs = "model_name_or_path|adapter_name_or_path"},
        .summary = "Downloads the model and tokenizes the data, so that a job needs no network.",
        .example = "shardtune prepare configs/llama-70b.yaml --train_file chats.jsonl",
-       .run = run_prepare,
-       .keys = "model objective data"},
-      {.name = "preview",
+       .run = run_prepare},
+      {.usage =
+           {.command = "preview",
+            .keys = "json num_examples model objective adapter_name_or_path data",
+            .except =
+                "quantization double_quant device dtype fp8 packing shuffle validation_* data_seed",
+            .needs = "model_name_or_path|adapter_name_or_path train_file"},
        .summary = "Shows examples as the model will see them, with the trained tokens marked.",
        .example = "shardtune preview configs/mistral-7b.yaml --train_file chats.jsonl",
-       .run = run_preview,
-       .keys = "json num_examples model objective data"},
-      {.name = "eval",
+       .run = run_preview},
+      {.usage = {.command = "eval",
+                 .keys = "checkpoint model objective adapter_name_or_path data "
+                         "per_device_eval_batch_size per_device_train_batch_size seed sharding "
+                         "memory_limit hang_timeout max_new_tokens",
+                 .except = "fp8 packing shuffle",
+                 .needs =
+                     "model_name_or_path|adapter_name_or_path validation_file|validation_split"},
        .summary = "Prints the metrics of an adapter, or of the bare base, on validation_file.",
        .example =
            "shardtune eval --adapter_name_or_path output/adapter --validation_file held-out.jsonl",
-       .run = run_eval,
-       .keys = "model objective adapter_name_or_path data per_device_eval_batch_size sharding "
-               "memory_limit "
-               "hang_timeout max_new_tokens"},
-      {.name = "predict",
+       .run = run_eval},
+      {.usage = {.command = "predict",
+                 .keys = "input_file checkpoint max_new_tokens model objective "
+                         "adapter_name_or_path data per_device_eval_batch_size "
+                         "per_device_train_batch_size seed sharding memory_limit hang_timeout",
+                 .except = "fp8 ref_adapter train_file train_labels_file validation_* data_seed "
+                           "packing shuffle",
+                 .needs = "model_name_or_path|adapter_name_or_path input_file"},
        .summary = "Prints an answer or a class for each row of input_file, as JSON lines.",
        .example = "shardtune predict --adapter_name_or_path output/adapter --input_file rows.jsonl",
-       .run = run_predict,
-       .keys = "input_file max_new_tokens model adapter_name_or_path data "
-               "per_device_eval_batch_size sharding memory_limit hang_timeout"},
-      {.name = "export",
+       .run = run_predict},
+      {.usage = {.command = "export", .keys = "checkpoint to", .needs = "checkpoint to"},
        .summary = "Writes the adapter that a checkpoint holds, as PEFT loads it.",
        .example = "shardtune export --checkpoint output/checkpoints/step-000500.h5 --to adapter",
-       .run = run_export,
-       .keys = "checkpoint to"},
-      {.name = "merge",
+       .run = run_export},
+      {.usage = {.command = "merge",
+                 .keys = "adapter_name_or_path checkpoint to model chat_template template_date "
+                         "prompt_format max_length max_target_length",
+                 .except = "device fp8",
+                 .needs = "adapter_name_or_path to"},
        .summary = "Writes a plain 16-bit model with an adapter folded in, ready to serve.",
        .example = "shardtune merge --adapter_name_or_path output/adapter --to merged",
-       .run = run_merge,
-       .keys = "adapter_name_or_path to model_name_or_path model_revision quantization "
-               "double_quant dtype"},
-      {.name = "bench",
+       .run = run_merge},
+      {.usage = {.command = "bench",
+                 .keys = "profile world_size ranks_per_node prompt_length simulated_link_gbps "
+                         "model objective adapter data batch optimizer memory hang_timeout",
+                 .except = "validation_file validation_labels_file num_train_epochs "
+                           "lr_scheduler_type warmup_*",
+                 .needs = "model_name_or_path|adapter_name_or_path"},
        .summary = "Times training steps, on random tokens unless train_file is set.",
        .example = "shardtune bench --model_name_or_path configs/shapes/mistral-7b --random_init",
-       .run = run_bench,
-       .keys = "profile world_size ranks_per_node prompt_length simulated_link_gbps model "
-               "objective adapter train_file "
-               "max_length max_target_length packing batch optim memory"},
-      {.name = "report",
+       .run = run_bench},
+      {.usage = {.command = "report", .keys = "to output_dir"},
        .summary = "Writes a run's curves and options as one HTML page. Several runs are overlaid.",
        .example = "shardtune report runs/rank-8 runs/rank-64 --to ranks.html",
        .run = run_report,
-       .keys = "to",
        .arguments = Arguments::Folders},
-      {.name = "status",
+      {.usage = {.command = "status", .keys = "json output_dir"},
        .summary = "Shows how far a run is, and each rank's speed, memory and wait.",
        .example = "shardtune status output",
        .run = run_status,
-       .keys = "json",
        .arguments = Arguments::Folders},
-      {.name = "doctor",
+      {.usage = {.command = "doctor",
+                 .keys = "device dtype quantization double_quant per_device_train_batch_size "
+                         "max_length hang_timeout"},
        .summary = "Checks a cluster: versions, each rank's device, and the speed of its links.",
        .example = "mpirun -np 16 shardtune doctor configs/llama-70b.yaml",
-       .run = run_doctor,
-       .keys = "device dtype quantization double_quant per_device_train_batch_size max_length "
-               "hang_timeout"},
+       .run = run_doctor},
   };
   return kCommands;
 }

@@ -7,7 +7,7 @@
 #include <string_view>
 #include <variant>
 
-#include "options/options.h"
+#include "options/usage.h"
 #include "runtime/job/job.h"
 
 namespace shardtune::cli {
@@ -16,15 +16,15 @@ namespace shardtune::cli {
 enum class Arguments : uint8_t { YamlFile, Folders };
 
 struct Command {
-  std::string_view name;
+  Usage usage;
   std::string_view summary;
   std::string_view example;
   // One that takes the job runs on every rank, and any other on rank 0 alone.
   std::variant<int (*)(const Options&), int (*)(const Options&, Job&)> run;
-  // The keys and the groups of keys that its help lists, separated by spaces.
-  std::string_view keys;
   Arguments arguments = Arguments::YamlFile;
   OnStop on_stop = OnStop::Die;
+
+  std::string_view name() const { return usage.command; }
 };
 
 std::span<const Command> commands();

@@ -1,5 +1,4 @@
 #include "cli/commands.h"
-#include "core/error.h"
 #include "infer/evaluation.h"
 #include "options/parse.h"
 
@@ -7,10 +6,6 @@ namespace shardtune::cli {
 
 int run_eval(const Options& options, Job& job) {
   job.require_same("options", options_to_yaml(options));
-  if (!options.data.has_validation()) {
-    refuse(
-        "there is nothing to evaluate: set validation_file, or train_file with validation_split");
-  }
   const Setup setup =
       set_up(options, {.use = Use::Evaluation, .rows = Rows::Validation, .weights = true}, &job);
   Runner runner(job, setup, [](const Setup& tried) { return with_evaluation({}, tried); });

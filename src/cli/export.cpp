@@ -21,12 +21,9 @@ void check_destination(const Path& to, const PeftAdapter& adapter) {
 }  // namespace
 
 int run_export(const Options& options) {
-  if (options.command.checkpoint.empty()) {
-    refuse("checkpoint is not set: give a file such as output/checkpoints/step-000500.h5");
-  }
-  if (options.command.to.empty()) refuse("to is not set: give a folder for the adapter");
-  const PeftAdapter adapter =
-      read_adapter_at(find_adapter(options.command.checkpoint).value_or(options.command.checkpoint));
+  const std::string& source = options.command.checkpoint;
+  const PeftAdapter adapter = read_adapter_at(
+      std::filesystem::is_directory(source) ? locate_adapter(source) : Path(source));
   check_destination(options.command.to, adapter);
   write_adapter(options.command.to, adapter);
   fmt::print("{}\n", options.command.to);

@@ -26,16 +26,16 @@ std::string program_help() {
       "shardtune fine-tunes quantized models with LoRA, on one device or under mpirun.\n\n"
       "usage: shardtune COMMAND [FILE.yaml] [--key value ...]\n\n";
   for (const Command& command : commands())
-    help += fmt::format("  {:<9}{}\n", command.name, command.summary);
+    help += fmt::format("  {:<9}{}\n", command.name(), command.summary);
   return help +
          "\n`shardtune COMMAND --help` lists a command's keys; --version prints the version.\n";
 }
 
 std::string command_help(const Command& command) {
   return fmt::format("usage: shardtune {} {} [--key value ...]\n\n{}\n\nexample: {}\n{}",
-                     command.name,
+                     command.name(),
                      command.arguments == Arguments::Folders ? "OUTPUT_DIR" : "[FILE.yaml]",
-                     command.summary, command.example, options_help(command.keys));
+                     command.summary, command.example, options_help(command.usage));
 }
 
 // The text that the arguments ask for in place of a command's work, if any.
@@ -54,21 +54,27 @@ std::string requested_text(Words words) {
 [[noreturn]] void refuse_command(Words words) {
   if (words.empty()) refuse("no command was given\n\n{}", program_help());
   std::vector<std::string> names;
-  for (const Command& command : commands()) names.emplace_back(command.name);
+  for (const Command& command : commands()) names.emplace_back(command.name());
   const std::optional<std::string> nearest = nearest_word(words[0], names);
   refuse("unknown command '{}'; {}", words[0],
          nearest ? "did you mean '" + *nearest + "'?" : "the commands are " + join(names));
 }
 
 Options read_options(const Command& command, Words words) {
-  if (command.arguments == Arguments::YamlFile) return parse_options(words);
-  const CommandLine line = split_command_line(words);
+  Problems problems;
+  const CommandLine line = split_command_line(words, problems);
   const auto is_yaml = [](const std::string& word) {
     return std::filesystem::is_regular_file(word) && names_yaml_file(word);
   };
-  if (std::ranges::any_of(line.words, is_yaml)) return parse_options(words);
-  Options options = make_options(line.flags);
+  if (command.arguments == Arguments::YamlFile || std::ranges::any_of(line.words, is_yaml)) {
+    std::vector<Setting> settings = read_settings(words, problems);
+    return options_for(command.usage, std::move(settings), problems);
+  }
+  Options options = options_for(command.usage, line.flags, problems);
   options.command.folders = line.words;
+  if (!line.words.empty() && options.flags.contains("output_dir")) {
+    options.command.folders.push_back(options.run.output_dir);
+  }
   return options;
 }
 

@@ -7,8 +7,6 @@
 namespace shardtune::cli {
 
 int run_predict(const Options& options, Job& job) {
-  if (options.command.input_file.empty())
-    refuse("input_file is not set: give a file, folder or glob");
   const Setup setup =
       set_up(options, {.use = Use::Prediction, .rows = Rows::Input, .weights = true}, &job);
   if (!setup.objective->generates() && !setup.adapter && setup.model.facts().class_names.empty()) {

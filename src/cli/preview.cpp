@@ -3,7 +3,6 @@
 #include <cstdlib>
 
 #include "cli/commands.h"
-#include "core/error.h"
 #include "core/log.h"
 #include "objectives/preview.h"
 #include "objectives/summary.h"
@@ -12,7 +11,6 @@
 namespace shardtune::cli {
 
 int run_preview(const Options& options) {
-  if (options.data.train_file.empty()) refuse("preview shows train_file, which is not set");
   const Setup setup = set_up(options, {.rows = Rows::TrainFile});
   const Objective& objective = *setup.objective;
   const data::Dataset& dataset = setup.data.train;
@@ -22,7 +20,7 @@ int run_preview(const Options& options) {
     return 0;
   }
   const bool color = ::isatty(STDOUT_FILENO) != 0 && std::getenv("NO_COLOR") == nullptr;
-  fmt::print("{}", preview(objective, dataset, Printer(setup.folder, color),
+  fmt::print("{}", preview(objective, dataset, Printer(setup.tokenizer_folder, color),
                            options.command.num_examples));
   for (const std::string& line : summary_lines(setup.data, objective.row())) log::info("{}", line);
   return 0;

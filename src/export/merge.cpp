@@ -13,6 +13,8 @@
 #include "models/adapter/parameters.h"
 #include "ops/scope.h"
 #include "runtime/engine/stored_weights.h"
+#include "setup/adapter_options.h"
+#include "setup/own_tokenizer.h"
 #include "text/chat.h"
 
 namespace shardtune {
@@ -49,8 +51,8 @@ void describe_classifier(const Setup& setup, const JsonObject& original, Json& c
   config.set("label2id", label2id);
   if (!per_token)
     config.set("problem_type", count == 1 ? "regression" : "single_label_classification");
-  const auto tokenizer = Tokenizer::exists_in(setup.folder)
-                             ? std::make_unique<Tokenizer>(Tokenizer::open(setup.folder))
+  const auto tokenizer = Tokenizer::exists_in(setup.tokenizer_folder)
+                             ? std::make_unique<Tokenizer>(Tokenizer::open(setup.tokenizer_folder))
                              : nullptr;
   if (const std::optional<int32_t> pad = setup.objective->pad_id(tokenizer.get()))
     config.set("pad_token_id", *pad);
@@ -81,21 +83,31 @@ Json merged_config(const Setup& setup, const JsonObject& original, DType dtype) 
   const char* type = dtype == DType::F32 ? "float32" : dtype == DType::F16 ? "float16" : "bfloat16";
   config.set("torch_dtype", type);
   config.set("dtype", type);
+  config.set("vocab_size", setup.model.facts().vocabulary);
+  config.set(kMergedInfoKey, to_json(merged_info_of(setup)));
   if (!setup.objective->generates()) describe_classifier(setup, original, config);
   return config;
 }
 
-void copy_input_settings(const Path& from, const Path& to) {
-  std::vector<std::string> names = Tokenizer::file_names();
-  names.insert(names.end(),
-               {"preprocessor_config.json", "processor_config.json", "normalizer.json"});
-  for (const std::string& name : names) {
-    if (fs::exists(from / name)) write_file(to / name, read_file(from / name));
-  }
+// Whether the template is the run's or the adapter's, and not merely one that the base has.
+bool has_own_template(const Setup& setup) {
+  return !setup.options.data.chat_template.empty() || setup.tokenizer_folder != setup.folder;
 }
 
-// So that the merged model is prompted as in training, and stops where `predict` does.
-void write_generation_settings(const Setup& setup, const Path& to) {
+void write_input_settings(const Setup& setup, const std::optional<ChatTemplate>& chat,
+                          const Path& to) {
+  std::map<std::string, std::string> files = tokenizer_files_in(setup.tokenizer_folder);
+  if (chat) set_chat_template(files, chat->source);
+  for (const char* name :
+       {"preprocessor_config.json", "processor_config.json", "normalizer.json"}) {
+    if (fs::exists(setup.folder / name)) files[name] = read_file(setup.folder / name);
+  }
+  for (const auto& [name, contents] : files) write_file(to / name, contents);
+}
+
+// So that the merged model stops where `predict` does.
+void write_generation_settings(const Setup& setup, const std::optional<ChatTemplate>& chat,
+                               const Path& to) {
   if (!setup.objective->generates()) return;
   const Options& options = setup.options;
   const ModelFacts& facts = setup.model.facts();
@@ -106,14 +118,11 @@ void write_generation_settings(const Setup& setup, const Path& to) {
   const auto add_end = [&](std::optional<int32_t> id) {
     if (id && std::ranges::count(end_ids, *id) == 0) end_ids.push_back(*id);
   };
-  if (facts.source == Source::None && Tokenizer::exists_in(setup.folder)) {
-    const Tokenizer tokenizer = Tokenizer::open(setup.folder);
+  if (facts.source == Source::None && Tokenizer::exists_in(setup.tokenizer_folder)) {
+    const Tokenizer tokenizer = Tokenizer::open(setup.tokenizer_folder);
     add_end(tokenizer.eos_id());
-    if (!options.data.chat_template.empty()) {
-      const ChatTemplate used =
-          find_chat_template(setup.folder, options.data.chat_template).value_or(ChatTemplate{});
-      write_file(to / kChatTemplateFile, used.source);
-      add_end(ChatFormat(used, tokenizer, options.data.template_date).end_of_turn_id());
+    if (chat && has_own_template(setup)) {
+      add_end(ChatFormat(*chat, tokenizer, options.data.template_date).end_of_turn_id());
     }
   }
   if (!end_ids.empty())
@@ -151,8 +160,10 @@ void write_folder(const Setup& setup, const BuiltModel& built, const Path& to) {
   Json config = merged_config(setup, original, dtype);
   MergedTensors merged = merged_tensors(setup, built);
   if (merged.head_was_untied) untie_head(original, merged, config);
-  copy_input_settings(setup.folder, to);
-  write_generation_settings(setup, to);
+  const std::optional<ChatTemplate> chat =
+      find_chat_template(setup.tokenizer_folder, setup.options.data.chat_template);
+  write_input_settings(setup, chat, to);
+  write_generation_settings(setup, chat, to);
   write_weights(to, merged.tensors, dtype);
   // Last, so that what a killed merge leaves does not load.
   write_json(to / "config.json", config);
@@ -161,11 +172,7 @@ void write_folder(const Setup& setup, const BuiltModel& built, const Path& to) {
 }  // namespace
 
 void merge(const Options& options) {
-  if (options.adapter.adapter_name_or_path.empty()) {
-    refuse("adapter_name_or_path is not set: give the adapter to merge, such as output/adapter");
-  }
   const Path to = options.command.to;
-  if (to.empty()) refuse("to is not set: give a new folder for the merged model");
   const bool existed = fs::exists(to);
   if (existed && !(fs::is_directory(to) && fs::is_empty(to))) {
     refuse("to: {} is in use; give a new or empty folder", to.string());

@@ -65,14 +65,15 @@ Workload with_decoding(Workload workload, const Setup& setup, const data::Datase
   return workload;
 }
 
-std::vector<Generated> generate(Runner& runner, const data::Dataset& dataset,
+std::vector<Generated> generate(Runner& runner, const data::Dataset& dataset, Specials specials,
                                 const std::function<bool()>& interrupted) {
   const Setup& setup = runner.setup();
   const World& world = runner.world();
   const int64_t batch_size =
       runner.engine().plan().request.program(programs::kDecode).caches_keys.value().sequences;
   std::optional<Tokenizer> tokenizer;
-  if (Tokenizer::exists_in(setup.folder)) tokenizer = Tokenizer::open(setup.folder);
+  if (Tokenizer::exists_in(setup.tokenizer_folder))
+    tokenizer = Tokenizer::open(setup.tokenizer_folder);
   const std::vector<int32_t> end_ids = end_ids_of(setup, dataset, tokenizer);
 
   std::map<int64_t, Answer> own;
@@ -89,7 +90,7 @@ std::vector<Generated> generate(Runner& runner, const data::Dataset& dataset,
   for (const auto& [ids, ended] : gather_by_example(world, own, dataset.size())) {
     cut += ended ? 0 : 1;
     all.push_back(
-        {ids, tokenizer ? std::optional(tokenizer->decode(ids, Specials::Without)) : std::nullopt});
+        {ids, tokenizer ? std::optional(tokenizer->decode(ids, specials)) : std::nullopt});
   }
   if (cut > 0) {
     log::warn(

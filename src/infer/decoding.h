@@ -9,6 +9,7 @@
 
 #include "data/dataset.h"
 #include "setup/runner.h"
+#include "text/tokenizer.h"
 
 namespace shardtune {
 
@@ -18,13 +19,13 @@ Workload with_decoding(Workload workload, const Setup& setup, const data::Datase
 
 struct Generated {
   std::vector<int32_t> ids;         // without the end token
-  std::optional<std::string> text;  // without special tokens; none if the model has no tokenizer
+  std::optional<std::string> text;  // none if the model has no tokenizer
 };
 
 // Collective. Returns every example's answer, in order, on every rank, and warns of those that
 // reach max_new_tokens. The runner's workload must come from with_decoding. `interrupted`, if
 // given, is asked between batches; when it says yes, no answer is returned.
-std::vector<Generated> generate(Runner& runner, const data::Dataset& dataset,
+std::vector<Generated> generate(Runner& runner, const data::Dataset& dataset, Specials specials,
                                 const std::function<bool()>& interrupted = {});
 
 }  // namespace shardtune

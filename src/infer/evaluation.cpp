@@ -25,7 +25,7 @@ Tally measure(Runner& runner, const Examples& examples, const Constants& constan
 }
 
 std::vector<Attempt> attempts_of(const std::vector<Generated>& answers, const Setup& setup) {
-  const Tokenizer tokenizer = Tokenizer::open(setup.folder);
+  const Tokenizer tokenizer = Tokenizer::open(setup.tokenizer_folder);
   std::vector<Attempt> attempts;
   for (const Generated& answer : answers) {
     data::Example example = setup.data.validation[std::ssize(attempts)];
@@ -47,12 +47,6 @@ Metrics metrics_of(const Setup& setup, const Tally& tally, std::span<const Attem
 }
 
 }  // namespace
-
-std::vector<std::string> metric_names(const Setup& setup) {
-  std::vector<std::string> names;
-  for (const auto& [name, value] : metrics_of(setup, {}, {})) names.push_back(name);
-  return names;
-}
 
 Workload with_evaluation(Workload workload, const Setup& setup) {
   const BatchSettings& batch = setup.options.batch;
@@ -96,7 +90,8 @@ std::optional<Metrics> evaluate(Runner& runner, const std::function<bool()>& int
   const Tally tally = in_batches(examples, runner.objective().survey(examples, in_batches));
   std::vector<Attempt> attempts;
   if (scores_texts(setup))
-    attempts = attempts_of(generate(runner, setup.data.validation, stops), setup);
+    attempts =
+        attempts_of(generate(runner, setup.data.validation, Specials::Without, stops), setup);
   if (stopped) return std::nullopt;
   return metrics_of(setup, tally, attempts);
 }

@@ -11,9 +11,6 @@
 
 namespace shardtune {
 
-// What evaluate() returns, "eval_loss" first.
-std::vector<std::string> metric_names(const Setup& setup);
-
 // Widens `workload` as little as evaluating the validation data needs. Batches are cut to fit a
 // training workload, so only an example that is longer than any in training costs memory.
 Workload with_evaluation(Workload workload, const Setup& setup);

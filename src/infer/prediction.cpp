@@ -53,7 +53,10 @@ std::vector<std::string> predict(Runner& runner) {
   runner.job().enter("predicting");
   std::vector<std::string> lines;
   if (runner.objective().generates()) {
-    for (const Generated& answer : generate(runner, input)) {
+    // Markers of calls and of reasoning are part of an answer, but Whisper's timestamps are not.
+    const bool is_speech = runner.objective().row().source == Source::Audio;
+    for (const Generated& answer :
+         generate(runner, input, is_speech ? Specials::Without : Specials::With)) {
       const Json prediction = answer.text ? Json(*answer.text) : Json(answer.ids);
       lines.push_back(line_of(input[std::ssize(lines)], {{"prediction", prediction}}));
     }

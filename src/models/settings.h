@@ -18,6 +18,9 @@ inline const Choices<Quantization> kQuantizations{{"none", Quantization::None},
 struct ModelSettings {
   std::string model_name_or_path;
   std::string model_revision = "main";
+  std::string eos_token;
+  std::string bos_token;
+  std::string unk_token;
   Quantization quantization = Quantization::Nf4;
   bool double_quant = true;
   bool random_init = false;

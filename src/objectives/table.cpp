@@ -4,6 +4,7 @@
 
 #include "core/error.h"
 #include "core/text.h"
+#include "objectives/objective.h"
 #include "objectives/tasks/classifier.h"
 
 namespace shardtune {
@@ -89,6 +90,19 @@ const ObjectiveRow& any_row_of(std::string_view objective) {
   const auto row = std::ranges::find(objective_rows(), objective, &ObjectiveRow::objective);
   ST_ASSERT(row != objective_rows().end());
   return *row;
+}
+
+std::vector<std::string> possible_metrics(const ObjectiveRow& row, std::optional<int64_t> outputs) {
+  std::vector<std::string> names;
+  for (const int64_t count : {outputs.value_or(2), outputs.value_or(1)}) {
+    const std::unique_ptr<Objective> objective = row.make({row, {}, {.num_labels = count}});
+    for (const Metrics& metrics : {objective->metrics({}), objective->score_texts({})}) {
+      for (const auto& [name, value] : metrics) {
+        if (std::ranges::count(names, "eval_" + name) == 0) names.push_back("eval_" + name);
+      }
+    }
+  }
+  return names;
 }
 
 const ObjectiveRow& choose_row(const ObjectiveSettings& settings, const ModelFacts& model,

@@ -4,6 +4,7 @@
 
 #include <map>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -61,6 +62,10 @@ std::vector<std::string_view> task_names();
 bool depends_on_objective(std::string_view key);
 // The rows of one objective share their keys, so any of them will do where the task is not known.
 const ObjectiveRow& any_row_of(std::string_view objective);
+
+// The names that evaluation may give, as "eval_loss". Until it is known how many outputs a
+// classifier has, those of regression are among them.
+std::vector<std::string> possible_metrics(const ObjectiveRow& row, std::optional<int64_t> outputs);
 
 // Refuses a row that the model cannot do. Where neither the settings nor the model name a task, the
 // labels of the request's rows decide; it needs no encoder.

@@ -4,8 +4,6 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
-
 #include "core/text.h"
 #include "options/values.h"
 
@@ -60,16 +58,12 @@ std::string help_entry(const OptionSpec& spec) {
 
 }  // namespace
 
-std::string options_help(std::string_view keys) {
-  const std::vector<std::string> wanted = split_words(keys);
-  const auto is_wanted = [&](std::string_view name) {
-    return std::ranges::find(wanted, name) != wanted.end();
-  };
+std::string options_help(const Usage& usage) {
   std::string help;
   for (const OptionGroup& group : option_groups()) {
     std::string entries;
     for (const OptionSpec& spec : group.specs) {
-      if (is_wanted(group.name) || is_wanted(spec.name)) entries += help_entry(spec);
+      if (usage.reads(spec.name)) entries += help_entry(spec);
     }
     if (entries.empty()) continue;
     if (group.name == kCommandGroup) {
@@ -102,7 +96,7 @@ std::string options_markdown() {
   }
   page += "\n## Accepted, with no effect\n\n| key | values | why |\n|---|---|---|\n";
   for (const FixedSetting& fixed : fixed_settings()) {
-    page += fmt::format("| `{}` | {} | {} |\n", fixed.key,
+    page += fmt::format("| {} | {} | {} |\n", code_words(fixed.keys),
                         fixed.accepted.empty() ? "any" : code_words(fixed.accepted), fixed.reason);
   }
   return page;

@@ -2,12 +2,13 @@
 // The table of keys, as text for people.
 
 #include <string>
-#include <string_view>
+
+#include "options/usage.h"
 
 namespace shardtune {
 
-// For --help. `keys` names keys and whole groups, separated by spaces.
-std::string options_help(std::string_view keys);
+// For --help.
+std::string options_help(const Usage& usage);
 
 // The reference part of docs/options.md.
 std::string options_markdown();

@@ -96,9 +96,11 @@ struct RunSettings {
   Tracker report_to = Tracker::None;
   Strategy eval_strategy = Strategy::Epoch;
   std::optional<int64_t> eval_steps;
+  int64_t evals_per_epoch = 1;
   bool eval_on_start = false;
   Strategy save_strategy = Strategy::Steps;
   int64_t save_steps = 500;
+  int64_t saves_per_epoch = 1;
   std::optional<int64_t> save_total_limit;
   bool load_best_model_at_end = false;
   std::string metric_for_best_model = "eval_loss";
@@ -137,6 +139,7 @@ struct Options {
 
   // The keys that the user set.
   std::set<std::string> given;
+  std::set<std::string> flags;  // those of them that were set on the command line
 };
 
 }  // namespace shardtune

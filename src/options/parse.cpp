@@ -10,6 +10,7 @@
 #include "core/error.h"
 #include "core/log.h"
 #include "core/text.h"
+#include "options/foreign/translation.h"
 
 namespace shardtune {
 namespace {
@@ -27,7 +28,8 @@ constexpr auto kPartialKeys =
   for (const Synonym& synonym : key_synonyms()) known.emplace_back(synonym.spelling);
   const std::optional<std::string> nearest = nearest_word(lower_case(setting.key), known);
   refuse("{}: unknown key '{}'; {}", setting.origin, setting.key,
-         nearest ? fmt::format("did you mean '{}'?", *nearest) : "--help lists the keys");
+         nearest ? fmt::format("did you mean '{}'? If not, remove it", *nearest)
+                 : "remove it; --help lists the keys");
 }
 
 [[noreturn]] void refuse_conflict(const Setting& first, const Setting& second) {
@@ -36,7 +38,8 @@ constexpr auto kPartialKeys =
 }
 
 void check_fixed(const FixedSetting& fixed, const Setting& setting) {
-  if (fixed.accepted.empty() || setting.values.empty()) return;
+  if (fixed.accepted.empty() || setting.is_null()) return;
+  if (fixed.accepted == kUnset) refuse("{}: remove it; {}", setting.describe(), fixed.reason);
   const std::vector<std::string> accepted = split_words(fixed.accepted);
   const std::string value = lower_case(join(setting.values));
   const std::optional<bool> truth = parse_boolean(value);
@@ -57,7 +60,7 @@ bool is_date(const std::string& text) {
 class Builder {
  public:
   void add(const Setting& setting);
-  Options finish();
+  Options finish(Problems& problems);
 
  private:
   void assign(std::string_view key, const Setting& value, const Setting& source);
@@ -70,7 +73,10 @@ class Builder {
   const Setting* switched(std::string_view key, bool on) const;
   void resolve_quantization();
   void resolve_dtype();
-  void resolve_rivals();
+  void resolve_rivals(Problems& problems);
+  void choose(const char* first_key, const char* second_key, bool both_allowed);
+  void check_date() const;
+  void resolve_intervals();
 
   Options options_;
   bool replaces_model_ = false;
@@ -109,6 +115,7 @@ void Builder::assign(std::string_view key, const Setting& value, const Setting& 
   if (key == "model_name_or_path" && earlier != nullptr)
     replaces_model_ = value_text(spec, options_) != before;
   sources_.insert_or_assign(std::string(key), source);
+  if (source.overrides && !value.values.empty()) options_.flags.emplace(key);
 }
 
 void Builder::assign(std::string_view key, std::string value, const Setting& source) {
@@ -121,12 +128,18 @@ void Builder::add(const Setting& setting) {
   std::string_view key = setting.key;
   const auto synonym = std::ranges::find(key_synonyms(), key, &Synonym::spelling);
   if (synonym != key_synonyms().end()) key = synonym->key;
-  const auto fixed = std::ranges::find(fixed_settings(), key, &FixedSetting::key);
+  const auto fixed = std::ranges::find_if(
+      fixed_settings(), [&](const FixedSetting& row) { return has_word(row.keys, key); });
   const std::string text = join(setting.values);
   const double number = parse_number(text).value_or(NAN);
 
   if (fixed != fixed_settings().end()) {
     check_fixed(*fixed, setting);
+  } else if (!setting.members.empty()) {
+    refuse(
+        "{} holds nested keys, but options are flat: write each as `key: value` at the start of a "
+        "line, or remove it",
+        setting.describe());
   } else if (std::ranges::find(kPartialKeys, key) != kPartialKeys.end()) {
     const Setting* earlier = partial(key);
     if (earlier != nullptr && !setting.overrides && earlier->values != setting.values) {
@@ -134,7 +147,8 @@ void Builder::add(const Setting& setting) {
     }
     partials_.insert_or_assign(setting.key, setting);
   } else if (find_option(key) == nullptr) {
-    refuse_unknown(setting);
+    // Other trainers' examples list many keys with no value, which ask for nothing.
+    if (!setting.is_null()) refuse_unknown(setting);
   } else if ((key == "max_steps" && number == -1) || (key == "validation_split" && number == 0) ||
              (key == "save_total_limit" && number == 0)) {
     assign(key, "", setting);
@@ -196,21 +210,27 @@ void Builder::resolve_dtype() {
   }
 }
 
-// Pairs of keys that answer one question in two ways.
-void Builder::resolve_rivals() {
-  const auto choose = [&](const char* first_key, const char* second_key, bool both_allowed) {
-    const Setting* first = source_of(first_key);
-    const Setting* second = source_of(second_key);
-    if (first == nullptr || second == nullptr) return;
-    if (first->overrides == second->overrides) {
-      if (!both_allowed) refuse_conflict(*first, *second);
-      return;
-    }
-    store_value(*find_option(first->overrides ? second_key : first_key), {}, options_);
-  };
-  choose("warmup_steps", "warmup_ratio",
-         options_.optimizer.warmup_steps == 0 || options_.optimizer.warmup_ratio == 0);
-  if (options_.data.validation_split) choose("validation_file", "validation_split", false);
+// Of two keys that answer one question in two ways, a flag displaces the file's.
+void Builder::choose(const char* first_key, const char* second_key, bool both_allowed) {
+  const Setting* first = source_of(first_key);
+  const Setting* second = source_of(second_key);
+  if (first == nullptr || second == nullptr) return;
+  if (first->overrides == second->overrides) {
+    if (!both_allowed) refuse_conflict(*first, *second);
+    return;
+  }
+  store_value(*find_option(first->overrides ? second_key : first_key), {}, options_);
+}
+
+void Builder::resolve_rivals(Problems& problems) {
+  const OptimizerSettings& optimizer = options_.optimizer;
+  problems.attempt([&] {
+    choose("warmup_steps", "warmup_ratio",
+           optimizer.warmup_steps == 0 || optimizer.warmup_ratio == 0);
+  });
+  problems.attempt([&] {
+    if (options_.data.validation_split) choose("validation_file", "validation_split", false);
+  });
   // A flag would have no effect if the file's other key stayed.
   const auto overridden = [&](const char* key) {
     return source_of(key) != nullptr && source_of(key)->overrides;
@@ -223,18 +243,31 @@ void Builder::resolve_rivals() {
   if (overridden("eval_steps")) choose("eval_steps", "eval_strategy", true);
 }
 
-Options Builder::finish() {
-  resolve_quantization();
-  resolve_dtype();
-  resolve_rivals();
+// A key that says how often implies the strategy that it belongs to.
+void Builder::resolve_intervals() {
+  const auto is_given = [&](const char* key) { return options_.given.contains(key); };
+  if (options_.run.eval_steps && !is_given("eval_strategy")) {
+    options_.run.eval_strategy = Strategy::Steps;
+    options_.given.insert("eval_strategy");
+  }
+  if (is_given("saves_per_epoch") && !is_given("save_strategy") && !is_given("save_steps")) {
+    options_.run.save_strategy = Strategy::Epoch;
+  }
+}
+
+void Builder::check_date() const {
   if (const Setting* date = source_of("template_date");
       date != nullptr && !is_date(options_.data.template_date)) {
     refuse("{}: expected a date as YYYY-MM-DD", date->describe());
   }
-  if (options_.run.eval_steps && !options_.given.contains("eval_strategy")) {
-    options_.run.eval_strategy = Strategy::Steps;
-    options_.given.insert("eval_strategy");
-  }
+}
+
+Options Builder::finish(Problems& problems) {
+  problems.attempt([&] { resolve_quantization(); });
+  problems.attempt([&] { resolve_dtype(); });
+  resolve_rivals(problems);
+  resolve_intervals();
+  problems.attempt([&] { check_date(); });
   if (!options_.run.metric_for_best_model.starts_with("eval_"))
     options_.run.metric_for_best_model.insert(0, "eval_");
   return options_;
@@ -242,10 +275,12 @@ Options Builder::finish() {
 
 }  // namespace
 
-Options make_options(const std::vector<Setting>& settings) {
+Options make_options(std::vector<Setting> settings, Problems& problems) {
   Builder builder;
-  for (const Setting& setting : settings) builder.add(setting);
-  return builder.finish();
+  for (const Setting& setting : translate_foreign_settings(std::move(settings), problems)) {
+    problems.attempt([&] { builder.add(setting); });
+  }
+  return builder.finish(problems);
 }
 
 std::string options_to_yaml(const Options& options) {

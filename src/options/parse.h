@@ -7,11 +7,12 @@
 #include <vector>
 
 #include "options/options.h"
+#include "options/problems.h"
 #include "options/values.h"
 
 namespace shardtune {
 
-// The settings of a flat YAML document. `name` is for messages.
+// The settings of a YAML document. `name` is for messages.
 std::vector<Setting> read_yaml_settings(const std::string& text, const std::string& name);
 // The same from a file, in any of the encodings that data may have.
 std::vector<Setting> read_yaml_file(const std::string& path);
@@ -22,14 +23,14 @@ struct CommandLine {
   std::vector<Setting> flags;
   std::vector<std::string> words;  // the arguments that are not flags
 };
-CommandLine split_command_line(std::span<const std::string> arguments);
+CommandLine split_command_line(std::span<const std::string> arguments, Problems& problems);
 
-// Translates other spellings and checks every value. Refuses unknown keys, and settings that
-// disagree unless one overrides the other. Those that override come last.
-Options make_options(const std::vector<Setting>& settings);
+// The settings of an optional YAML file, then the flags that override it.
+std::vector<Setting> read_settings(std::span<const std::string> arguments, Problems& problems);
 
-// An optional YAML file, and the flags that override it.
-Options parse_options(std::span<const std::string> arguments);
+// Translates other spellings and checks every value. Unknown keys are problems, and so are settings
+// that disagree unless one overrides the other. Commands call options_for, in usage.h.
+Options make_options(std::vector<Setting> settings, Problems& problems);
 
 // A run's config.yaml.
 std::string options_to_yaml(const Options& options);

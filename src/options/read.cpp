@@ -14,33 +14,30 @@ namespace shardtune {
 namespace {
 
 constexpr size_t kLargestFileBytes = 1 << 20;
+constexpr int kMostKeys = 2000;
 
 std::string with_underscores(std::string key) {
   std::ranges::replace(key, '-', '_');
   return key;
 }
 
-bool takes_any_value(const std::string& key) {
-  return std::ranges::any_of(fixed_settings(), [&](const FixedSetting& fixed) {
-    return fixed.key == key && fixed.accepted.empty();
-  });
-}
-
-Setting setting_of(const YAML::Node& key, const YAML::Node& value, const std::string& name) {
-  Setting setting{.key = with_underscores(key.Scalar()),
+// `room` bounds the work, since YAML's aliases can repeat a part without end.
+Setting setting_of(const std::string& key, const YAML::Node& value, const YAML::Mark& mark,
+                   const std::string& name, int& room) {
+  if (--room < 0) refuse("{}: it has too many keys to be a file of options", name);
+  Setting setting{.key = with_underscores(key),
                   .is_list = value.IsSequence(),
-                  .origin = fmt::format("{}:{}", name, key.Mark().line + 1)};
-  bool nested = value.IsMap();
+                  .origin = fmt::format("{}:{}", name, mark.line + 1)};
   if (value.IsScalar()) setting.values.push_back(value.Scalar());
-  for (size_t i = 0; value.IsSequence() && i < value.size(); ++i) {
-    nested = nested || !value[i].IsScalar();
-    setting.values.push_back(value[i].Scalar());
-  }
-  if (nested && !takes_any_value(setting.key)) {
-    refuse(
-        "{}: {} holds nested keys, but options are flat: write each as `key: value` at the "
-        "start of a line",
-        setting.origin, setting.key);
+  for (const auto& part : value) {
+    if (value.IsMap()) {
+      setting.members.push_back(
+          setting_of(part.first.Scalar(), part.second, part.first.Mark(), name, room));
+    } else if (part.IsScalar()) {
+      setting.values.push_back(part.Scalar());
+    } else {
+      setting.members.push_back(setting_of(key, part, part.Mark(), name, room));
+    }
   }
   return setting;
 }
@@ -86,22 +83,23 @@ std::vector<Setting> read_yaml_settings(const std::string& text, const std::stri
   std::erase_if(documents, [](const YAML::Node& document) { return document.IsNull(); });
   if (documents.size() > 1)
     refuse("{}: expected one YAML document, but `---` begins another", name);
-  std::vector<Setting> settings;
-  for (const YAML::Node& document : documents) {
-    if (!document.IsMap()) refuse("{}: expected lines of the form `key: value`", name);
-    for (const auto& entry : document)
-      settings.push_back(setting_of(entry.first, entry.second, name));
-  }
-  return settings;
+  if (documents.empty()) return {};
+  if (!documents[0].IsMap()) refuse("{}: expected lines of the form `key: value`", name);
+  int room = kMostKeys;
+  return setting_of("", documents[0], {}, name, room).members;
 }
 
-CommandLine split_command_line(std::span<const std::string> arguments) {
+CommandLine split_command_line(std::span<const std::string> arguments, Problems& problems) {
   CommandLine line;
   for (size_t i = 0; i < arguments.size(); ++i) {
     const std::string& argument = arguments[i];
     if (!argument.starts_with("--")) {
-      if (argument.starts_with('-')) refuse("{}: flags start with two dashes", argument);
-      line.words.push_back(argument);
+      if (argument.starts_with('-')) {
+        problems.add(argument + ": flags start with two dashes");
+        if (i + 1 < arguments.size() && !arguments[i + 1].starts_with('-')) ++i;  // its value
+      } else {
+        line.words.push_back(argument);
+      }
       continue;
     }
     const size_t equals = argument.find('=');
@@ -112,7 +110,8 @@ CommandLine split_command_line(std::span<const std::string> arguments) {
     } else if (i + 1 < arguments.size() && is_value_for(key, arguments[i + 1])) {
       value = arguments[++i];
     } else if (!is_switch(key)) {
-      refuse("{} needs a value", argument);
+      problems.add(argument + " needs a value");
+      continue;
     }
     // The last of a repeated flag wins, so that a script's own flags can be overridden.
     std::erase_if(line.flags, [&](const Setting& earlier) { return earlier.key == key; });
@@ -136,24 +135,28 @@ std::vector<Setting> read_yaml_file(const std::string& path) {
   return read_yaml_settings(text, path);
 }
 
-Options parse_options(std::span<const std::string> arguments) {
-  const CommandLine line = split_command_line(arguments);
+std::vector<Setting> read_settings(std::span<const std::string> arguments, Problems& problems) {
+  const CommandLine line = split_command_line(arguments, problems);
   std::vector<Setting> settings;
   for (const std::string& word : line.words) {
-    if (&word != line.words.data() || (word != arguments.front() && !names_yaml_file(word))) {
-      refuse(
+    if (&word == line.words.data() && (word == arguments.front() || names_yaml_file(word))) {
+      settings = read_yaml_file(word);
+    } else {
+      problems.add(fmt::format(
           "unexpected argument '{}': give one YAML file, then --key value, with a list as a,b,c "
           "and a glob in quotes",
-          word);
+          word));
     }
-    settings = read_yaml_file(word);
   }
   settings.insert(settings.end(), line.flags.begin(), line.flags.end());
-  return make_options(settings);
+  return settings;
 }
 
 Options options_from_yaml(const std::string& text, const std::string& name) {
-  return make_options(read_yaml_settings(text, name));
+  Problems problems;
+  Options options = make_options(read_yaml_settings(text, name), problems);
+  problems.refuse_if_any();
+  return options;
 }
 
 }  // namespace shardtune

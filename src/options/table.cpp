@@ -51,6 +51,12 @@ std::vector<OptionSpec> model_keys() {
       KEY(model, model_name_or_path, "A Hugging Face folder or hub name.").file(),
       KEY(model, model_revision,
           "The hub branch, tag or commit. A run pins the commit at its first start."),
+      KEY(model, eos_token,
+          "Another of the tokenizer's tokens to end texts with. The adapter then carries its "
+          "tokenizer.")
+          .defaults_to("the tokenizer's"),
+      KEY(model, bos_token, "The same for the start.").defaults_to("the tokenizer's"),
+      KEY(model, unk_token, "The same for unknown characters.").defaults_to("the tokenizer's"),
       KEY(goal, task, "What to train.")
           .one_of(task_names())
           .defaults_to("from the model and the labels")
@@ -122,7 +128,8 @@ std::vector<OptionSpec> adapter_keys() {
           "Modules that are trained whole, in fp32. A classifier's head always is.")
           .shaping(),
       KEY(adapter, adapter_name_or_path,
-          "A PEFT adapter to start from, evaluate or merge. Its rank, alpha and targets apply, and "
+          "A PEFT adapter, a run's folder or a checkpoint, to start from, evaluate or merge. Its "
+          "rank, alpha and targets apply, and "
           "its `shardtune.json` supplies defaults.")
           .file(),
   };
@@ -280,10 +287,16 @@ std::vector<OptionSpec> run_keys() {
           "The steps between evaluations. Setting it implies `eval_strategy: steps`.")
           .within(kCount)
           .defaults_to("`logging_steps`"),
+      KEY(run, evals_per_epoch, "With `eval_strategy: epoch`, the evaluations in each.")
+          .within(kCount),
       KEY(run, eval_on_start, "Also evaluate before the first step."),
       CHOICE(run, save_strategy, kStrategies,
              "When to write a checkpoint. The last step is always saved."),
       KEY(run, save_steps, "The steps between checkpoints.").within(kCount),
+      KEY(run, saves_per_epoch,
+          "The checkpoints in an epoch. Setting it, and not `save_steps`, implies `save_strategy: "
+          "epoch`.")
+          .within(kCount),
       KEY(run, save_total_limit,
           "Keep this many checkpoints. The newest and the best are never deleted.")
           .within(kCount),
@@ -315,7 +328,10 @@ std::vector<OptionSpec> command_keys() {
           .within(kCount)
           .defaults_to("up to 8"),
       KEY(command, input_file, "The rows to predict.").file(),
-      KEY(command, checkpoint, "The `.h5` file to export.").file(),
+      KEY(command, checkpoint,
+          "The `.h5` file to export. To `eval`, `predict` and `merge` it is "
+          "`adapter_name_or_path`.")
+          .file(),
       KEY(command, to, "Where to write the result.").file(),
       KEY(command, num_examples, "How many examples to show.").within(kCount),
       KEY(command, profile, "Add the seconds that each class of kernel takes."),

@@ -65,12 +65,13 @@ struct ChoiceSynonym {
 };
 std::span<const ChoiceSynonym> choice_synonyms();
 
-// A key of another tool that is accepted when it asks for what happens anyway.
+// Keys of other tools that are accepted when they ask for what happens anyway.
 struct FixedSetting {
-  std::string_view key;
+  std::string_view keys;      // separated by spaces; one may end in *
   std::string_view accepted;  // in lower case, separated by spaces; empty for any value
   std::string_view reason;    // why other values are refused, or why none matters
 };
+inline constexpr std::string_view kUnset = "null";
 std::span<const FixedSetting> fixed_settings();
 
 }  // namespace shardtune

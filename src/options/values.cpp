@@ -18,11 +18,6 @@
 namespace shardtune {
 namespace {
 
-bool has_word(std::string_view words, const std::string& word) {
-  const std::vector<std::string> all = split_words(words);
-  return std::ranges::find(all, word) != all.end();
-}
-
 const std::string& single_value(const Setting& setting) {
   if (setting.values.size() != 1) refuse("{}: expected one value, not a list", setting.describe());
   return setting.values.front();
@@ -99,7 +94,8 @@ void read(const OptionSpec& spec, const Setting& setting, int64_t& field) {
 }
 
 void read(const OptionSpec& spec, const Setting& setting, std::string& field) {
-  field = single_value(setting);
+  // The choices are worth naming even to one who gives several.
+  field = spec.choices.empty() ? single_value(setting) : setting.text();
   std::string word = lower_case(field);
   const auto is_choice = [&] { return std::ranges::count(spec.choices, word) > 0; };
   const std::optional<bool> truth = parse_boolean(word);
@@ -149,7 +145,8 @@ std::string text_of(const std::string& value) {
   if (value.empty()) return "null";
   // YAML readers take some bare words for booleans or null, and others for numbers or dates.
   static const Regex kWordOrPath("[A-Za-z/][A-Za-z0-9_./-]*");
-  const bool is_bare = kWordOrPath.matches_whole(value) && !parse_boolean(value) && lower_case(value) != "null";
+  const bool is_bare =
+      kWordOrPath.matches_whole(value) && !parse_boolean(value) && lower_case(value) != "null";
   YAML::Emitter yaml;
   yaml << (is_bare ? YAML::Auto : YAML::DoubleQuoted) << value;
   return yaml.c_str();
@@ -202,27 +199,6 @@ std::string checked_text(const OptionSpec& spec, const Setting& setting) {
 }
 
 }  // namespace
-
-std::string Setting::describe() const {
-  return fmt::format("{}: {}: {}", origin, key, values.empty() ? "null" : join(values));
-}
-
-std::optional<bool> parse_boolean(std::string_view text) {
-  const std::string word = lower_case(text);
-  if (has_word("true yes on 1", word)) return true;
-  if (has_word("false no off 0", word)) return false;
-  return std::nullopt;
-}
-
-std::optional<double> parse_number(std::string_view text) {
-  std::string digits(text.starts_with('+') ? text.substr(1) : text);
-  std::erase(digits, '_');
-  double value = 0;
-  const char* end = digits.data() + digits.size();
-  const auto parsed = std::from_chars(digits.data(), end, value);
-  if (parsed.ec != std::errc() || parsed.ptr != end || !std::isfinite(value)) return std::nullopt;
-  return value;
-}
 
 void store_value(const OptionSpec& spec, const Setting& setting, Options& options) {
   const std::string key(spec.name);

@@ -7,6 +7,7 @@
 #include "core/log.h"
 #include "io/weights/weight_store.h"
 #include "options/parse.h"
+#include "setup/own_tokenizer.h"
 
 namespace shardtune {
 namespace {
@@ -84,6 +85,9 @@ void adopt_shape(const LoraConfig& config, Options& options) {
                 value_text(spec, asked));
     }
   }
+  if (asked.flags.contains("lora_target_modules")) {
+    log::warn("--lora_target_modules has no effect, since the adapter's own targets apply");
+  }
   const ModuleSelector& targets = config.target_modules;
   options.adapter.lora_target_modules =
       targets.pattern.empty() ? targets.names : std::vector{targets.pattern};
@@ -110,11 +114,32 @@ void adopt_adapter(const PeftAdapter& adapter, const Path& folder, Use use, Opti
     supply(options, "model_revision", adapter.config.revision, file);
   supply(options, "model_name_or_path", adapter.config.base_model_name_or_path, file);
   supply_task(options, adapter.config.task_type, file);
-  if (adapter.files.contains(std::string(kChatTemplateFile))) {
-    supply(options, "chat_template", folder / kChatTemplateFile, file);
+  // With more of a tokenizer, its template is found as a model's would be.
+  if (const auto found = adapter.files.find(std::string(kChatTemplateFile));
+      found != adapter.files.end() && !changes_tokenizer(adapter)) {
+    const bool is_checkpoint = !std::filesystem::is_directory(folder);
+    supply(options, "chat_template",
+           is_checkpoint ? found->second : (folder / kChatTemplateFile).string(), file);
   }
   adopt_head_size(adapter, options);
   adopt_shape(adapter.config, options);
+}
+
+void adopt_merged_model(const Path& folder, Options& options) {
+  const auto config = JsonObject::read(folder / "config.json");
+  if (!config.has(kMergedInfoKey)) return;
+  // A file's quantization is for the file's model.
+  if (options.flags.contains("model_name_or_path") && !options.flags.contains("quantization")) {
+    options.given.erase("quantization");
+  }
+  adopt_info(read_adapter_info(config.get<JsonObject>(kMergedInfoKey)), config.source(),
+             Use::Evaluation, options);
+  if (options.model.quantization != Quantization::None) {
+    log::warn(
+        "{} is a merged model, and quantizing it again loses part of the tuning; remove "
+        "`quantization` to use it as it is stored",
+        options.model.model_name_or_path);
+  }
 }
 
 LoraConfig lora_config_of(const Options& options, const PeftAdapter* given) {
@@ -149,7 +174,9 @@ AdapterInfo adapter_info_of(const Setup& setup) {
   AdapterInfo info{.model_name_or_path = config.base_model_name_or_path,
                    .model_revision = config.revision,
                    .task = options.goal.task,
-                   .quantization = text("quantization"),
+                   .quantization = setup.model.facts().stored_quantization.empty()
+                                       ? text("quantization")
+                                       : "none",
                    .double_quant = options.model.double_quant,
                    .dtype = text("dtype"),
                    .language = options.data.language,
@@ -177,6 +204,16 @@ AdapterInfo adapter_info_of(const Setup& setup) {
     record("random_init");
     record("seed");
   }
+  return info;
+}
+
+AdapterInfo merged_info_of(const Setup& setup) {
+  AdapterInfo info = adapter_info_of(setup);
+  info.model_name_or_path = info.model_revision = info.dtype = "";
+  info.base_fingerprint = 0;
+  info.quantization = "none";
+  info.double_quant = false;
+  info.prompt_format = word_for(data::kPromptFormats, setup.options.data.prompt_format);
   return info;
 }
 

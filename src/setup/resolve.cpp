@@ -42,6 +42,27 @@ void warn_of_unused_keys(const ObjectiveRow& row, const Options& options) {
   }
 }
 
+// Keys that another key's value leaves with nothing to do.
+void warn_of_idle_keys(const Options& options) {
+  const auto warn_if = [&](bool is_idle, std::string_view keys, std::string_view cause) {
+    for (const std::string& key : split_words(keys)) {
+      const OptionSpec& spec = *find_option(key);
+      if (is_idle && value_text(spec, options) != value_text(spec, Options())) {
+        log::warn("{} has no effect, since {}", key, cause);
+      }
+    }
+  };
+  const RunSettings& run = options.run;
+  warn_if(run.eval_strategy == Strategy::Epoch, "eval_steps", "eval_strategy is epoch");
+  warn_if(run.eval_strategy == Strategy::Steps, "evals_per_epoch", "eval_strategy is steps");
+  warn_if(run.save_strategy != Strategy::Steps, "save_steps", "save_strategy is not steps");
+  warn_if(run.save_strategy != Strategy::Epoch, "saves_per_epoch", "save_strategy is not epoch");
+  warn_if(!run.load_best_model_at_end, "metric_for_best_model", "load_best_model_at_end is off");
+  warn_if(!options.data.validation_split, "data_seed", "there is no validation_split");
+  warn_if(options.optimizer.optim == Optim::Sgd, "adam_beta1 adam_beta2 adam_epsilon",
+          "optim is sgd");
+}
+
 void resolve_classes(const ObjectiveRow& row, const ModelFacts& model, data::Settings& data) {
   if (row.outputs > 0) {
     if (data.num_labels.value_or(row.outputs) != row.outputs || !data.class_names.empty())
@@ -69,26 +90,13 @@ void resolve_classes(const ObjectiveRow& row, const ModelFacts& model, data::Set
 
 void resolve_evaluation(Options& options) {
   if (!options.data.has_validation()) {
-    const bool scheduled =
-        options.given.contains("eval_strategy") && options.run.eval_strategy != Strategy::Never;
-    if (scheduled || options.run.eval_on_start || options.run.load_best_model_at_end) {
-      refuse("{} needs validation data: set validation_file or validation_split",
-             scheduled                   ? fmt::format("eval_strategy: {}",
-                                                       word_for(kStrategies, options.run.eval_strategy))
-             : options.run.eval_on_start ? "eval_on_start"
-                                         : "load_best_model_at_end");
-    }
     options.run.eval_strategy = Strategy::Never;
-  } else if (options.run.eval_strategy == Strategy::Never) {
-    if (options.run.load_best_model_at_end)
-      refuse("load_best_model_at_end needs evaluations: set eval_strategy to steps or epoch");
-    if (!options.run.eval_on_start)
-      log::warn("eval_strategy is no, so the validation data goes unused");
+  } else if (options.run.eval_strategy == Strategy::Never && !options.run.eval_on_start) {
+    log::warn("eval_strategy is no, so the validation data goes unused");
   }
   if (options.run.eval_strategy == Strategy::Steps)
     options.run.eval_steps = options.run.eval_steps.value_or(options.run.logging_steps);
-  if (options.run.eval_strategy == Strategy::Epoch && options.run.eval_steps)
-    log::warn("eval_steps has no effect, since eval_strategy is epoch");
+  warn_of_idle_keys(options);
   options.run.greater_is_better =
       options.run.greater_is_better.value_or(is_score(options.run.metric_for_best_model));
 }
@@ -127,6 +135,19 @@ void resolve_objective(const ObjectiveRow& row, const ModelFacts& model, const N
     fit_length(options, "max_target_length", options.data.max_target_length, model.max_positions);
   }
   if (row.head != Head::Vocabulary) resolve_classes(row, model, options.data);
+}
+
+void check_best_metric(const Setup& setup, const Needs& needs) {
+  const ObjectiveRow& row = setup.objective->row();
+  std::vector<std::string> names = possible_metrics(row, setup.options.data.num_labels);
+  if (needs.rows != Rows::None && !scores_texts(setup)) {
+    for (const auto& score : setup.objective->score_texts({}))
+      std::erase(names, "eval_" + score.first);
+  }
+  if (std::ranges::count(names, setup.options.run.metric_for_best_model) == 0) {
+    refuse("metric_for_best_model: {} is not measured by {}, which has {}",
+           setup.options.run.metric_for_best_model, row.title(), join(names));
+  }
 }
 
 }  // namespace shardtune

@@ -11,5 +11,6 @@ void resolve_batches(Options& options, int world_size);
 // The task, its learning rate, its classes, and lengths within the model's.
 void resolve_objective(const ObjectiveRow& row, const ModelFacts& model, const Needs& needs,
                        Options& options);
+void check_best_metric(const Setup& setup, const Needs& needs);
 
 }  // namespace shardtune

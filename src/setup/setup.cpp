@@ -7,10 +7,12 @@
 #include "core/log.h"
 #include "io/checkpoint/find_adapter.h"
 #include "io/hub/hub.h"
+#include "io/peft/saved_embeddings.h"
 #include "io/weights/weight_store.h"
 #include "objectives/programs.h"
 #include "runtime/job/job.h"
 #include "setup/adapter_options.h"
+#include "setup/own_tokenizer.h"
 #include "setup/resolve.h"
 #include "text/tokenizer.h"
 
@@ -43,6 +45,11 @@ Path fetch_pinned(ModelSettings& model, const Needs& needs, Job* job) {
   if (model.model_name_or_path.empty()) {
     refuse("model_name_or_path is not set: give a Hugging Face folder or hub name");
   }
+  if (const Path place = model.model_name_or_path;
+      !std::filesystem::exists(place / "config.json") && find_adapter(place)) {
+    refuse("model_name_or_path: {} holds an adapter, not a model; give it as adapter_name_or_path",
+           place.string());
+  }
   const auto fetch = [&] {
     return fetch_model(model.model_name_or_path, model.model_revision,
                        {.tokenizer = needs.tokenizer || needs.rows != Rows::None,
@@ -70,6 +77,36 @@ void warn_of_another_base(const Setup& setup, const LoadedAdapter* adapter) {
             adapter->info->model_name_or_path, setup.folder.string());
 }
 
+// With the embedding and head that the adapter has brought, if it has added tokens.
+std::shared_ptr<const WeightStore> open_weights(const Path& folder, const PeftAdapter* adapter,
+                                                Use use, const Options& options) {
+  auto store = std::make_shared<WeightStore>(folder);
+  if (adapter == nullptr) return store;
+  for (const std::string& module : replace_embeddings(*adapter, *store)) {
+    if (use != Use::Training || lora_config_of(options, adapter).saves_whole(module)) continue;
+    refuse(
+        "the adapter has its own {0}, which a new adapter would lose: add {0} to modules_to_save, "
+        "or `merge` the adapter and train on the result",
+        module);
+  }
+  return store;
+}
+
+// The two ways to get a believable score for another model than was meant.
+void say_what_is_served(const Setup& setup) {
+  const Options& options = setup.options;
+  if (!setup.adapter && options.given.contains("output_dir") &&
+      !options.flags.contains("model_name_or_path") && find_adapter(options.run.output_dir)) {
+    log::warn("this is the bare base; for the trained model, add --adapter_name_or_path {}",
+              options.run.output_dir);
+  }
+  if (!options.given.contains("quantization") && setup.store &&
+      setup.model.facts().stored_quantization.empty()) {
+    log::warn(
+        "the model is quantized to NF4, the default; quantization: none uses it as it is stored");
+  }
+}
+
 std::shared_ptr<const LoadedAdapter> load_reference(const Setup& setup, Use use, Job* job) {
   const std::string& given = setup.options.goal.ref_adapter;
   if (!setup.objective->row().has_reference()) return nullptr;
@@ -94,7 +131,7 @@ std::shared_ptr<const LoadedAdapter> load_reference(const Setup& setup, Use use,
 data::Request request_for(const Setup& setup, Job* job) {
   data::Request request{.settings = setup.options.data,
                         .encoder = setup.objective.get(),
-                        .tokenizer_folder = setup.folder,
+                        .tokenizer_folder = setup.tokenizer_folder,
                         .vocabulary = setup.model.facts().vocabulary,
                         .on_progress = progress_of(job)};
   if (job == nullptr) return request;
@@ -176,20 +213,31 @@ Setup set_up(Options options, const Needs& needs, Job* job) {
     adapter = load_adapter(options.adapter.adapter_name_or_path, job, folder);
     adopt_adapter(*adapter, folder, needs.use, options);
   }
+  const Path folder = fetch_pinned(options.model, needs, job);
+  const bool serves = needs.use == Use::Evaluation || needs.use == Use::Prediction;
+  if (serves && !adapter) adopt_merged_model(folder, options);
   if (options.data.template_date.empty()) options.data.template_date = agreed(job, today);
 
-  const Path folder = fetch_pinned(options.model, needs, job);
+  Path tokenizer_folder = folder;
+  if (needs.tokenizer || needs.rows != Rows::None) {
+    root_first(job, [&] {
+      tokenizer_folder = tokenizer_folder_for(folder, adapter.get(), options.model);
+    });
+  }
   const auto store = needs.weights && !options.model.random_init
-                         ? std::make_shared<const WeightStore>(folder)
+                         ? open_weights(folder, adapter.get(), needs.use, options)
                          : nullptr;
-  Setup setup{.options = std::move(options),
-              .folder = folder,
-              .store = store,
-              .model = Model(folder, store.get()),
-              .adapter = adapter,
-              .device = device,
-              .target = target};
+  Setup setup{
+      .options = std::move(options),
+      .folder = folder,
+      .tokenizer_folder = tokenizer_folder,
+      .store = store,
+      .model = Model(folder, store.get(), adapter ? saved_vocabulary(*adapter) : std::nullopt),
+      .adapter = adapter,
+      .device = device,
+      .target = target};
   warn_of_another_base(setup, adapter.get());
+  if (serves) say_what_is_served(setup);
   if (job != nullptr && store)
     job->require_same("model",
                       fmt::format("weights with fingerprint {:016x}", store->fingerprint()));
@@ -199,6 +247,7 @@ Setup set_up(Options options, const Needs& needs, Job* job) {
   setup.objective = objective_for(row, setup);
   setup.reference = load_reference(setup, needs.use, job);
   load_rows(setup, needs.rows, job);
+  if (needs.use == Use::Training || needs.use == Use::Evaluation) check_best_metric(setup, needs);
   return setup.with(setup.options);  // The objective learns the classes.
 }
 
@@ -218,7 +267,7 @@ BuiltModel build_model(const Setup& setup, DType dtype, bool training) {
 }
 
 bool scores_texts(const Setup& setup) {
-  return !setup.objective->score_texts({}).empty() && Tokenizer::exists_in(setup.folder);
+  return !setup.objective->score_texts({}).empty() && Tokenizer::exists_in(setup.tokenizer_folder);
 }
 
 }  // namespace shardtune

@@ -57,6 +57,7 @@ struct Setup {
   // the global batch size filled in.
   Options options;
   Path folder;
+  Path tokenizer_folder;  // the same, unless the adapter or the options change the tokenizer
   std::shared_ptr<const WeightStore> store;  // null without weights
   Model model;
   std::shared_ptr<const Objective> objective;

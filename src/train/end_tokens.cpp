@@ -28,7 +28,7 @@ bool row_is_blank(const WeightStore& store, const StoredTensor& matrix, int64_t 
 
 void warn_of_untrained_end_tokens(const Setup& setup, const BuiltModel& built) {
   if (!setup.store || !setup.objective->generates() || setup.model.facts().source != Source::None ||
-      !Tokenizer::exists_in(setup.folder))
+      !Tokenizer::exists_in(setup.tokenizer_folder))
     return;
   for (const int32_t id : setup.data.train.findings().end_ids) {
     std::vector<std::string> frozen;
@@ -46,7 +46,7 @@ void warn_of_untrained_end_tokens(const Setup& setup, const BuiltModel& built) {
         "answers end with {} (id {}), which the base model never learned and LoRA cannot teach it, "
         "so it may never stop; try modules_to_save: {}, or a chat_template that ends with a token "
         "it knows",
-        Tokenizer::open(setup.folder).token(id), id, join(frozen, ","));
+        Tokenizer::open(setup.tokenizer_folder).token(id), id, join(frozen, ","));
   }
 }
 

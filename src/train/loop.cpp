@@ -201,17 +201,22 @@ void Loop::emit(const Metrics& row) {
   if (observer_) observer_(row);
 }
 
-bool Loop::is_due(Strategy strategy, int64_t interval) const {
-  if (state_.step == 0) return false;
-  return strategy == Strategy::Epoch ? state_.position.examples == 0
-                                     : strategy == Strategy::Steps && state_.step % interval == 0;
+bool Loop::is_due(Strategy strategy, int64_t interval, int64_t per_epoch) const {
+  if (state_.step == 0 || strategy == Strategy::Never) return false;
+  if (strategy == Strategy::Steps) return state_.step % interval == 0;
+  if (state_.position.examples == 0) return true;
+  // Whether this step has ended one of the epoch's equal parts.
+  const int64_t steps = order_.steps_per_epoch();
+  const int64_t done = order_.step_at(state_.position) % steps;
+  return done > 0 && done * per_epoch / steps > (done - 1) * per_epoch / steps;
 }
 
 bool Loop::evaluation_is_due() const {
   if (state_.evaluated_step == state_.step) return false;
   if (state_.step == 0) return options_.run.eval_on_start;
   return (state_.step == total_steps_ && options_.run.eval_strategy != Strategy::Never) ||
-         is_due(options_.run.eval_strategy, options_.run.eval_steps.value_or(1));
+         is_due(options_.run.eval_strategy, options_.run.eval_steps.value_or(1),
+                options_.run.evals_per_epoch);
 }
 
 // Evaluation comes first, so that a checkpoint knows whether its step is the best.
@@ -220,7 +225,8 @@ bool Loop::conclude_step() {
   const bool is_best = state_.best_step == state_.step;
   // run() saves the last step, once it knows that there is something to save.
   if (state_.step < total_steps_ &&
-      (is_best || is_due(options_.run.save_strategy, options_.run.save_steps)))
+      (is_best ||
+       is_due(options_.run.save_strategy, options_.run.save_steps, options_.run.saves_per_epoch)))
     save();
   return true;
 }

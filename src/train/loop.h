@@ -38,7 +38,7 @@ class Loop {
   void note_skipped(const StepResult& result);
   void log_window(const StepResult& result);
   void emit(const Metrics& row);
-  bool is_due(Strategy strategy, int64_t interval) const;
+  bool is_due(Strategy strategy, int64_t interval, int64_t per_epoch) const;
   bool evaluation_is_due() const;
   bool conclude_step();
   bool evaluate_now();

@@ -13,6 +13,7 @@
 #include "io/weights/weight_store.h"
 #include "options/parse.h"
 #include "setup/adapter_options.h"
+#include "setup/own_tokenizer.h"
 #include "train/report/model_card.h"
 #include "train/report/page.h"
 
@@ -225,7 +226,8 @@ bool RunFolder::secure_best(int64_t step) {
 void RunFolder::keep_reference(const LoadedAdapter& reference, const Options& options) {
   PeftAdapter kept = reference;
   bool has_changed = false;
-  if (start_ && options_from_yaml(start_->options, start_file_).goal.ref_adapter == options.goal.ref_adapter) {
+  if (start_ && options_from_yaml(start_->options, start_file_).goal.ref_adapter ==
+                    options.goal.ref_adapter) {
     for (NamedTensor& tensor : kept.tensors) {
       const NamedTensor* first = find_tensor(start_->reference, tensor.name);
       if (first == nullptr || first->shape != tensor.shape) continue;
@@ -247,8 +249,11 @@ RunState RunFolder::open(const Runner& runner) {
   retained_ = options.run.save_total_limit.value_or(0);
   const data::Findings& findings = setup.data.train.findings();
   blank_.adapter = {.config = *runner.built().adapter, .info = adapter_info_of(setup)};
+  if (setup.tokenizer_folder != setup.folder) {
+    blank_.adapter.files = tokenizer_files_in(setup.tokenizer_folder);
+  }
   if (!findings.chat_template.empty())
-    blank_.adapter.files.emplace(kChatTemplateFile, findings.chat_template);
+    set_chat_template(blank_.adapter.files, findings.chat_template);
 
   RunState state = start_ ? run_state_of(*start_) : RunState();
   remove_unfinished_files(path_);

@@ -17,24 +17,10 @@
 namespace shardtune {
 namespace {
 
-void check_options(const Options& options) {
-  if (options.data.train_file.empty()) refuse("train_file is not set: give a file, folder or glob");
-  if (options.command.world_size || options.command.simulated_link_gbps) {
-    refuse(
-        "world_size and simulated_link_gbps are for plan and bench; to train on N ranks, use "
-        "mpirun -np N");
-  }
+void warn_of_lost_warmup(const Options& options) {
   if (options.optimizer.lr_scheduler_type == Schedule::Constant &&
       (options.optimizer.warmup_steps > 0 || options.optimizer.warmup_ratio > 0)) {
     log::warn("lr_scheduler_type: constant has no warm-up; constant_with_warmup has");
-  }
-}
-
-void check_best_metric(const Setup& setup) {
-  const std::vector<std::string> names = metric_names(setup);
-  if (std::ranges::count(names, setup.options.run.metric_for_best_model) == 0) {
-    refuse("metric_for_best_model: {} is not measured by {}, which has {}",
-           setup.options.run.metric_for_best_model, setup.objective->row().title(), join(names));
   }
 }
 
@@ -81,7 +67,7 @@ Outcome conclude(const RunState& state, const Options& options, RunFolder* folde
 Outcome train(const Options& options, Job& job, const std::function<void(const Metrics&)>& on_row) {
   const World& world = job.world();
   job.require_same("options", options_to_yaml(options));
-  check_options(options);
+  warn_of_lost_warmup(options);
   job.claim_output(options.run.output_dir);
 
   std::unique_ptr<RunFolder> folder;
@@ -92,7 +78,6 @@ Outcome train(const Options& options, Job& job, const std::function<void(const M
   const Setup setup = set_up(
       options, {.rows = Rows::Training, .weights = true, .ranks = world.size(), .run = carried},
       &job);
-  check_best_metric(setup);
   const data::Order order = order_of(setup.data.train, setup.options);
   const int64_t steps = job.on_root([&] {
     folder->check_same_run(setup);

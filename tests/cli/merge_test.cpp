@@ -42,7 +42,7 @@ class Merge : public Program {
 
   double merged_loss(const std::string& rows) const {
     return succeed(
-               "eval --model_name_or_path merged --quantization none --max_new_tokens 1 "
+               "eval --model_name_or_path merged --max_new_tokens 1 "
                "--validation_file " +
                rows)
         .figure("eval_loss");

@@ -2,9 +2,8 @@
 
 #include "core/math.h"
 #include "core/text.h"
+#include "options/fixture.h"
 #include "options/help.h"
-#include "options/parse.h"
-#include "support/files.h"
 
 namespace shardtune {
 namespace {
@@ -13,26 +12,6 @@ using test::refusal_of;
 using testing::AllOf;
 using testing::ElementsAre;
 using testing::HasSubstr;
-
-Options parse(const std::string& yaml, const std::string& flags = "") {
-  const test::TemporaryFolder folder;
-  std::vector<std::string> arguments = split_words(flags);
-  arguments.insert(arguments.begin(), folder.write("run.yaml", yaml));
-  return parse_options(arguments);
-}
-
-// The lines of config.yaml that are not at their defaults.
-std::string changed(const Options& options) {
-  std::string text;
-  for (const OptionGroup& group : option_groups()) {
-    for (const OptionSpec& spec : group.specs) {
-      const std::string value = value_text(spec, options);
-      if (value != value_text(spec, {}))
-        text += fmt::format("{}{}: {}", text.empty() ? "" : "; ", spec.name, value);
-    }
-  }
-  return text;
-}
 
 struct Case {
   const char* yaml;
@@ -55,7 +34,7 @@ TEST(Options, TheFileMayFollowASwitchWhateverTheCaseOfItsExtension) {
   const test::TemporaryFolder folder;
   for (const char* name : {"run.yml", "RUN.YAML"}) {
     const std::vector<std::string> arguments = {"--packing", folder.write(name, "seed: 1")};
-    EXPECT_EQ(changed(parse_options(arguments)), "packing: true; seed: 1") << name;
+    EXPECT_EQ(changed(parse_words(arguments)), "packing: true; seed: 1") << name;
   }
 }
 
@@ -113,6 +92,7 @@ TEST(Options, OtherToolsSpellingsMeanTheSame) {
             "gradient_accumulation_steps: 4; num_train_epochs: 2"},
            {"validation_split: 0.1", "--validation_file v.json", "validation_file: v.json"},
            {"memory_limit: 1.5 GiB", "", "memory_limit: 1610612736"},
+           {"metric_for_best_model: eval_rougeL", "", "metric_for_best_model: eval_rouge_l"},
            {"model_name_or_path: a/b\nmodel_revision: v1", "--model_name_or_path c/d",
             "model_name_or_path: c/d"},
            {"memory_limit: 22GB", "", "memory_limit: 22000000000"}}) {
@@ -183,6 +163,8 @@ TEST(Options, ConfigYamlReadsBackExactly) {
   options.data.class_names = {"no", "1", "a, b", "null", "say \"hi\"\n", ""};
   options.data.label_pattern = R"(label=(\S+) #x: y)";
   options.model.model_revision = "0123456789";
+  options.data.chat_template =
+      "{% for m in messages %}\n  {{ m.role + '\\n' }}: # \"é\"\n{% endfor %}\n";
   options.optimizer.learning_rate = 1.0 / 3e7;
   options.memory.memory_limit = 22 * kGiB;
   options.run.greater_is_better = false;
@@ -190,6 +172,7 @@ TEST(Options, ConfigYamlReadsBackExactly) {
   const std::string yaml = options_to_yaml(options);
   const Options read = options_from_yaml(yaml, "config.yaml");
   EXPECT_EQ(changed(read), changed(options));
+  EXPECT_EQ(read.data.chat_template, options.data.chat_template);
   EXPECT_EQ(read.data.class_names, options.data.class_names);
   EXPECT_EQ(read.optimizer.learning_rate, options.optimizer.learning_rate);
   EXPECT_THAT(yaml, HasSubstr("adam_epsilon: 1.0e-08\n"));
@@ -207,7 +190,7 @@ TEST(Options, OnlyKeysThatShapeTheResultCountAsDifferences) {
 TEST(Options, EveryKeyIsInTheHelpAndTheReferencePageIsCurrent) {
   for (const OptionGroup& group : option_groups()) {
     for (const OptionSpec& spec : group.specs)
-      EXPECT_THAT(options_help(group.name), HasSubstr(fmt::format("  --{}", spec.name)));
+      EXPECT_THAT(options_help({.keys = group.name}), HasSubstr(fmt::format("  --{}", spec.name)));
   }
   EXPECT_TRUE(read_file(test::source_path("docs/options.md")).ends_with(options_markdown()))
       << "replace the tables of docs/options.md with the output of `shardtune --options-markdown`";

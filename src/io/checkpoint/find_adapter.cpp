@@ -44,12 +44,7 @@ std::optional<Path> find_adapter(const Path& place) {
   }
   if (is_adapter_folder(place)) return place;
   if (is_adapter_folder(place / "adapter")) return place / "adapter";
-  std::optional<Path> newest = newest_checkpoint(place);
-  if (newest) {
-    log::warn("{} holds no finished adapter, so its newest checkpoint is used: {}", place.string(),
-              newest->string());
-  }
-  return newest;
+  return newest_checkpoint(place);
 }
 
 PeftAdapter read_adapter_at(const Path& place) {
@@ -61,7 +56,13 @@ PeftAdapter read_adapter_at(const Path& place) {
 
 Path locate_adapter(std::string_view name_or_path) {
   const Path place(name_or_path);
-  if (std::optional<Path> found = find_adapter(place)) return *std::move(found);
+  if (std::optional<Path> found = find_adapter(place)) {
+    if (found != place && found != place / "adapter") {
+      log::warn("{} holds no finished adapter, so its newest checkpoint is used: {}", name_or_path,
+                found->string());
+    }
+    return *std::move(found);
+  }
   if (!fs::is_directory(place)) return fetch_adapter(name_or_path).path;
   refuse("{}: there is no {} here, no adapter/ and no checkpoint{}", name_or_path,
          kAdapterConfigFile,

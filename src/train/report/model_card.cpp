@@ -8,6 +8,7 @@
 #include "core/json.h"
 #include "core/text.h"
 #include "io/peft/saved_embeddings.h"
+#include "objectives/table.h"
 
 namespace shardtune::report {
 namespace {
@@ -105,6 +106,10 @@ std::string training(const PeftAdapter& adapter, const AdapterInfo& info, const 
   };
   for (const char* key : {"train_file", "validation_file"}) add(key, last_part(run.option(key)));
   add("validation_split", run.option("validation_split"));
+  add("objective", info.objective);
+  if (!info.objective.empty()) {
+    for (const Key& key : any_row_of(info.objective).keys) add(key.name, run.option(key.name));
+  }
   add("prompt_format", info.prompt_format);
   add("class_names", join(info.class_names));
   add("language", info.language);
@@ -182,6 +187,11 @@ std::string python_example(const PeftAdapter& adapter, const AdapterInfo& info) 
   } else {
     lines.push_back(fmt::format("tokenizer = transformers.AutoTokenizer.from_pretrained({})",
                                 adapter.has_vocabulary() ? literal(".") : base));
+  }
+  if (!info.objective.empty() && info.num_labels > 0) {
+    // A text is scored at its last token that is not padding.
+    lines.emplace_back("tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token");
+    lines.emplace_back("model.config.pad_token_id = tokenizer.pad_token_id");
   }
   if (adapter.files.contains(std::string(kChatTemplateFile))) {
     lines.push_back(fmt::format(R"(tokenizer.chat_template = open("{}", encoding="utf-8").read())",

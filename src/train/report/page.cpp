@@ -138,6 +138,7 @@ std::string score_text(const History& run, const std::string& metric) {
 
 std::string outcome(const History& run, const std::string& metric) {
   if (metric == "model") return run.option("model_name_or_path");
+  if (metric == "objective") return run.option("objective");
   if (metric == "state") return run.state;
   if (metric == "adapter") {
     if (!run.saved_step) return "";
@@ -157,7 +158,7 @@ std::string outcome(const History& run, const std::string& metric) {
 }
 
 std::string summary_html(Runs runs) {
-  Names labels{"model", "state", "adapter"};
+  Names labels{"model", "objective", "state", "adapter"};
   for (const std::string& metric : evaluation_metrics(runs)) labels.push_back(metric);
   labels.insert(labels.end(), {"step", "epoch", "loss", "tokens_per_s", "peak_memory_bytes"});
   return table_html(runs, labels, outcome);
@@ -189,8 +190,19 @@ std::string charts_html(Runs runs) {
                             {"tokens_per_s", "Tokens per second"},
                             {"peak_memory_bytes", "Peak memory, GiB"},
                             {"loss_scale", "Loss scale"}};
-  for (const std::string& metric : evaluation_metrics(runs))
-    panels.push_back({metric, metric, false});
+  // An objective's own figures, then those of evaluation.
+  Names others;
+  for (const History& run : runs) {
+    for (const Metrics& row : run.rows) {
+      for (const auto& [name, value] : row) {
+        if (name == "step" || name == "epoch" || name.starts_with(kEvalPrefix)) continue;
+        if (std::ranges::count(panels, name, &Panel::metric) == 0) add_once(others, name);
+      }
+    }
+  }
+  for (const Names& names : {others, evaluation_metrics(runs)}) {
+    for (const std::string& metric : names) panels.push_back({metric, metric, false});
+  }
   std::string html = R"(<div class="charts">)";
   for (const Panel& panel : panels) html += figure_html(runs, panel);
   return html + "</div>\n";

@@ -70,6 +70,13 @@ TEST(Page, ItLeadsWithTheSavedAdaptersScores) {
   EXPECT_THAT(html, HasSubstr("<td>0.7500, from 0.2500; last 0.5000 at step 20</td>"));
 }
 
+TEST(Page, AnObjectivesOwnFiguresAreDrawn) {
+  const History run =
+      run_with("objective: dpo\n", R"({"step": 1, "loss": 1, "rewards/margins": 2})");
+  EXPECT_THAT(page_html({&run, 1}),
+              testing::AllOf(HasSubstr("<td>dpo</td>"), HasSubstr("rewards/margins by step")));
+}
+
 TEST(Page, RunsAreOverlaidWithTheirDifferencesFirst) {
   const std::string html = page_html(
       std::vector{run_with("seed: 1\nlora_r: 8\n"), run_with("seed: 1\nlora_r: 64\nfp8: true\n")});
@@ -136,6 +143,15 @@ TEST(ModelCard, ItReportsTheSavedStepAndNamesNoDataFolder) {
   }
   EXPECT_THAT(card, Not(HasSubstr("/home")));
   EXPECT_THAT(model_card(adapter, run, 15), HasSubstr("not evaluated"));
+}
+
+TEST(ModelCard, ARewardModelsNamesItsObjectiveAndPoolsAsInTraining) {
+  const PeftAdapter adapter{.info = AdapterInfo{.model_name_or_path = "org/base", .num_labels = 1}};
+  PeftAdapter reward = adapter;
+  reward.info->objective = "reward";
+  EXPECT_THAT(model_card(reward, {}, 1),
+              testing::AllOf(HasSubstr("- objective: `reward`"), HasSubstr("config.pad_token_id")));
+  EXPECT_THAT(model_card(adapter, {}, 1), Not(HasSubstr("pad_token_id")));
 }
 
 TEST(ModelCard, UsersTextStaysText) {

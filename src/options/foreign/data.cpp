@@ -1,0 +1,213 @@
+// The other trainers' lists of datasets, as train_file and validation_file.
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "core/error.h"
+#include "core/json.h"
+#include "core/regex.h"
+#include "core/text.h"
+#include "options/foreign/translation.h"
+
+namespace shardtune {
+namespace {
+
+namespace fs = std::filesystem;
+
+// The keys and roles of a turn that rows may have as they are.
+constexpr std::string_view kTurnWords =
+    "role from content value system user human assistant gpt tool observation function_call";
+
+bool is_local(const std::string& name) {
+  std::error_code ignored;
+  const Regex data_file(R"(.*\.(jsonl?|[ct]sv|txt|parquet|gz)|[./~].*|.*[*?].*)");
+  return fs::exists(name, ignored) || data_file.matches_whole(name);
+}
+
+bool has_only_turn_words(const Setting& setting) {
+  return std::ranges::all_of(setting.values,
+                             [](const std::string& word) { return has_word(kTurnWords, word); }) &&
+         std::ranges::all_of(setting.members, has_only_turn_words);
+}
+
+// Gathers the files for one of our two keys.
+class Sources {
+ public:
+  Sources(Translation& file, const char* key) : file_(file), key_(key) {
+    const std::optional<Setting> own = file.find(key);
+    is_replaced_ = own && own->overrides;
+  }
+
+  // Axolotl's and TRL's lists.
+  void add_entries(const Setting& list) {
+    if (!list.values.empty()) reject(list, fmt::format("write {}: FILE", key_));
+    for (const Setting& entry : list.members) add_entry(entry);
+  }
+
+  void add_name(const Setting& source, const std::string& name) {
+    if (is_local(name)) return add_file(source, name);
+    reject(source, fmt::format("there is no such file, and datasets are not fetched from the hub. "
+                               "Run `hf download --repo-type dataset {} --local-dir DIR`, and "
+                               "write {}: a file in DIR",
+                               name, key_));
+  }
+
+  // LLaMA-Factory's names are looked up in a catalogue.
+  void add_catalogued(const Setting& names, const Path& folder) {
+    const Path catalogue = folder / "dataset_info.json";
+    try {
+      const JsonObject entries = fs::exists(catalogue) ? JsonObject::read(catalogue) : JsonObject();
+      for (const std::string& name : split_words(names.text(), ',')) {
+        if (entries.has(name)) {
+          add_described(names, entries.get<JsonObject>(name), folder);
+        } else if (is_local(name)) {
+          add_file(names, name);
+        } else {
+          reject(names, fmt::format("{} is not listed in {}; write {}: its file", name,
+                                    catalogue.string(), key_));
+        }
+      }
+    } catch (const InputError& error) {
+      reject(names, error.what());
+    }
+  }
+
+  void finish() {
+    if (paths_.empty() || is_replaced_) return;
+    if (paths_.size() == 1) return file_.set(source_, key_, paths_.front());
+    // A glob would pass over a part that matches nothing.
+    for (const std::string& path : paths_) {
+      std::error_code ignored;
+      if (fs::is_regular_file(path, ignored) && path.find_first_of("{,}*?[") == std::string::npos) {
+        continue;
+      }
+      return reject(source_, fmt::format("{} is not a file with a plain name; put the files in one "
+                                         "folder, and write {}: that folder",
+                                         path, key_));
+    }
+    file_.set(source_, key_, "{" + join(paths_, ",") + "}");
+  }
+
+ private:
+  void reject(const Setting& setting, std::string_view advice) {
+    if (!is_replaced_) file_.reject(setting, advice, key_);
+  }
+
+  void add_file(const Setting& source, std::string path) {
+    source_ = source;
+    paths_.push_back(std::move(path));
+  }
+
+  void add_entry(const Setting& entry) {
+    const Setting* path = entry.member("path");
+    const Setting* files = entry.member("data_files");
+    if (path == nullptr) return reject(entry, fmt::format("write {}: FILE", key_));
+    const bool names_format = has_word("json csv parquet text", path->text());
+    if (files == nullptr || !(names_format || is_local(path->text()))) {
+      add_name(*path, path->text());
+    } else {
+      if (!files->members.empty()) reject(*files, "write train_file and validation_file");
+      for (const std::string& name : files->values) {
+        const Path inside = Path(path->text()) / name;
+        std::error_code ignored;
+        add_file(*files, fs::exists(inside, ignored) ? inside.string() : name);
+      }
+    }
+    for (const Setting& detail : entry.members) {
+      if (!detail.is_null() && !has_word("path data_files ds_type", detail.key)) add_detail(detail);
+    }
+  }
+
+  void add_detail(const Setting& detail) {
+    const std::string& key = detail.key;
+    const std::string value = detail.text();
+    if (key == "type") {
+      if (value == "alpaca") return file_.set(detail, "prompt_format", "alpaca");
+      if (has_word("chat_template chat_template.default sharegpt completion", value)) return;
+      reject(detail,
+             "remove it, and give the rows the columns of one of the shapes in docs/data.md");
+    } else if (has_word("field field_messages", key)) {
+      if (!has_word("text messages conversations", value)) {
+        file_.set(detail, "dataset_text_field", value);
+      }
+    } else if (has_word("field_chosen field_rejected field_prompt field_tools", key)) {
+      const std::string column = key.substr(key.find('_') + 1);
+      if (value != column) reject(detail, fmt::format("rename that column to `{}`", column));
+    } else if (has_word("message_property_mappings message_field_role message_field_content roles",
+                        key)) {
+      if (!has_only_turn_words(detail)) reject(detail, "give each turn a `role` and a `content`");
+    } else if (key == "split") {
+      if (value != "train") reject(detail, "remove it, and give a file of those rows alone");
+    } else if (!has_word(
+                   "roles_to_train=assistant train_on_eos=turn chat_template=tokenizer_default",
+                   key + "=" + value)) {
+      reject(detail, "remove it; a file's own columns say what its rows are (docs/data.md)");
+    }
+  }
+
+  void add_described(const Setting& names, const JsonObject& entry, const Path& folder) {
+    if (entry.has("file_name") && !entry.has("hf_hub_url")) {
+      add_file(names, folder / entry.get<std::string>("file_name"));
+    } else {
+      add_name(names, entry.get<std::string>("hf_hub_url", "NAME"));
+    }
+    if (entry.has("num_samples")) {
+      reject(names, entry.source() + " has num_samples; give a file of those rows alone");
+    }
+    const auto columns = entry.get<JsonObject>("columns", {});
+    for (const std::string& role : columns.keys()) {
+      add_column(names, role, columns.get<std::string>(role, ""));
+    }
+    const auto tags = entry.get<JsonObject>("tags", {});
+    for (const std::string& tag : tags.keys()) {
+      if (has_word(kTurnWords, tags.get<std::string>(tag, ""))) continue;
+      reject(names, fmt::format("{} has its own {}; give each turn a `role` and a `content`",
+                                entry.source(), tag));
+    }
+  }
+
+  void add_column(const Setting& names, const std::string& role, const std::string& column) {
+    if (column.empty() ||
+        has_word("prompt=instruction prompt=text query=input response=output kto_tag=label "
+                 "messages=messages messages=conversations system=system tools=tools "
+                 "chosen=chosen rejected=rejected",
+                 role + "=" + column)) {
+      return;
+    }
+    if (has_word("prompt messages", role)) return file_.set(names, "dataset_text_field", column);
+    if (role == "response") {
+      file_.set(names, "target_field", column);
+      return file_.set(names, "prompt_format", "chat");
+    }
+    reject(names, fmt::format("its column `{}` cannot be read as `{}`; write the rows as "
+                              "`messages` (docs/data.md)",
+                              column, role));
+  }
+
+  Translation& file_;
+  const char* key_;
+  bool is_replaced_;  // by a flag, so that the file's datasets do not matter
+  Setting source_;
+  std::vector<std::string> paths_;
+};
+
+}  // namespace
+
+void translate_data(Translation& file) {
+  const std::optional<Setting> dataset_dir = file.take("dataset_dir");
+  const Path folder = dataset_dir ? dataset_dir->text() : "data";
+
+  Sources train(file, "train_file");
+  if (const auto list = file.take("datasets")) train.add_entries(*list);
+  if (const auto name = file.take("dataset_name")) train.add_name(*name, name->text());
+  if (const auto names = file.take("dataset")) train.add_catalogued(*names, folder);
+  train.finish();
+
+  Sources validation(file, "validation_file");
+  if (const auto list = file.take("test_datasets")) validation.add_entries(*list);
+  if (const auto names = file.take("eval_dataset")) validation.add_catalogued(*names, folder);
+  validation.finish();
+}
+
+}  // namespace shardtune

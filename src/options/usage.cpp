@@ -1,0 +1,178 @@
+#include "options/usage.h"
+
+#include <algorithm>
+#include <array>
+
+#include "core/error.h"
+#include "core/log.h"
+#include "core/text.h"
+#include "data/readers/files.h"
+#include "options/parse.h"
+#include "text/chat.h"
+
+namespace shardtune {
+namespace {
+
+// Keys that are easily taken for each other.
+constexpr std::array<std::string_view, 3> kAlike = {
+    "to output_dir", "adapter_name_or_path checkpoint resume_from_checkpoint",
+    "input_file train_file validation_file"};
+
+constexpr auto kWhatToGive = std::to_array<std::pair<std::string_view, std::string_view>>({
+    {"model_name_or_path", "a Hugging Face folder or hub name"},
+    {"adapter_name_or_path", "an adapter, a run's folder or a checkpoint"},
+    {"checkpoint", "a file such as output/checkpoints/step-000500.h5"},
+    {"to", "a new folder for the result"},
+    {"train_file", "a file, folder or glob"},
+    {"input_file", "a file, folder or glob"},
+});
+
+class Checker {
+ public:
+  Checker(const Usage& usage, const Options& options, Problems& problems)
+      : usage_(usage), options_(options), problems_(problems) {}
+
+  void check_flags() const {
+    for (const std::string& key : options_.flags) {
+      if (reads(key)) continue;
+      const std::string other = key_to_use_for(key);
+      if (find_option(key)->form == OptionForm::File) {
+        problems_.add(fmt::format("`{}` does not use --{}; {}", usage_.command, key,
+                                  other.empty() ? "remove it" : "use --" + other));
+      } else {
+        log::warn("--{} has no effect on `{}`", key, usage_.command);
+      }
+    }
+  }
+
+  void check_needs() const {
+    for (const std::string& need : split_words(usage_.needs)) {
+      const std::vector<std::string> keys = split_words(need, '|');
+      if (std::ranges::any_of(keys, [&](const std::string& key) { return is_set(key); })) continue;
+      const auto* what =
+          std::ranges::find(kWhatToGive, keys[0], [](auto row) { return row.first; });
+      problems_.add(what != kWhatToGive.end()
+                        ? fmt::format("{} is not set: give {}", keys[0], what->second)
+                        : fmt::format("there are no rows to read: set {}", join(keys, " or ")));
+    }
+  }
+
+  void check_files() const {
+    for (const char* key : {"train_file", "validation_file", "train_labels_file",
+                            "validation_labels_file", "input_file"}) {
+      const std::string pattern = plain_value(*find_option(key), options_);
+      if (pattern.empty() || !reads(key)) continue;
+      problems_.attempt([&] { data::find_files(pattern, [](const std::string&) {}); }, key);
+    }
+    const std::string chosen = plain_value(*find_option("chat_template"), options_);
+    if (!chosen.empty() && reads("chat_template")) {
+      problems_.attempt([&] { find_chat_template({}, chosen); }, "chat_template");
+    }
+  }
+
+  void check_evaluation() const {
+    if (!reads("eval_strategy") && !usage_.rehearses) return;
+    const auto add = [&](const std::string& message) { problems_.add(message, "eval_strategy"); };
+    const std::string strategy = plain_value(*find_option("eval_strategy"), options_);
+    if (is_set("validation_file") || is_set("validation_split")) {
+      if (strategy == "no" && is_on("load_best_model_at_end")) {
+        add("load_best_model_at_end needs evaluations: set eval_strategy to steps or epoch");
+      }
+      return;
+    }
+    constexpr std::string_view kCure =
+        " needs validation data: set validation_file or validation_split";
+    if (options_.given.contains("eval_strategy") && strategy != "no") {
+      add(fmt::format("eval_strategy: {}{}", strategy, kCure));
+    }
+    for (const char* key : {"eval_on_start", "load_best_model_at_end"}) {
+      if (is_on(key)) add(fmt::format("{}{}", key, kCure));
+    }
+  }
+
+  // The model and the labels may narrow the task later.
+  void check_metric() const {
+    const ObjectiveSettings& goal = options_.goal;
+    std::vector<std::string> names;
+    for (const ObjectiveRow& row : objective_rows()) {
+      if (row.objective != goal.objective) continue;
+      for (const std::string& name : possible_metrics(row, {})) {
+        if (std::ranges::count(names, name) == 0) names.push_back(name);
+      }
+    }
+    if (std::ranges::count(names, options_.run.metric_for_best_model) > 0) return;
+    problems_.add(fmt::format("metric_for_best_model: {} is never measured; there are {}",
+                              options_.run.metric_for_best_model, join(names)));
+  }
+
+  void check_ranks() const {
+    if (usage_.command != kTraining.command) return;
+    if (!is_set("world_size") && !is_set("simulated_link_gbps")) return;
+    problems_.add(
+        "world_size and simulated_link_gbps are for plan and bench; to train on N ranks, use "
+        "mpirun -np N");
+  }
+
+  bool reads(std::string_view key) const {
+    // `eval` takes its rows from the training file only to split it.
+    if (usage_.command == "eval" && has_word("train_file train_labels_file", key)) {
+      return is_set("validation_split");
+    }
+    return usage_.reads(key);
+  }
+
+ private:
+  // Or was meant to be, by a setting that is already among the problems.
+  bool is_set(std::string_view key) const {
+    return !plain_value(*find_option(key), options_).empty() || problems_.concern(key);
+  }
+
+  bool is_on(std::string_view key) const {
+    return plain_value(*find_option(key), options_) == "true";
+  }
+
+  std::string key_to_use_for(std::string_view key) const {
+    std::vector<std::string> others;
+    for (const std::string_view alike : kAlike) {
+      if (has_word(alike, key)) others = split_words(alike);
+    }
+    std::erase_if(others, [&](const std::string& other) { return !reads(other); });
+    return join(others, " or --");
+  }
+
+  const Usage& usage_;
+  const Options& options_;
+  Problems& problems_;
+};
+
+}  // namespace
+
+bool Usage::reads(std::string_view key) const {
+  if (has_word(except, key)) return false;
+  return has_word(keys, key) || std::ranges::any_of(option_groups(), [&](const OptionGroup& group) {
+           return has_word(keys, group.name) &&
+                  std::ranges::count(group.specs, key, &Key::name) > 0;
+         });
+}
+
+Options options_for(const Usage& usage, std::vector<Setting> settings, Problems problems) {
+  // To a command that only reads an adapter, a checkpoint is one.
+  if (usage.reads("checkpoint") && usage.reads("adapter_name_or_path")) {
+    for (Setting& setting : settings) {
+      if (setting.key == "checkpoint") setting.key = "adapter_name_or_path";
+    }
+  }
+  Options options = make_options(std::move(settings), problems);
+  const Checker checker(usage, options, problems);
+  checker.check_flags();
+  checker.check_needs();
+  checker.check_files();
+  checker.check_evaluation();
+  checker.check_metric();
+  checker.check_ranks();
+  problems.refuse_if_any(
+      [&](std::string_view key) { return !usage.rehearses && checker.reads(key); });
+  return options;
+}
+
+}  // namespace shardtune
