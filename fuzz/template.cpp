@@ -1,9 +1,9 @@
 // The input is a template, and then perhaps a form feed and the JSON of its messages.
 
 #include "target.h"
+#include "text/chat/messages.h"
 #include "text/jinja/evaluator.h"
 #include "text/json.h"
-#include "text/chat/messages.h"
 #include "text/unicode.h"
 
 namespace shardtune::text {
@@ -19,7 +19,8 @@ void render_template(std::string_view input) {
   const Value variables =
       end == std::string_view::npos
           ? kVariables
-          : kVariables.with("messages", Value(read_messages(input.substr(end + 1))));
+          : kVariables.with("messages",
+                            Value(read_chat({std::string(input.substr(end + 1))}).messages));
   const jinja::Rendering rendering =
       jinja::render(jinja::parse(input.substr(0, end)), variables, {.tm_mday = 1},
                     {.work = 1 << 19, .output_bytes = 1 << 16});

@@ -15,6 +15,7 @@ namespace {
 constexpr int64_t kBatchBytes = 64 * kKiB;
 constexpr int64_t kMaxBytesInFlight = 8 * kMiB;
 constexpr int64_t kSkippedRowsNamed = 10;
+constexpr size_t kOmissionsNamed = 30;
 constexpr auto kLogInterval = std::chrono::seconds(15);
 
 struct Job {
@@ -87,7 +88,11 @@ class Collector {
         warn(fmt::format("skipped {}: {}", job.row.place(), encoded.fault));
       }
     }
-    if (left_out) job.records.clear();
+    if (left_out) {
+      job.records.clear();
+    } else {
+      count_omissions(encoded.omissions, job.row);
+    }
     store_row(std::move(job.records));
   }
 
@@ -95,6 +100,11 @@ class Collector {
     for (const auto& [note, tally] : tallies_) {
       warn(fmt::format("{} of {} rows {} {}; the first is {}", tally.rows, findings_.rows,
                        tally.rows == 1 ? "was" : "were", note.what, tally.first));
+    }
+    for (const auto& [what, lost] : omissions_) {
+      warn(fmt::format("{} of {} rows had {}{}{}; the first is {}. {}", lost.rows, findings_.rows,
+                       what, lost.names.empty() ? "" : ": ", join(lost.names), lost.first,
+                       lost.advice));
     }
     check_something_is_left(name);
     findings_.skipped_rows = rows_by_fate_[Fate::Skipped];
@@ -115,6 +125,26 @@ class Collector {
     int64_t rows = 0;
     std::string first;
   };
+
+  struct Lost : Tally {
+    std::string_view advice;
+    std::vector<std::string> names;
+  };
+
+  void count_omissions(const std::vector<Omission>& omissions, const Row& row) {
+    std::set<const Omission::Kind*> counted;
+    for (const auto& [kind, name] : omissions) {
+      Lost& lost = omissions_[kind->what];
+      if (counted.insert(kind).second && lost.rows++ == 0) {
+        lost.first = row.place();
+        lost.advice = kind->advice;
+      }
+      if (name.empty() || lost.names.size() > kOmissionsNamed) continue;
+      const std::string quoted = "`" + name + "`";
+      if (std::ranges::count(lost.names, quoted) > 0) continue;
+      lost.names.push_back(lost.names.size() < kOmissionsNamed ? quoted : "and more");
+    }
+  }
 
   void store_row(std::vector<Record> records) {
     for (Record& record : records) {
@@ -164,8 +194,11 @@ class Collector {
           "the chat template ({}) ends answers with no single token of this tokenizer, so the "
           "model may not learn to stop; choose a template made for it",
           chat_template->origin));
-    } else if (!context_.settings().chat_template.empty() && !context_.predicting()) {
-      warn("chat_template is set but no row uses it; for prompts, set prompt_format: chat");
+    } else if (!context_.predicting()) {
+      const Settings& settings = context_.settings();
+      if (settings.chat_template.empty() && settings.chat_template_kwargs.empty()) return;
+      warn(fmt::format("{} is set but no row uses it; for prompts, set prompt_format: chat",
+                       settings.chat_template.empty() ? "chat_template_kwargs" : "chat_template"));
     }
   }
 
@@ -173,6 +206,7 @@ class Collector {
   StoreWriter& writer_;
   Findings findings_;
   std::map<Note, Tally> tallies_;
+  std::map<std::string_view, Lost> omissions_;
   std::map<Fate, int64_t> rows_by_fate_;
   std::set<PromptFormat> formats_;
   std::set<int32_t> end_ids_;

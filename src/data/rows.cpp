@@ -4,18 +4,12 @@
 #include <utility>
 
 #include "core/error.h"
+#include "data/encoding/columns.h"
 #include "data/readers/formats.h"
 
 namespace shardtune::data {
 
 namespace {
-
-// Lower case marks repeats, and a final star the stop codon; neither is a residue of its own.
-void tidy_residues(std::string& sequence) {
-  if (sequence.size() > 1 && sequence.back() == '*') sequence.pop_back();
-  if (sequence.find('<') != std::string::npos) return;  // a token such as <mask>
-  sequence = upper_case(sequence);
-}
 
 Regex compile_label_pattern(const std::string& expression) {
   try {
@@ -63,7 +57,7 @@ bool SourceRows::next(Row& row) {
     reader_ = open_rows(source_.files[next_file_++], options_);
   }
   if (row.origin->is_fasta && row.fault.empty()) {
-    tidy_residues(row.cells.back().text);
+    row.cells.back().text = tidy_residues(row.cells.back().text);
     add_label(row);
   } else if (!row.origin->is_fasta && !labels_by_id_.empty()) {
     refuse("{}: it is not FASTA, so it cannot take labels from {}", row.origin->file,

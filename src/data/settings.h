@@ -51,7 +51,8 @@ struct Settings {
   std::string label_pattern;
 
   PromptFormat prompt_format = PromptFormat::Auto;
-  std::string chat_template;  // a file or a built-in name; empty for the model's
+  std::string chat_template;         // a file, a built-in name or its text; empty for the model's
+  std::string chat_template_kwargs;  // a JSON object
   std::string template_date;  // today, to templates, as YYYY-MM-DD; fixed at a run's first start
   TrainOn train_on = TrainOn::Auto;
 

@@ -167,9 +167,13 @@ std::vector<OptionSpec> data_keys() {
           "How prompt and answer are joined. `auto` joins them as they are, and gives Alpaca rows "
           "the chat template if there is one.")
           .shaping(),
-      KEY(data, chat_template, "A Jinja file, or the name of a built-in template.")
+      KEY(data, chat_template,
+          "A Jinja file, a template's text, or the name of a built-in template.")
           .file()
           .defaults_to("the model's"),
+      KEY(data, chat_template_kwargs,
+          "Further variables for the chat template, as a map or a JSON object. A column of this "
+          "name wins."),
       KEY(data, template_date, "The date that a chat template takes for today, as YYYY-MM-DD.")
           .defaults_to("the day of the first start")
           .shaping(),

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "core/files.h"
+#include "text/omission.h"
 #include "text/tokenizer.h"
 
 namespace shardtune {
@@ -35,16 +36,6 @@ struct Conversation {
   std::string tools;             // a list; empty or null if there are none
   std::string variables;         // an object of further variables for the template, if any
   std::vector<size_t> withheld;  // the indices of answers that are only context
-};
-
-// Something in a row that does not reach the tokens.
-struct Omission {
-  struct Kind {
-    std::string_view what;  // follows "3 of 10 rows had"
-    std::string_view advice;
-  };
-  const Kind* kind = nullptr;  // a constant, so its address tells kinds apart
-  std::string name;            // of the key, role or column
 };
 
 struct ChatText {

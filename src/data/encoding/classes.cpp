@@ -92,6 +92,7 @@ int32_t Classes::id_of(const Cell& label) const {
 }
 
 float Classes::value_of(const Cell& label, const Origin& origin) {
+  label.is_used = true;
   check_single(label);
   const auto number = number_of(label, origin.decimal_comma);
   if (!number || std::abs(*number) > std::numeric_limits<float>::max()) {

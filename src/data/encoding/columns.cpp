@@ -4,6 +4,7 @@
 #include <charconv>
 #include <cmath>
 #include <limits>
+#include <numeric>
 
 #include "core/error.h"
 #include "core/text.h"
@@ -23,6 +24,7 @@ std::string alternatives(const Names& names) { return "`" + join(names, "` or `"
 // The items of a flat list, as written. Ids come by the million, so nothing is built for each.
 template <typename Visit>
 void for_each_word(const Cell& cell, const Visit& visit) {
+  cell.is_used = true;
   const bool bracketed = is_list(cell);
   if (!bracketed && !cell.is_string()) {
     refuse("`{}` must be a list but is {}", cell.name, cell.kind_name());
@@ -40,6 +42,30 @@ void for_each_word(const Cell& cell, const Visit& visit) {
   }
 }
 
+void remove_padding(const Row& row, std::vector<int32_t>& values) {
+  const Cell* attention = row.filled({"attention_mask"});
+  if (attention == nullptr || values.empty()) return;
+  const std::vector<bool> real = mask_of(*attention);
+  check_count(*attention, real.size(), values.size());
+  size_t kept = 0;
+  for (size_t i = 0; i < values.size(); ++i) {
+    if (real[i]) values[kept++] = values[i];
+  }
+  values.resize(kept);
+}
+
+// Each example's positions count from 0.
+std::vector<int32_t> lengths_from_positions(const Row& row, const Cell& cell) {
+  std::vector<int32_t> positions = integers_of(cell);
+  remove_padding(row, positions);
+  std::vector<int32_t> lengths;
+  for (const int32_t position : positions) {
+    if (position == 0 || lengths.empty()) lengths.push_back(0);
+    if (position != lengths.back()++) cell.is_used = false;  // the model will count for itself
+  }
+  return lengths;
+}
+
 }  // namespace
 
 Names names_or(const std::string& chosen, Names usual) {
@@ -47,7 +73,10 @@ Names names_or(const std::string& chosen, Names usual) {
 }
 
 const Cell& require(const Row& row, const Names& names, std::string_view option) {
-  if (const Cell* cell = row.filled(names)) return *cell;
+  if (const Cell* cell = row.filled(names)) {
+    cell->is_used = true;
+    return *cell;
+  }
   for (const std::string& name : names) {
     if (const Cell* cell = row.find(name)) refuse("`{}` is null or empty", cell->name);
   }
@@ -59,6 +88,7 @@ const std::string& text_of(const Cell& cell) {
   if (!cell.is_string() && cell.kind != Cell::Kind::Number) {
     refuse("`{}` must be text but is {}", cell.name, cell.kind_name());
   }
+  cell.is_used = true;
   return cell.text;
 }
 
@@ -89,6 +119,7 @@ bool is_list(const Cell& cell) {
 }
 
 std::vector<Cell> items_of(const Cell& cell) {
+  cell.is_used = true;
   if (cell.kind == Cell::Kind::List) return json_elements(cell.text);
   std::vector<Cell> items;
   for_each_word(cell, [&](std::string_view word) {
@@ -146,19 +177,39 @@ Tokenized read_tokenized(const Row& row, const Settings& settings, std::vector<i
       apply_mask(require(row, {settings.label_mask_field}, "label_mask_field"), whole.labels);
     }
   }
-  if (const Cell* attention = row.filled({"attention_mask"})) {
-    const std::vector<bool> real = mask_of(*attention);
-    check_count(*attention, real.size(), whole.ids.size());
-    for (std::vector<int32_t>* values : {&whole.ids, &whole.labels}) {
-      size_t kept = 0;
-      for (size_t i = 0; i < values->size(); ++i) {
-        if (real[i]) (*values)[kept++] = (*values)[i];
-      }
-      values->resize(kept);
-    }
-  }
+  remove_padding(row, whole.ids);
+  remove_padding(row, whole.labels);
   if (whole.ids.empty()) refuse("`input_ids` has no tokens");
   return whole;
+}
+
+std::vector<int32_t> packed_lengths(const Row& row, int64_t tokens) {
+  std::vector<int32_t> lengths = {static_cast<int32_t>(tokens)};
+  // The second wins, where a row has both.
+  for (const std::string_view name : {"position_ids", "seq_lengths"}) {
+    const Cell* cell = row.find(name);
+    if (cell == nullptr || cell->is_empty()) continue;
+    lengths = name == "seq_lengths" ? integers_of(*cell) : lengths_from_positions(row, *cell);
+    if (std::reduce(lengths.begin(), lengths.end(), int64_t{0}) != tokens ||
+        std::ranges::min(lengths) < 1) {
+      refuse("`{}` does not divide the row's {} tokens into examples", cell->name, tokens);
+    }
+  }
+  return lengths;
+}
+
+// Lower case marks repeats, and is no residue of its own.
+std::string tidy_residues(std::string_view sequence) {
+  if (const std::string_view bare = trim(sequence); bare.size() > 1 && bare.back() == '*') {
+    sequence = bare.substr(0, bare.size() - 1);
+  }
+  std::string tidy(sequence);
+  bool is_in_token = false;  // such as <mask>
+  for (char& c : tidy) {
+    is_in_token = c == '<' || (is_in_token && c != '>');
+    if (!is_in_token && c >= 'a' && c <= 'z') c += 'A' - 'a';
+  }
+  return tidy;
 }
 
 }  // namespace shardtune::data

@@ -1,5 +1,6 @@
 #pragma once
-// Finding a row's columns, and reading their values. All refuse by the column's name.
+// Finding a row's columns, and reading their values. All refuse by the column's name, and all
+// that are given a value to read mark it as used.
 
 #include <cstdint>
 #include <optional>
@@ -44,6 +45,13 @@ struct Tokenized {
 // Applies label_mask_field and takes out the padding that `attention_mask` marks. `labels` are
 // empty, or one for each id.
 Tokenized read_tokenized(const Row& row, const Settings& settings, std::vector<int32_t> labels);
+
+// The lengths of the examples that are packed in a row of `tokens` tokens, by its `seq_lengths` or
+// `position_ids`.
+std::vector<int32_t> packed_lengths(const Row& row, int64_t tokens);
+
+// A protein's letters in upper case, without the star of a stop codon.
+std::string tidy_residues(std::string_view sequence);
 
 // Ignores the labels where `mask` is 0.
 void apply_mask(const Cell& mask, std::vector<int32_t>& labels);

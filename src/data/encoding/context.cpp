@@ -5,6 +5,7 @@
 
 #include "core/text.h"
 #include "data/encoding/columns.h"
+#include "data/encoding/unused.h"
 #include "data/readers/json.h"
 
 namespace shardtune::data {
@@ -28,8 +29,9 @@ const T& open_once(std::mutex& mutex, std::atomic<bool>& opened, std::optional<T
 // The text before the passage shows the tokenizer that this is not the document's start.
 std::vector<int32_t> encode_passage(const Context& context, const Row& row) {
   const Tokenizer& tokenizer = context.tokenizer();
-  const std::string_view text = row.cells.front().text;
-  const size_t context_bytes = row.passage.context_bytes;
+  std::string_view text = row.cells.front().text;
+  if (row.passage.last) text = context.up_to_end(text);
+  const size_t context_bytes = std::min(row.passage.context_bytes, text.size());
   std::vector<int32_t> ids = tokenizer.encode(text, Specials::Without);
   if (context_bytes == 0) {
     context.add_start(ids);
@@ -44,6 +46,11 @@ std::vector<int32_t> encode_passage(const Context& context, const Row& row) {
     ids.push_back(context.end_id());
   }
   return ids;
+}
+
+int64_t count_visible(std::string_view text) {
+  return std::ranges::count_if(text,
+                               [](char c) { return !is_space(c) && !continues_character(c); });
 }
 
 void check_ids(const std::vector<int32_t>& ids, int64_t vocabulary_size, bool are_labels) {
@@ -78,6 +85,8 @@ Context::Context(const Request& request, Purpose purpose)
   layout_.labels = names_or(settings().label_field, layout_.labels);
   if (layout_.reads_chats)
     chat_template_ = find_chat_template(request.tokenizer_folder, settings().chat_template);
+  if (chat_template_)
+    chat_template_ = with_default_variables(*chat_template_, settings().chat_template_kwargs);
 }
 
 const Tokenizer& Context::tokenizer() const {
@@ -128,13 +137,42 @@ size_t Context::add_start(std::vector<int32_t>& ids) const {
   return prefix.size();
 }
 
+std::vector<int32_t> Context::encode_known(std::string_view text, Encoded& result) const {
+  std::vector<int32_t> ids = tokenizer().encode(text, Specials::Without);
+  const std::optional<int32_t> unknown = tokenizer().unk_id();
+  if (!unknown || std::ranges::count(ids, *unknown) == 0) return ids;
+
+  // One such token may stand for a whole run of characters, or be spelled out and stand for none.
+  const Encoding encoding = tokenizer().encode_with_offsets(text);
+  int64_t lost = 0;
+  for (size_t i = 0; i < encoding.ids.size(); ++i) {
+    const auto [begin, end] = encoding.offsets[i];
+    const std::string_view piece = trim(text.substr(begin, end - begin));
+    if (encoding.ids[i] == *unknown && piece != tokenizer().token(*unknown)) {
+      lost += count_visible(piece);
+    }
+  }
+  if (2 * lost > count_visible(text)) {
+    refuse("most of {} is characters that this model's tokenizer does not know", excerpt(text));
+  }
+  if (lost > 0) result.note(Fate::Kept, "found with characters that the tokenizer does not know");
+  return ids;
+}
+
+std::string_view Context::up_to_end(std::string_view text) const {
+  const std::optional<int32_t> end = tokenizer().eos_id();
+  const std::string_view bare = text.substr(0, text.find_last_not_of(" \t\r\n") + 1);
+  return end && bare.ends_with(tokenizer().token(*end)) ? bare : text;
+}
+
+bool Context::reads_proteins() const {
+  constexpr int32_t kMostTokens = 100;
+  return tokenizer().size() <= kMostTokens && tokenizer().find("M") && !tokenizer().find("m");
+}
+
 std::vector<int32_t> Context::encode_input(std::string_view text, Encoded& result) const {
   const std::vector<int32_t>& suffix = tokenizer().suffix();
-  std::vector<int32_t> ids = tokenizer().encode(text, Specials::Without);
-  if (const auto unknown = tokenizer().unk_id();
-      unknown && std::find(ids.begin(), ids.end(), *unknown) != ids.end()) {
-    result.note(Fate::Kept, "found with characters that the tokenizer does not know");
-  }
+  std::vector<int32_t> ids = encode_known(up_to_end(text), result);
   if (ids.size() >= suffix.size() && std::equal(suffix.rbegin(), suffix.rend(), ids.rbegin())) {
     ids.resize(ids.size() - suffix.size());
   }
@@ -154,6 +192,7 @@ Encoded encode_row(const Context& context, const Row& row) {
     result.end_id = context.end_id();
   } else {
     context.request().encoder->encode(context, row, result);
+    note_unused_columns(context, row, result);
   }
   complete(result.example, context, row);
   for (Example& example : result.further) complete(example, context, row);

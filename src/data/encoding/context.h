@@ -41,6 +41,13 @@ class Context {
 
   // A text with the tokenizer's start and end tokens, each once, within max_length.
   std::vector<int32_t> encode_input(std::string_view text, Encoded& result) const;
+  // Bare ids. Notes characters that the tokenizer does not know, and refuses a text that is mostly
+  // those.
+  std::vector<int32_t> encode_known(std::string_view text, Encoded& result) const;
+  // Without the space that follows an end token at its end, so that it is seen to have one.
+  std::string_view up_to_end(std::string_view text) const;
+  // Whether the vocabulary is of amino acids, in upper case alone.
+  bool reads_proteins() const;
   // Puts the tokenizer's start tokens before `ids`, unless they are there. Returns how many.
   size_t add_start(std::vector<int32_t>& ids) const;
 

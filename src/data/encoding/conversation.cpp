@@ -59,10 +59,8 @@ std::optional<bool> withholds(const Cell& cell) {
   }
   for (const auto& [name, value] : kLossSwitches) {
     if (key != name) continue;
-    const bool is_on = cell.text == "true" || number_in(cell.text) == 1.0;
-    if (!is_on && cell.text != "false" && number_in(cell.text) != 0.0) {
-      refuse("`{}` must be 0 or 1, or true or false", cell.name);
-    }
+    const std::optional<bool> is_on = truth_in(cell.text);
+    if (!is_on) refuse("`{}` must be 0 or 1, or true or false", cell.name);
     return is_on == value;
   }
   return std::nullopt;
@@ -125,7 +123,7 @@ class MessageReader {
     add("role", Json(message_.role).dump());
     if (content != nullptr) add_content(*content);
     if (calls != nullptr) add("tool_calls", json_of(*calls));
-    message_.has_calls = calls != nullptr;
+    message_.is_blank = calls == nullptr && trim(message_.content).empty();
     for (const Cell& cell : turn_.cells) {
       if (&cell != speaker && &cell != content && &cell != calls) add_other(cell);
     }
@@ -134,15 +132,9 @@ class MessageReader {
   }
 
  private:
-  // Typed files give every turn every key, but templates test for a key, not for its being empty.
-  static bool is_empty(const Cell& cell) {
-    return cell.kind == Cell::Kind::Null || cell.text.empty() || cell.text == "[]" ||
-           cell.text == "{}" || (cell.is_string() && cell.text == "null");
-  }
-
   const Cell* first_with_items(const Names& names) const {
     for (const std::string& name : names) {
-      if (const Cell* cell = turn_.find(name); cell != nullptr && !is_empty(*cell)) return cell;
+      if (const Cell* cell = turn_.find(name); cell != nullptr && !cell->is_empty()) return cell;
     }
     return nullptr;
   }
@@ -165,7 +157,7 @@ class MessageReader {
   }
 
   void add_other(const Cell& cell) {
-    if (is_empty(cell)) return;
+    if (cell.is_empty()) return;  // templates test for a key, not for its being empty
     if (const std::optional<bool> withheld = withholds(cell)) {
       if (*withheld) message_.trained = false;
       // Only answers are trained, so a wish to train another turn stays, to be named as unused.
@@ -189,18 +181,23 @@ Message message_of(const Cell& item) {
 // Empty if the row has no such column.
 std::string json_in(const Row& row, const Names& names) {
   const Cell* cell = row.filled(names);
-  return cell != nullptr ? json_of(*cell) : "";
+  if (cell == nullptr) return "";
+  cell->is_used = true;
+  return json_of(*cell);
 }
 
 }  // namespace
 
 Message make_message(std::string_view role, std::string_view content) {
-  return {std::string(role), std::string(content),
-          Json{{"role", role}, {"content", content}}.dump()};
+  return {.role = std::string(role),
+          .content = std::string(content),
+          .json = Json{{"role", role}, {"content", content}}.dump(),
+          .is_blank = trim(content).empty()};
 }
 
 std::vector<Message> messages_of(const Cell& cell) {
   if (!is_list(cell)) refuse("`{}` must be a list of turns but is {}", cell.name, cell.kind_name());
+  cell.is_used = true;
   std::vector<Message> messages;
   for (const Cell& item : json_elements(cell.text)) {
     try {
@@ -214,16 +211,23 @@ std::vector<Message> messages_of(const Cell& cell) {
 }
 
 Conversation conversation_of(const std::vector<Message>& messages, const Row& row) {
+  Conversation conversation{.tools = json_in(row, {"tools", "functions"}),
+                            .variables = json_in(row, {"chat_template_kwargs"})};
   std::vector<std::string> turns;
-  const std::string system = optional_text(row, {"system"});
-  const std::string& first_role = messages.front().role;
-  if (!system.empty() && first_role != "system" && first_role != "developer") {
-    turns.push_back(make_message("system", system).json);
+  if (const Cell* system = row.filled({"system"}); system != nullptr && !system->text.empty()) {
+    const Message& first = messages.front();
+    if (first.role != "system" && first.role != "developer") {
+      turns.push_back(make_message("system", text_of(*system)).json);
+    } else if (trim(first.content) == trim(system->text)) {
+      system->is_used = true;
+    }
   }
-  for (const Message& message : messages) turns.push_back(message.json);
-  return {.messages = "[" + join(turns, ",") + "]",
-          .tools = json_in(row, {"tools", "functions"}),
-          .variables = json_in(row, {"chat_template_kwargs"})};
+  for (const Message& message : messages) {
+    if (message.is_answer() && !message.trained) conversation.withheld.push_back(turns.size());
+    turns.push_back(message.json);
+  }
+  conversation.messages = "[" + join(turns, ",") + "]";
+  return conversation;
 }
 
 }  // namespace shardtune::data

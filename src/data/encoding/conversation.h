@@ -12,10 +12,12 @@ namespace shardtune::data {
 
 struct Message {
   std::string role;
-  std::string content;  // if it is text
-  std::string json;     // the whole message
-  bool trained = true;  // false for an answer that is only context, as with OpenAI's `weight`: 0
-  bool has_calls = false;
+  std::string content;    // if it is text
+  std::string json;       // the whole message
+  bool trained = true;    // false for an answer that is only context, as with OpenAI's `weight`: 0
+  bool is_blank = false;  // it has neither text nor a call
+
+  bool is_answer() const { return role == "assistant"; }
 };
 
 Message make_message(std::string_view role, std::string_view content);
@@ -23,7 +25,8 @@ Message make_message(std::string_view role, std::string_view content);
 // A list of turns, or a string that holds one.
 std::vector<Message> messages_of(const Cell& cell);
 
-// Adds the row's `system`, `tools` and `chat_template_kwargs` columns.
+// Adds the row's `system`, `tools` and `chat_template_kwargs` columns. Answers that are not
+// `trained` are withheld.
 Conversation conversation_of(const std::vector<Message>& messages, const Row& row);
 
 }  // namespace shardtune::data

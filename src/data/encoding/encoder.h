@@ -13,6 +13,7 @@
 #include "data/readers/row.h"
 #include "data/settings.h"
 #include "graph/batch.h"
+#include "text/omission.h"
 
 namespace shardtune::data {
 
@@ -39,6 +40,7 @@ struct Encoded {
   Example example;
   std::vector<Example> further;  // if the row gives more than one
   std::vector<Note> notes;
+  std::vector<Omission> omissions;
   std::string fault;  // why it was skipped, if it is broken
   PromptFormat format = PromptFormat::Auto;
   std::optional<int32_t> end_id;

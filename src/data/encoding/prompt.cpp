@@ -20,6 +20,7 @@ std::vector<Message> history_of(const Row& row) {
   std::vector<Message> turns;
   const Cell* pairs = row.filled({"history"});
   if (pairs == nullptr || !is_list(*pairs)) return turns;
+  pairs->is_used = true;
   for (const Cell& pair : json_elements(pairs->text)) {
     const std::vector<Cell> texts = json_elements(json_of(pair));
     if (texts.size() != 2) refuse("`history` must hold pairs of a question and its answer");
@@ -51,8 +52,11 @@ Prompt read_prompt(const Context& context, const Row& row, const Cell& cell, Pro
   }
   if (!prompt.turns.empty())
     refuse("`history` needs a chat template and prompt_format chat or auto");
-  if (is_alpaca) prompt.text = optional_text(row, {"system"});
-  if (!prompt.text.empty()) prompt.text += "\n\n";
+  // A prompt that was rendered elsewhere holds its system text already.
+  const std::string system = optional_text(row, {"system"});
+  if (!system.empty() && (is_alpaca || question.find(system) == std::string::npos)) {
+    prompt.text = system + "\n\n";
+  }
   if (prompt.format == PromptFormat::Alpaca) {
     prompt.text += alpaca_prompt(question, input);
   } else {

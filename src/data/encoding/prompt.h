@@ -15,7 +15,7 @@ struct Prompt {
   std::vector<Message> turns;               // if it is
 };
 
-// From `cell`, and the `input`, `system` and `history` beside an instruction. Applies
+// From `cell`, the row's `system`, and the `input` and `history` beside an instruction. Applies
 // prompt_format, with `usual` in place of `auto` for a cell that is neither an instruction nor a
 // list of turns.
 Prompt read_prompt(const Context& context, const Row& row, const Cell& cell,

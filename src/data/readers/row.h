@@ -25,8 +25,14 @@ struct Cell {
   std::string name;
   Kind kind = Kind::Null;
   std::string text;  // a string's characters; for other kinds, JSON as it was written
+  // Set by whatever takes the value, so that a column which nothing took can be named.
+  mutable bool is_used = false;
 
   bool is_string() const { return kind == Kind::Text || kind == Kind::Untyped; }
+  // Typed files give every row every key, and fill the gaps in one of these ways.
+  bool is_empty() const {
+    return kind == Kind::Null || text.empty() || text == "[]" || text == "{}" || text == "null";
+  }
   // "a list", "null" and so on.
   std::string_view kind_name() const;
 };

@@ -32,7 +32,9 @@ int64_t shared_turns(const Turns& a, const Turns& b) {
   return shared_length(a, b, [](const Message& x, const Message& y) { return x.json == y.json; });
 }
 
-bool is_answer(const Message& turn) { return turn.role == "assistant"; }
+constexpr Omission::Kind kOtherTurns = {
+    "an answer with turns that are not the assistant's, which are scored with it as in TRL",
+    "To score only what the model writes, move all but the last turn to the prompt"};
 
 // A table's cell may hold turns as JSON text, but an answer may begin with a bracket too.
 bool holds_turns(const Cell& cell) {
@@ -45,6 +47,7 @@ bool holds_turns(const Cell& cell) {
 Turns turns_of(const Cell& cell) {
   if (!holds_turns(cell)) return {make_message("assistant", text_of(cell))};
   if (cell.kind != Cell::Kind::Object) return messages_of(cell);
+  cell.is_used = true;
   return messages_of({cell.name, Cell::Kind::List, "[" + cell.text + "]"});
 }
 
@@ -84,6 +87,9 @@ class Reader {
     }
     const Turns first = turns_of(chosen);
     if (prompt != nullptr && !repeats(*prompt, first)) return after(*prompt, {&chosen, &rejected});
+    if (prompt != nullptr && !holds_turns(*prompt)) {
+      prompt->is_used = std::ranges::count(first, prompt->text, &Message::content) > 0;
+    }
     return split_turns({first, turns_of(rejected)});
   }
 
@@ -97,7 +103,7 @@ class Reader {
     const Cell* conversation = row_.filled(kConversation);
     if (conversation == nullptr) return std::nullopt;
     const Turns turns = messages_of(*conversation);
-    if (!is_answer(turns.back())) refuse("the last turn of `{}` is no answer", conversation->name);
+    if (!turns.back().is_answer()) refuse("the last turn of `{}` is no answer", conversation->name);
     return split_turns({turns}).front();
   }
 
@@ -110,7 +116,7 @@ class Reader {
 
   // Whether an answer's turns begin with the prompt, as UltraFeedback's do.
   static bool repeats(const Cell& prompt, const Turns& turns) {
-    if (is_answer(turns.front())) return false;
+    if (turns.front().is_answer()) return false;
     return !holds_turns(prompt) || shared_turns(messages_of(prompt), turns) > 0;
   }
 
@@ -168,15 +174,18 @@ class Reader {
 
   Answered from_turns(Turns turns, const Turns& answer) const {
     const ChatFormat& chat = context_.chat();
-    const Message& last = answer.back();
-    if (trim(last.content).empty() && last.json == make_message(last.role, last.content).json)
-      note_empty_answer(result_);
+    if (answer.back().is_blank) note_empty_answer(result_);
+    if (!std::ranges::all_of(answer, &Message::trained))
+      refuse("a turn of its answer is marked as not to be trained, but an answer is scored whole");
+    if (!std::ranges::all_of(answer, &Message::is_answer))
+      result_.omissions.push_back({&kOtherTurns});
     result_.format = PromptFormat::Chat;
-    result_.end_id = chat.end_of_turn_id();
     const Ids alone = chat.encode_prompt(conversation_of(turns, row_));
     turns.insert(turns.end(), answer.begin(), answer.end());
-    const Ids ids = chat.encode(conversation_of(turns, row_)).ids;
-    return {ids, shared_length(ids, alone)};
+    const ChatTokens tokens = chat.encode(conversation_of(turns, row_));
+    result_.end_id = tokens.end_id;
+    std::ranges::copy(tokens.omissions, std::back_inserter(result_.omissions));
+    return {tokens.ids, shared_length(tokens.ids, alone)};
   }
 
   const Context& context_;
@@ -188,7 +197,7 @@ class Reader {
 bool has_own_answer(const Context& context, const Row& row) {
   if (row.filled(context.layout().targets) != nullptr) return true;
   const Cell* conversation = row.filled(kConversation);
-  return conversation != nullptr && is_answer(messages_of(*conversation).back());
+  return conversation != nullptr && messages_of(*conversation).back().is_answer();
 }
 
 }  // namespace
@@ -242,7 +251,7 @@ bool read_verdict(const Context& context, const Row& row) {
 }
 
 std::vector<int32_t> encode_text(const Context& context, const std::string& text) {
-  Ids ids = context.tokenizer().encode(text, Specials::Without);
+  Ids ids = context.tokenizer().encode(context.up_to_end(text), Specials::Without);
   const bool has_end = !ids.empty() && ids.back() == context.end_id();
   context.add_start(ids);
   if (!has_end) ids.push_back(context.end_id());
@@ -275,6 +284,7 @@ bool check_is_demonstration(const Context& context, const Row& row) {
         "skip_bad_rows to leave such rows out",
         verdict->name);
   }
+  verdict->is_used = true;
   return true;
 }
 

@@ -22,23 +22,6 @@ int64_t last_answer_start(const std::vector<int32_t>& labels) {
   return labels.rend() - std::find_if(last, labels.rend(), is_ignored);
 }
 
-bool is_answer(const Message& turn) { return turn.role == "assistant"; }
-
-// Each answer is one run of trained tokens. Clears the runs of those that are not to be trained.
-void leave_out_context(const std::vector<Message>& turns, std::vector<uint8_t>& trained) {
-  const auto is_context = [](const Message& turn) { return is_answer(turn) && !turn.trained; };
-  if (std::none_of(turns.begin(), turns.end(), is_context)) return;
-  auto end = trained.begin();
-  for (const Message& turn : turns) {
-    if (!is_answer(turn)) continue;
-    const auto begin = std::find(end, trained.end(), 1);
-    if (begin == trained.end())
-      refuse("the template joins or drops answers, so some cannot be left untrained");
-    end = std::find(begin, trained.end(), 0);
-    if (!turn.trained) std::fill(begin, end, 0);
-  }
-}
-
 class CausalEncoder {
  public:
   CausalEncoder(const Context& context, const Row& row, Encoded& result)
@@ -51,15 +34,13 @@ class CausalEncoder {
   void encode() {
     if (tokenized_input(row_, settings_) != nullptr) {
       from_tokens();
-      fit(1);
       return;
     }
     if (!settings_.label_mask_field.empty()) {
       throw SettingsError("with causal_lm, label_mask_field applies only to rows of `input_ids`");
     }
     from_columns();
-    if (settings_.train_on == TrainOn::All) example_.labels = example_.ids;
-    fit(std::ssize(context_.tokenizer().prefix()));
+    fit(example_, std::ssize(context_.tokenizer().prefix()));
   }
 
  private:
@@ -97,24 +78,35 @@ class CausalEncoder {
     if (given != nullptr && !is_list(*given) && column_key(given->name) != "labels")
       given = nullptr;
     std::vector<int32_t> labels = integers_of(given != nullptr ? *given : *row_.find("input_ids"));
-    if (const Cell* mask = row_.filled({"completion_mask", "assistant_masks"});
-        mask != nullptr && given == nullptr && settings_.train_on != TrainOn::All) {
-      apply_mask(*mask, labels);
-    }
     if (labels.empty() && given != nullptr) refuse("`{}` is an empty list", given->name);
-    Tokenized tokens = read_tokenized(row_, settings_, std::move(labels));
-    example_.ids = std::move(tokens.ids);
-    example_.labels = std::move(tokens.labels);
-    prompt_tokens_ = last_answer_start(example_.labels);
-    if (context_.predicting() && prompt_tokens_ > 0) example_.ids.resize(prompt_tokens_);
+    // A token is trained only where every mask allows it, as in TRL.
+    for (const std::string name :
+         {"loss_mask", "completion_mask", "assistant_masks", "assistant_mask"}) {
+      const Cell* mask = row_.filled({name});
+      if (mask != nullptr && (name == "loss_mask" || !trains_all())) apply_mask(*mask, labels);
+    }
+    const Tokenized tokens = read_tokenized(row_, settings_, std::move(labels));
+
+    int64_t begin = 0;
+    for (const int32_t length : packed_lengths(row_, std::ssize(tokens.ids))) {
+      Example& example = begin == 0 ? example_ : result_.further.emplace_back();
+      example.ids.assign(tokens.ids.begin() + begin, tokens.ids.begin() + begin + length);
+      example.labels.assign(tokens.labels.begin() + begin, tokens.labels.begin() + begin + length);
+      begin += length;
+      prompt_tokens_ = last_answer_start(example.labels);
+      if (context_.predicting() && prompt_tokens_ > 0) example.ids.resize(prompt_tokens_);
+      fit(example, 1);
+    }
   }
+
+  bool trains_all() const { return settings_.train_on == TrainOn::All; }
 
   void from_text(const Cell& cell) {
     if (settings_.train_on == TrainOn::Completion) {
       throw SettingsError("train_on is completion, but the row is text with no answer");
     }
     if (trim(text_of(cell)).empty()) result_.note(Fate::Skipped, "left out for having no text");
-    example_.ids = context_.tokenizer().encode(cell.text, Specials::Without);
+    example_.ids = context_.tokenizer().encode(context_.up_to_end(cell.text), Specials::Without);
     context_.add_start(example_.ids);
     add_end();
     example_.labels = example_.ids;
@@ -139,7 +131,8 @@ class CausalEncoder {
       return;
     }
     if (trim(answer).empty()) note_empty_answer(result_);
-    Encoding encoding = context_.tokenizer().encode_with_offsets(prompt + answer);
+    Encoding encoding =
+        context_.tokenizer().encode_with_offsets(prompt + std::string(context_.up_to_end(answer)));
     const auto first =
         std::find_if(encoding.offsets.begin(), encoding.offsets.end(),
                      [&](ByteRange range) { return range.end > std::ssize(prompt); });
@@ -148,7 +141,7 @@ class CausalEncoder {
     prompt_tokens_ += static_cast<int64_t>(context_.add_start(example_.ids));
     add_end();
     example_.labels = example_.ids;
-    std::fill_n(example_.labels.begin(), prompt_tokens_, kIgnoredLabel);
+    if (!trains_all()) std::fill_n(example_.labels.begin(), prompt_tokens_, kIgnoredLabel);
   }
 
   void from_turns(std::vector<Message> turns, const Cell* answer) {
@@ -156,8 +149,7 @@ class CausalEncoder {
     if (answer != nullptr && answer->kind == Cell::Kind::List) {
       for (Message& message : messages_of(*answer)) turns.push_back(std::move(message));
     } else if (answer != nullptr) {
-      if (trim(text_of(*answer)).empty()) note_empty_answer(result_);
-      turns.push_back(make_message("assistant", answer->text));
+      turns.push_back(make_message("assistant", text_of(*answer)));
     }
     from_messages(std::move(turns), prompt_turns);
   }
@@ -167,22 +159,30 @@ class CausalEncoder {
     const ChatFormat& chat = context_.chat();
     result_.format = PromptFormat::Chat;
     result_.end_id = chat.end_of_turn_id();
-    if (is_answer(turns.back())) example_.reference = turns.back().content;
+    if (turns.back().is_answer()) example_.reference = turns.back().content;
     if (context_.predicting()) {
       if (prompt_turns > 0) turns.resize(prompt_turns);
-      while (!turns.empty() && is_answer(turns.back())) turns.pop_back();
+      while (!turns.empty() && turns.back().is_answer()) turns.pop_back();
       if (turns.empty()) refuse("it has no turn to answer");
-      example_.ids = chat.encode_prompt(conversation_of(turns, row_));
+      example_.ids = chat.encode_prompt(conversation_of(turns, row_), &result_.omissions);
       return;
     }
-    ChatTokens tokens = chat.encode(conversation_of(turns, row_));
-    for (size_t i = 0; i < prompt_turns; ++i) turns[i].trained = false;
-    leave_out_context(turns, tokens.trained);
-    for (size_t i = 0; i < tokens.ids.size(); ++i) {
-      example_.labels.push_back(tokens.trained[i] != 0 ? tokens.ids[i] : kIgnoredLabel);
+    for (size_t i = 0; i < turns.size(); ++i) {
+      Message& turn = turns[i];
+      if (i < prompt_turns && !trains_all()) turn.trained = false;
+      if (turn.is_answer() && turn.trained && turn.is_blank) note_empty_answer(result_);
     }
+    ChatTokens tokens = chat.encode(conversation_of(turns, row_));
+    result_.end_id = tokens.end_id;
+    result_.omissions = std::move(tokens.omissions);
     example_.ids = std::move(tokens.ids);
+    for (size_t i = 0; i < example_.ids.size(); ++i) {
+      example_.labels.push_back(tokens.trained[i] != 0 ? example_.ids[i] : kIgnoredLabel);
+    }
     prompt_tokens_ = last_answer_start(example_.labels);
+    for (size_t i = 0; trains_all() && i < example_.ids.size(); ++i) {
+      if (tokens.withheld[i] == 0) example_.labels[i] = example_.ids[i];
+    }
   }
 
   void add_end() {
@@ -194,21 +194,21 @@ class CausalEncoder {
   }
 
   // Training keeps a long row's start. Prediction keeps its end, and its `start_tokens`.
-  void fit(int64_t start_tokens) {
-    std::vector<int32_t>& ids = example_.ids;
+  void fit(Example& example, int64_t start_tokens) {
+    std::vector<int32_t>& ids = example.ids;
     const int64_t limit = settings_.max_length;
     const bool cut = context_.must_cut(ids.size(), limit, "max_length", result_);
     if (context_.predicting()) {
       if (ids.empty()) refuse("its prompt has no tokens");
       const int64_t kept = std::min(start_tokens, limit - 1);
       if (cut) ids.erase(ids.begin() + kept, ids.end() - (limit - kept));
-      example_.labels.assign(ids.size(), kIgnoredLabel);
+      example.labels.assign(ids.size(), kIgnoredLabel);
       prompt_tokens_ = std::ssize(ids);
     } else if (cut) {
       ids.resize(limit);
-      example_.labels.resize(limit);
+      example.labels.resize(limit);
     }
-    example_.prompt.assign(ids.begin(), ids.begin() + std::min(prompt_tokens_, std::ssize(ids)));
+    example.prompt.assign(ids.begin(), ids.begin() + std::min(prompt_tokens_, std::ssize(ids)));
   }
 
   const Context& context_;
@@ -234,6 +234,10 @@ class CausalLm final : public LanguageModel {
   void encode(const Context& context, const Row& row, Encoded& result) const override {
     const bool is_approved = !context.predicting() && check_is_demonstration(context, row);
     CausalEncoder(context, row, result).encode();
+    if (const Cell* weight = row.filled({"weight"});
+        weight != nullptr && number_in(weight->text) == 0.0 && !context.predicting()) {
+      result.note(Fate::Skipped, "left out for a `weight` of 0");
+    }
     if (!is_approved) note_unused_label(context, row, result);
   }
 

@@ -119,10 +119,10 @@ const Cell& Classifier::label_cell(const Context& context, const Row& row) {
                  row.origin->is_fasta ? "label_pattern or train_labels_file" : "label_field");
 }
 
-const std::string& Classifier::input_text(const Context& context, const Row& row) {
+std::string Classifier::input_text(const Context& context, const Row& row) {
   const Cell& cell = require(row, context.layout().inputs, "dataset_text_field");
   if (trim(text_of(cell)).empty()) refuse("`{}` is null or empty", cell.name);
-  return cell.text;
+  return context.reads_proteins() ? tidy_residues(cell.text) : cell.text;
 }
 
 void Classifier::cut_tokenized(const Context& context, Encoded& result) {

@@ -24,7 +24,7 @@ class Classifier : public Objective {
 
   // Both refuse a row without one.
   static const data::Cell& label_cell(const data::Context& context, const data::Row& row);
-  static const std::string& input_text(const data::Context& context, const data::Row& row);
+  static std::string input_text(const data::Context& context, const data::Row& row);
   static void cut_tokenized(const data::Context& context, data::Encoded& result);
 };
 

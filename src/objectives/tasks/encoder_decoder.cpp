@@ -36,7 +36,8 @@ void EncoderDecoder::add_target(const Context& context, const Row& row, Encoded&
   }
   example.reference = text_of(require(row, names, "target_field"));
   if (trim(example.reference).empty()) note_empty_answer(result);
-  const std::vector<int32_t> ids = context.tokenizer().encode(example.reference, Specials::Without);
+  const std::vector<int32_t> ids =
+      context.encode_known(context.up_to_end(example.reference), result);
   example.labels.insert(example.labels.end(), ids.begin(), ids.end());
   result.end_id = context.end_id();
   if (ids.empty() || ids.back() != context.end_id()) example.labels.push_back(context.end_id());

@@ -34,9 +34,9 @@ Metrics LanguageModel::metrics(const Tally& tally) const {
 void LanguageModel::note_unused_label(const data::Context& context, const data::Row& row,
                                       data::Encoded& result) const {
   const data::Cell* label = row.filled(data::names_or(context.settings().label_field, {"label"}));
-  if (context.predicting() || label == nullptr || context.settings().target_field == "label")
-    return;
-  if (row.find("input_ids") != nullptr && data::is_list(*label)) return;
+  if (context.predicting() || label == nullptr) return;
+  if (label->is_used) return;
+  label->is_used = true;  // This note names it.
   result.note(
       data::Fate::Kept,
       fmt::format("found with a label column, which {} does not use (to train a classifier, "

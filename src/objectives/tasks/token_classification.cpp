@@ -71,7 +71,7 @@ class TokenClassification final : public Classifier {
     }
 
     const Tokenizer& tokenizer = context.tokenizer();
-    const std::string& text = input_text(context, row);
+    const std::string text = input_text(context, row);
     Encoding encoding = tokenizer.encode_with_offsets(text);
     if (cell == nullptr) {
       example.labels.assign(encoding.ids.size(), 0);

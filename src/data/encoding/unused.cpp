@@ -1,0 +1,62 @@
+#include "data/encoding/unused.h"
+
+#include <algorithm>
+#include <string_view>
+
+namespace shardtune::data {
+namespace {
+
+constexpr Omission::Kind kColumn = {
+    "columns that are not used",
+    "dataset_text_field, target_field and label_field choose the columns to use; put anything else "
+    "that the model should see in one of those"};
+constexpr Omission::Kind kChatColumn = {
+    "columns that only a conversation can use",
+    "For a language model's prompts, set prompt_format: chat; `system` gives way to a system turn"};
+constexpr Omission::Kind kInstructionColumn = {
+    "columns that are used only beside `instruction`",
+    "Rename the prompt's column to that, or join their text to it"};
+constexpr Omission::Kind kMaskColumn = {
+    "masks that are not applied",
+    "label_mask_field names one with a 0 or 1 for each label; train_on: all turns off the masks of "
+    "answers"};
+constexpr Omission::Kind kSplitColumn = {
+    "a split's name, by which they are not sorted",
+    "Every row of a file is used, so give held-out rows a file of their own"};
+
+bool is_one_of(std::string_view key, std::initializer_list<std::string_view> keys) {
+  return std::ranges::count(keys, key) > 0;
+}
+
+bool is_bookkeeping(const Row& row, std::string_view key) {
+  return is_one_of(key, {"", "id", "idx", "index", "uid", "uuid", "source", "data_source",
+                         "dataset", "url", "license", "unnamed:_0", "__index_level_0__"}) ||
+         key.ends_with("_id") || (key == "header" && row.origin->is_fasta);
+}
+
+const Omission::Kind& kind_of(std::string_view key) {
+  if (is_one_of(key, {"system", "tools", "functions", "chat_template_kwargs"})) return kChatColumn;
+  if (is_one_of(key, {"input", "history"})) return kInstructionColumn;
+  if (key.ends_with("mask") || key.ends_with("masks")) return kMaskColumn;
+  return key == "split" ? kSplitColumn : kColumn;
+}
+
+}  // namespace
+
+void note_unused_columns(const Context& context, const Row& row, Encoded& result) {
+  const auto is_among = [](const Names& names, std::string_view key) {
+    return std::ranges::any_of(names, [&](const auto& name) { return column_key(name) == key; });
+  };
+  for (const Cell& cell : row.cells) {
+    if (cell.is_used || cell.is_empty()) continue;
+    const std::string key = column_key(cell.name);
+    // Rows to be answered often come with their right answers.
+    const bool is_answer = is_among(context.layout().targets, key) ||
+                           is_among(context.layout().labels, key) ||
+                           key == column_key(context.settings().label_mask_field);
+    if (is_bookkeeping(row, key) || (context.predicting() && is_answer)) continue;
+    result.omissions.push_back({&kind_of(key), cell.name});
+  }
+}
+
+}  // namespace shardtune::data

@@ -1,0 +1,12 @@
+#pragma once
+// Nothing in a row is dropped unseen: the columns that no encoder took are named.
+
+#include "data/encoding/context.h"
+
+namespace shardtune::data {
+
+// Call it once the row is encoded. It passes over empty cells, and those that only say which row
+// this is or where it came from.
+void note_unused_columns(const Context& context, const Row& row, Encoded& result);
+
+}  // namespace shardtune::data

@@ -1,0 +1,195 @@
+// Nothing in a row is dropped unseen, and nothing that it marks as not to be learned is trained.
+
+#include "data/fixture.h"
+
+namespace shardtune::data {
+namespace {
+
+using ::testing::IsEmpty;
+
+const std::string kExchange =
+    R"([{"role": "user", "content": "Q"}, {"role": "assistant", "content": "A"}])";
+
+class Unseen : public DataTest {
+ protected:
+  std::vector<std::string> warnings(const std::string& rows, Purpose purpose = Purpose::Loss) {
+    return load("a.jsonl", rows, purpose).findings().warnings;
+  }
+  void use(std::string_view objective) {
+    const bool for_proteins = objective.ends_with("classification");
+    use_model(for_proteins ? "esm" : "llama", objective);
+  }
+};
+
+// Each objective's columns, all of which it uses.
+const std::vector<std::pair<std::string, std::string>> kRows = {
+    {"causal_lm", R"("text": "one two three four five")"},
+    {"causal_lm", R"("system": "S", "prompt": "P", "completion": "one two three four")"},
+    {"causal_lm", R"("instruction": "I", "input": "J", "history": [["a", "b"]], "output": "O")"},
+    {"causal_lm", R"("system": "S", "tools": [], "messages": )" + kExchange},
+    {"causal_lm", R"("input_ids": [5, 6, 7, 8, 9, 5, 6], "labels": [5, 6, 7, 8, 9, 5, 6],
+                     "attention_mask": [1, 1, 1, 1, 1, 1, 1], "position_ids": [0, 1, 2, 3, 4, 5, 6])"},
+    {"seq2seq", R"("source": "one two three four five", "target": "T")"},
+    {"sequence_classification", R"("sequence": "MKVLAAG", "label": 0.5)"},
+    {"token_classification", R"("sequence": "MKVLAAG", "labels": "HHHEECC")"},
+    {"dpo", R"("prompt": "P", "chosen": "one two three four", "rejected": "R")"},
+    {"orpo", R"("prompt": "Q", "rejected": [{"role": "user", "content": "Q"},
+                {"role": "assistant", "content": "B"}], "chosen": )" +
+                 kExchange},
+    {"simpo", R"("prompt_ids": [5], "chosen_ids": [6, 7, 8, 9, 5, 6], "rejected_ids": [7])"},
+    {"kto", R"("prompt": "P", "completion": "one two three four", "label": false)"},
+    {"reward", R"("chosen": "one two three four", "rejected": "R", "margin": 1)"}};
+
+TEST_F(Unseen, EveryObjectiveNamesTheColumnsThatItDoesNotUseAndNoOthers) {
+  for (const auto& [objective, columns] : kRows) {
+    SCOPED_TRACE(objective + ": " + columns);
+    use(objective);
+    EXPECT_THAT(warnings("{" + columns + R"(, "id": 1, "doc_id": 2, "url": "u", "hint": null})"),
+                IsEmpty());
+    EXPECT_THAT(
+        warnings("{" + columns + R"(, "hint": "H", "score": 3})"),
+        ElementsAre(HasSubstr("1 of 1 rows had columns that are not used: `hint`, `score`")));
+  }
+}
+
+TEST_F(Unseen, EveryObjectiveCountsWhatItCuts) {
+  settings.max_length = 6;
+  settings.long_rows = LongRows::Drop;
+  for (const auto& [objective, columns] : kRows) {
+    use(objective);
+    EXPECT_THAT(refusal("a.jsonl", "{" + columns + "}"), HasSubstr("1 of 1 rows was dropped"))
+        << objective << ": " << columns;
+  }
+  settings.long_rows = LongRows::Truncate;
+  for (const auto& [objective, columns] : kRows) {
+    // A chat's prompt alone fills the limit, and a reward model never takes a cut text.
+    if (columns.find("role") != std::string::npos || columns.find("history") != std::string::npos ||
+        columns.find("system") != std::string::npos || objective == "reward") {
+      continue;
+    }
+    use(objective);
+    EXPECT_EQ(load("a.jsonl", "{" + columns + "}").findings().cut_rows, 1) << objective;
+  }
+}
+
+TEST_F(Unseen, AColumnThatAnotherShapeWouldUseSaysHow) {
+  EXPECT_THAT(
+      warnings(R"({"prompt": "P", "completion": "C", "tools": [{"name": "f"}], "input": "I"})"),
+      ElementsAre(AllOf(HasSubstr("`input`"), HasSubstr("`instruction`")),
+                  AllOf(HasSubstr("`tools`"), HasSubstr("prompt_format: chat"))));
+  EXPECT_THAT(warnings(R"({"system": "One", "messages": [{"role": "system", "content": "Two"},
+                          {"role": "assistant", "content": "A"}]})"),
+              ElementsAre(HasSubstr("`system`")));
+  EXPECT_THAT(warnings(R"({"text": "T", "split": "test"})"), ElementsAre(HasSubstr("held-out")));
+  use("sequence_classification");
+  EXPECT_THAT(warnings(R"({"sequence": "MK", "label": "x"})", Purpose::Prediction), IsEmpty());
+}
+
+TEST_F(Unseen, ASystemColumnIsInARawPromptOnce) {
+  EXPECT_THAT(shown("a.jsonl", R"({"system": "Be brief", "prompt": "P", "completion": "C"}
+                                  {"system": "Be brief", "prompt": "[Be brief]P", "completion": "C"})"),
+              ElementsAre("<s>Be brief\n\nP⟦C</s>⟧", "<s>[Be brief]P⟦C</s>⟧"));
+}
+
+TEST_F(Unseen, WhatATemplateLosesIsCountedOnEveryRunAndForEveryObjective) {
+  const std::string answer =
+      R"([{"role": "assistant", "content": "A", "reasoning_content": "Because"}])";
+  const std::string prompt = R"({"prompt": [{"role": "user", "content": "Q"}], )";
+  const auto lost =
+      ElementsAre(AllOf(HasSubstr("2 of 2 rows had reasoning"),
+                        HasSubstr("`reasoning_content`; the first is "), HasSubstr("line 1")));
+  const std::string row = prompt + R"("completion": )" + answer + "}\n";
+  EXPECT_THAT(warnings(row + row), lost);
+  EXPECT_THAT(warnings(row + row), lost) << "from the cache";
+  use("dpo");
+  const std::string pair = prompt +
+                           R"("rejected": [{"role": "assistant", "content": "B"}], "chosen": )" +
+                           answer + "}\n";
+  EXPECT_THAT(warnings(pair + pair), lost);
+}
+
+TEST_F(Unseen, TheOptionsVariablesGiveWayToARowsAndAreSavedInTheTemplate) {
+  settings.chat_template = "{{ mood }}{% for m in messages %}{{ m.content }}</s>{% endfor %}";
+  settings.chat_template_kwargs = R"({"mood": "calm"})";
+  const std::string rows = R"({"messages": )" + kExchange + "}\n" +
+                           R"({"chat_template_kwargs": {"mood": "glad"}, "messages": )" +
+                           kExchange + "}";
+  const Dataset dataset = load("a.jsonl", rows);
+  EXPECT_THAT(shown(dataset), ElementsAre("calmQ</s>⟦A</s>⟧", "gladQ</s>⟦A</s>⟧"));
+  settings.chat_template = dataset.findings().chat_template;
+  settings.chat_template_kwargs = "";
+  EXPECT_EQ(load("a.jsonl", rows).fingerprint(), dataset.fingerprint());
+}
+
+TEST_F(Unseen, EveryMaskOfATokenizedRowApplies) {
+  const std::string masks =
+      R"("completion_mask": [0, 0, 1, 1, 1], "assistant_masks": [0, 1, 1, 0, 1]})";
+  const std::string ids = R"({"input_ids": [5, 6, 7, 8, 9], )";
+  EXPECT_EQ(load("a.jsonl", ids + masks)[0].labels, (Ids{-100, -100, 7, -100, 9}));
+  for (const char* more :
+       {R"("labels": [5, 6, -100, 8, 9], )", R"("loss_mask": [1, 1, 0, 1, 1], )"}) {
+    EXPECT_EQ(load("a.jsonl", ids + more + masks)[0].labels, (Ids{-100, -100, -100, -100, 9}));
+  }
+}
+
+TEST_F(Unseen, APackedRowIsItsExamples) {
+  const uint64_t apart =
+      load("a.jsonl", "{\"input_ids\": [5, 6]}\n{\"input_ids\": [7, 8, 9]}").fingerprint();
+  for (const char* row : {R"({"input_ids": [5, 6, 7, 8, 9], "seq_lengths": [2, 3]})",
+                          R"({"input_ids": [5, 6, 7, 8, 9, 0], "position_ids": [0, 1, 0, 1, 2, 0],
+            "attention_mask": [1, 1, 1, 1, 1, 0]})"}) {
+    EXPECT_EQ(load("a.jsonl", row).fingerprint(), apart) << row;
+  }
+  EXPECT_THAT(refusal("a.jsonl", R"({"input_ids": [5, 6, 7], "seq_lengths": [2, 2]})"),
+              HasSubstr("`seq_lengths` does not divide"));
+  EXPECT_THAT(warnings(R"({"input_ids": [5, 6], "position_ids": [7, 9]})"),
+              ElementsAre(HasSubstr("`position_ids`")));
+}
+
+TEST_F(Unseen, AWeightOfZeroHoldsForARowAndUnderTrainOnAll) {
+  const Dataset dataset = load("a.jsonl", "{\"text\": \"bad\", \"weight\": 0}\n{\"text\": \"ok\"}");
+  EXPECT_THAT(shown(dataset), ElementsAre("<s>⟦ok</s>⟧"));
+  EXPECT_EQ(dataset.findings().skipped_rows, 1);
+  settings.train_on = TrainOn::All;
+  EXPECT_THAT(shown("a.jsonl", R"({"messages": [{"role": "user", "content": "1"},
+                                  {"role": "assistant", "content": "2", "weight": 0}]})"),
+              ElementsAre("<s>⟦user: 1</s>assistant: ⟧2</s>"));
+}
+
+TEST_F(Unseen, ATextThatSpellsOutItsEndAndThenANewlineEndsOnce) {
+  EXPECT_THAT(shown("a.jsonl", R"({"text": "A</s>\n"}
+                                  {"prompt": "P", "completion": "A</s>\n"})"),
+              ElementsAre("<s>⟦A</s>⟧", "<s>P⟦A</s>⟧"));
+  EXPECT_THAT(shown("a.txt", "A</s>\n"), ElementsAre("<s>⟦A</s>⟧"));
+  use("kto");
+  EXPECT_THAT(shown("a.jsonl", R"({"prompt": "P", "completion": "A</s>\n", "label": true})"),
+              ElementsAre("desirable:\n<s>P⟦A</s>⟧"));
+  use("seq2seq");
+  EXPECT_EQ(load("a.csv", "source,target\nP,A</s> ")[0].labels,
+            load("a.csv", "source,target\nP,A")[0].labels);
+}
+
+TEST_F(Unseen, AProteinHasTheSameTokensInAnyCaseAndAnyFormat) {
+  use("sequence_classification");
+  const Ids upper = load("a.fasta", ">p\nMKV<mask>L\n", Purpose::Prediction)[0].ids;
+  EXPECT_EQ(upper.size(), 7);
+  EXPECT_EQ(load("a.csv", "sequence\nmkV<mask>l*\n", Purpose::Prediction)[0].ids, upper);
+  EXPECT_EQ(load("a.fasta", ">p\nmkv<mask>l\n", Purpose::Prediction)[0].ids, upper);
+  use("token_classification");
+  EXPECT_EQ(load("a.csv", "sequence,labels\nmkv,HEC").fingerprint(),
+            load("a.csv", "sequence,labels\nMKV,HEC").fingerprint());
+}
+
+TEST_F(Unseen, ARowThatIsMostlyUnknownCharactersIsRefused) {
+  use("sequence_classification");
+  EXPECT_THAT(refusal_of([&] { load("a.csv", "sequence\nM蛋白质K\n", Purpose::Prediction); }),
+              HasSubstr("line 2: most of \"M蛋白质K\" is characters that"));
+  EXPECT_THAT(warnings(R"({"sequence": "MKVJ", "label": 0.5})"),
+              ElementsAre(HasSubstr("does not know")));
+  EXPECT_THAT(warnings(R"({"sequence": "M<unk>", "label": 0.5})"), IsEmpty());
+  task = "seq2seq";
+  EXPECT_THAT(refusal("a.csv", "source,target\nMKV,蛋白质\n"), HasSubstr("does not know"));
+}
+
+}  // namespace
+}  // namespace shardtune::data
