@@ -14,7 +14,8 @@
 namespace shardtune {
 namespace {
 
-constexpr int64_t kMostSkippedInARow = 10;
+// One batch may be at fault itself, so the last weights get this many to prove themselves on.
+constexpr int64_t kLastBatchesTried = 3;
 
 double ratio(double a, int64_t b) { return a / static_cast<double>(b); }
 
@@ -22,12 +23,6 @@ int64_t peak_resident_bytes() {
   rusage usage{};
   getrusage(RUSAGE_SELF, &usage);
   return usage.ru_maxrss * kKiB;
-}
-
-std::string cure_for_overflow(const Options& options) {
-  return options.compute.dtype == DType::F16
-             ? "This model may overflow fp16: try dtype: bf16 or fp32"
-             : "Try a lower learning_rate, and check the model's weights";
 }
 
 }  // namespace
@@ -103,13 +98,51 @@ bool Loop::run() {
   record(stepper_.finish());
   display_.hide_bar();
   if (goes_on && state_.skipped_steps == state_.step) {
-    fail("no step had a finite loss and gradient, so nothing was trained. {}",
-         cure_for_overflow(options_));
+    fail("every step was skipped, so nothing was trained: {}",
+         explain(Condition::NotFinite, runner_.backend().target().dtype));
   }
   save();
+  if (goes_on) {
+    check_last_weights();
+  } else if (folder_ != nullptr && state_.health.broken_in_a_row == 0) {
+    folder_->vouch_for(state_.step);
+  }
   job_.enter("saving");
   job_.on_root([&] { folder_->check_writes(true); });
   return goes_on;
+}
+
+// No step has run on what the last one made. This takes steps at a rate of 0, which disturbs only
+// the optimizer's state, and that is saved.
+void Loop::check_last_weights() {
+  job_.enter("checking the result");
+  Condition best = Condition::NotFinite;
+  double loss = 0;
+  const int64_t next = first_index_ + state_.step;
+  for (int64_t back = 1; back <= std::min(kLastBatchesTried, next) && best != Condition::Sound;
+       ++back) {
+    stepper_.run(Examples::of(runner_.setup().data.train), order_.items_of_step(next - back),
+                 state_.step, 0);
+    const StepResult result = stepper_.finish().value_or(StepResult());
+    best = std::min(best, state_.health.condition_of(result));
+    if (std::isfinite(result.loss())) loss = result.loss();
+  }
+
+  if (best == Condition::Worse) {
+    log::warn(
+        "the loss has risen from {:.4g} to {:.4g}, so the run may have diverged; try a lower "
+        "learning_rate",
+        state_.health.first_loss, loss);
+  }
+  if (best < Condition::Dead) {
+    if (folder_ != nullptr) folder_->vouch_for(state_.step);
+    return;
+  }
+  const std::string cause = explain(best, runner_.backend().target().dtype);
+  if (state_.best_step == kNoStep || state_.best_step == state_.step) {
+    fail("no adapter is written, since the weights of the last step are broken: {}", cause);
+  }
+  log::warn("the weights of the last step are broken: {}", cause);
 }
 
 void Loop::take_step() {
@@ -129,9 +162,10 @@ void Loop::record(const std::optional<StepResult>& result) {
   if (result->state.skipped != 0) {
     note_skipped(*result);
   } else {
-    skipped_in_a_row_ = 0;
     window_.grad_norm = result->state.grad_norm;
   }
+  const Condition condition = state_.health.record(*result, runner_.backend().target().dtype);
+  if (folder_ != nullptr && condition < Condition::Dead) folder_->vouch_for(result->step - 1);
   std::optional<double> loss;
   if (std::isfinite(result->state.loss_sum)) {
     loss = result->loss();
@@ -155,19 +189,12 @@ void Loop::record(const std::optional<StepResult>& result) {
 void Loop::note_skipped(const StepResult& result) {
   state_.skipped_steps += 1;
   display_.hide_bar();
-  const bool loss_is_finite = std::isfinite(result.state.loss_sum);
-  if (options_.compute.dtype == DType::F16 && loss_is_finite && result.state.loss_scale > 1) {
+  if (is_search_for_scale(result)) {
     log::info("step {} overflowed and was skipped; the loss scale is now {}", result.step,
               result.state.loss_scale);
-    return;
-  }
-  log::warn("step {} was skipped: its {} is not finite", result.step,
-            loss_is_finite ? "gradient" : "loss");
-  if (++skipped_in_a_row_ == kMostSkippedInARow) {
-    fail(
-        "{} steps in a row had no finite loss and gradient; none reached the weights or a "
-        "checkpoint. {}",
-        kMostSkippedInARow, cure_for_overflow(options_));
+  } else {
+    log::warn("step {} was skipped: its {} is not finite", result.step,
+              std::isfinite(result.state.loss_sum) ? "gradient" : "loss");
   }
 }
 

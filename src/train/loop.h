@@ -28,6 +28,7 @@ class Loop {
   ~Loop();
 
   // Returns false if the job was told to stop first. Either way the last step is saved.
+  // Fails if the run has diverged.
   bool run();
   const RunState& state() const { return state_; }
 
@@ -36,6 +37,7 @@ class Loop {
   void take_step();
   void record(const std::optional<StepResult>& result);
   void note_skipped(const StepResult& result);
+  void check_last_weights();
   void log_window(const StepResult& result);
   void emit(const Metrics& row);
   bool is_due(Strategy strategy, int64_t interval, int64_t per_epoch) const;
@@ -57,7 +59,6 @@ class Loop {
   int64_t total_steps_;
   int64_t first_index_;  // of the order, less the steps done
   Display display_;
-  int64_t skipped_in_a_row_ = 0;
   int64_t peak_bytes_ = 0;
 
   // Since the last logged row.

@@ -266,6 +266,7 @@ RunState RunFolder::open(const Runner& runner) {
   write_file(path_ / kConfigFile, blank_.options);
   metrics_.emplace(path_ / kMetricsFile, state.step, state.evaluated_step);
   if (options.run.report_to == Tracker::TensorBoard) events_.emplace(path_, state.step);
+  if (holds_start()) await_proof(state);
   start_.reset();
   return state;
 }
@@ -282,15 +283,25 @@ void RunFolder::save(Snapshot& snapshot, const RunState& state) {
     Checkpoint checkpoint = blank_;
     snapshot.write_to(checkpoint, state);
     write_checkpoint(checkpoint_path(checkpoints_, state.step), checkpoint);
-    prune_checkpoints(checkpoints_, retained_, state.step,
-                      state.best_step == kNoStep ? std::nullopt : std::optional(state.best_step));
   });
+  await_proof(state);
+}
+
+void RunFolder::await_proof(const RunState& state) {
+  unproven_ = {state.step,
+               state.best_step == kNoStep ? std::nullopt : std::optional(state.best_step)};
 }
 
 void RunFolder::check_writes(bool wait) {
-  if (write_.valid() &&
-      (wait || write_.wait_for(std::chrono::seconds(0)) == std::future_status::ready))
-    write_.get();
+  if (write_.valid()) {
+    if (!wait && write_.wait_for(std::chrono::seconds(0)) != std::future_status::ready) return;
+    const std::optional<Saved> written = std::exchange(unproven_, std::nullopt);
+    write_.get();  // one that failed displaces nothing
+    unproven_ = written;
+  }
+  if (!unproven_ || unproven_->step > sound_step_) return;
+  prune_checkpoints(checkpoints_, retained_, unproven_->step, unproven_->best_step);
+  unproven_.reset();
 }
 
 Path RunFolder::publish(int64_t step) {

@@ -34,7 +34,11 @@ class RunFolder {
   void log(const Metrics& row);
   // Takes the snapshot, which another thread then writes. Waits only for an earlier such write.
   void save(Snapshot& snapshot, const RunState& state);
-  // Rethrows the failure of a write that has ended; with `wait`, of any write.
+  // Says that the weights were sound after `step`. Only then may its checkpoint displace older
+  // ones.
+  void vouch_for(int64_t step) { sound_step_ = step; }
+  // Rethrows the failure of a write that has ended; with `wait`, of any write. Then applies
+  // save_total_limit.
   void check_writes(bool wait);
   // Writes the report, and adapter/ from the checkpoint of `step`. Returns the adapter's path.
   Path publish(int64_t step);
@@ -47,6 +51,7 @@ class RunFolder {
   void set_later_checkpoints_aside(int64_t step);
   void keep_reference(const LoadedAdapter& reference, const Options& options);
   bool secure_best(int64_t step);
+  void await_proof(const RunState& state);
 
   Path path_;
   Path checkpoints_;
@@ -56,7 +61,13 @@ class RunFolder {
   bool overwrites_ = false;
   bool keeps_best_ = true;
   int64_t retained_ = 0;
-  Checkpoint blank_;  // what all of this run's checkpoints share
+  int64_t sound_step_ = kNoStep;
+  struct Saved {
+    int64_t step = 0;
+    std::optional<int64_t> best_step;
+  };
+  std::optional<Saved> unproven_;  // the newest checkpoint, until older ones have made way for it
+  Checkpoint blank_;               // what all of this run's checkpoints share
   std::optional<MetricsLog> metrics_;
   std::optional<report::EventFile> events_;
   std::future<void> write_;

@@ -7,6 +7,7 @@
 
 #include "io/checkpoint/checkpoint.h"
 #include "setup/runner.h"
+#include "train/health.h"
 #include "train/optimizer.h"
 
 namespace shardtune {
@@ -18,6 +19,7 @@ struct RunState {
   int64_t step = 0;  // steps done
   DataPosition position;
   int64_t skipped_steps = 0;
+  Health health;
   int64_t evaluated_step = kNoStep;
   int64_t best_step = kNoStep;
   double best_metric = 0;
@@ -27,8 +29,8 @@ struct RunState {
   Tally tally;
 
   auto fields() {
-    return std::tie(step, position, skipped_steps, evaluated_step, best_step, best_metric, loss_sum,
-                    terms, tally);
+    return std::tie(step, position, skipped_steps, health, evaluated_step, best_step, best_metric,
+                    loss_sum, terms, tally);
   }
 };
 

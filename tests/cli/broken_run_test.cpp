@@ -29,5 +29,45 @@ TEST_F(BrokenRun, ABaseTensorThatIsNotFiniteIsNamedAsItLoads) {
   }
 }
 
+TEST_F(BrokenRun, OneThatDivergesWritesNoAdapterHoweverOftenItIsRun) {
+  // The first breaks the weights in its last steps, the second long before its end.
+  for (const auto& [steps, ranks] : {std::pair(8, 2), {18, 1}}) {
+    fs::remove_all(path("output"));
+    const std::string line = fmt::format(
+        "train run.yaml --learning_rate 1e6 --weight_decay 0.01 --max_steps {} --save_steps 1 "
+        "--save_total_limit 1",
+        steps);
+    for (int attempt = 0; attempt < 3; ++attempt) {
+      const Result result = run(line, ranks);
+      EXPECT_EQ(result.status, 1) << result.errors;
+      EXPECT_THAT(result.errors, HasSubstr("lower learning_rate"));
+      EXPECT_FALSE(fs::exists(path("output/adapter")));
+    }
+    EXPECT_TRUE(fs::exists(path("output/checkpoints/step-000001.h5")))
+        << "broken checkpoints displace no earlier one";
+  }
+}
+
+TEST_F(BrokenRun, TheLastUpdateIsTriedThoughNoStepFollowsIt) {
+  const Result result = run("train run.yaml --learning_rate 1e30 --max_steps 1 --warmup_steps 0");
+  EXPECT_EQ(result.status, 1);
+  EXPECT_THAT(result.errors, HasSubstr("the weights of the last step are broken"));
+  EXPECT_FALSE(fs::exists(path("output/adapter")));
+}
+
+TEST_F(BrokenRun, OneWhoseGradientHasDiedIsStopped) {
+  const Result result = run("train run.yaml --learning_rate 1e6 --weight_decay 0 --max_steps 200");
+  EXPECT_EQ(result.status, 1);
+  EXPECT_THAT(result.errors, HasSubstr("its gradient is exactly 0"));
+  EXPECT_LT(logged("output", "loss").size(), 20);
+}
+
+TEST_F(BrokenRun, OneWhoseLossHasSoaredGetsAWarning) {
+  const std::string flags =
+      "--modules_to_save lm_head --max_steps 3 --warmup_steps 0 --learning_rate ";
+  EXPECT_THAT(train("wild", flags + "3").errors, HasSubstr("may have diverged"));
+  EXPECT_THAT(train("calm", flags + "0.001").errors, Not(HasSubstr("diverged")));
+}
+
 }  // namespace
 }  // namespace shardtune::test

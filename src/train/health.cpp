@@ -1,0 +1,50 @@
+#include "train/health.h"
+
+#include <cmath>
+
+#include "core/error.h"
+
+namespace shardtune {
+namespace {
+
+constexpr int64_t kMostBrokenInARow = 10;
+// Below this, a gradient of 0 may only mean that there is nothing left to learn.
+constexpr double kLeastLoss = 0.01;
+
+}  // namespace
+
+Condition Health::condition_of(const StepResult& result) const {
+  if (result.state.skipped != 0 && !is_search_for_scale(result)) return Condition::NotFinite;
+  if (result.state.grad_norm == 0 && result.loss() > kLeastLoss) return Condition::Dead;
+  return first_loss >= 0 && result.loss() > 2 * first_loss + 1 ? Condition::Worse
+                                                               : Condition::Sound;
+}
+
+Condition Health::record(const StepResult& result, DType dtype) {
+  const Condition condition = condition_of(result);
+  if (result.step == 1 && condition == Condition::Sound) first_loss = result.loss();
+  if (condition < Condition::Dead) {
+    broken_in_a_row = 0;
+  } else if (++broken_in_a_row >= kMostBrokenInARow) {
+    fail("{} steps in a row have not trained the model: {}", broken_in_a_row,
+         explain(condition, dtype));
+  }
+  return condition;
+}
+
+bool is_search_for_scale(const StepResult& result) {
+  return result.state.skipped != 0 && std::isfinite(result.state.loss_sum) &&
+         result.state.loss_scale > 1;
+}
+
+std::string explain(Condition condition, DType dtype) {
+  const bool may_overflow = condition == Condition::NotFinite && dtype == DType::F16;
+  return fmt::format("{}. {}",
+                     condition == Condition::Dead ? "there is a loss, but its gradient is exactly 0"
+                                                  : "the loss or its gradient is not finite",
+                     may_overflow
+                         ? "This model may overflow fp16: try dtype: bf16 or fp32"
+                         : "If the run has diverged, start again with a lower learning_rate");
+}
+
+}  // namespace shardtune

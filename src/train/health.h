@@ -1,0 +1,35 @@
+#pragma once
+// Whether training still works. A run that has diverged must not end as if it had not.
+
+#include <cstdint>
+#include <string>
+
+#include "train/stepper.h"
+
+namespace shardtune {
+
+// What a step shows of the weights that it began with, best first.
+enum class Condition : uint8_t {
+  Sound,
+  Worse,      // the loss is far above the run's first
+  Dead,       // there is a loss, but no gradient at all
+  NotFinite,  // so the step was skipped
+};
+
+// A checkpoint holds it, so that running the job again does not forgive what went before.
+struct Health {
+  int64_t broken_in_a_row = 0;  // dead or not finite
+  double first_loss = -1;       // negative until there is one
+
+  Condition condition_of(const StepResult& result) const;
+  // Fails once too many steps in a row are broken.
+  Condition record(const StepResult& result, DType dtype);
+};
+
+// fp16 finds its loss scale by overflowing, which says nothing of the weights.
+bool is_search_for_scale(const StepResult& result);
+
+// Why weights in a broken condition are of no use, and what to try.
+std::string explain(Condition condition, DType dtype);
+
+}  // namespace shardtune
