@@ -202,6 +202,22 @@ def accuracy_table(records: Iterable[Row]) -> str:
     return table([*header, "our adapter in PEFT", "PEFT's in ours"], rows)
 
 
+def preference_table(records: Iterable[Row]) -> str:
+    def cells(record: Row, key: str, sides: list[str], digits: int) -> list[str]:
+        values = (record[side][key] for side in sides)
+        return ["" if value is None else f"{value:.{digits}f}" for value in values]
+
+    rows = [
+        [f"`{record['name'].split('/')[1]}`"]
+        + cells(record, "loss", ["before", "ours", "reference", "crossed"], 4)
+        + cells(record, "accuracy", ["ours", "reference"], 2)
+        + cells(record, "margin", ["ours", "reference"], 3)
+        for record in records
+    ]
+    header = ["objective", "loss before", "after: ours", "TRL", "TRL's adapter in ours"]
+    return table([*header, "accuracy: ours", "TRL", "margin: ours", "TRL"], rows)
+
+
 def accuracy_setting(records: Iterable[Row]) -> str:
     lines = (
         f"- {one['model']}: {one['examples'][0]} training and {one['examples'][1]} validation "
@@ -227,6 +243,7 @@ def sections(results: Results, images: Path) -> dict[str, list[str]]:
     formats = on_one_device(results, ["formats"])
     cpu = on_one_device(results, ["cpu"])
     accuracy = list(on_one_device(results, ["accuracy"]).values())
+    preferences = list(on_one_device(results, ["preferences"]).values())
     return {
         "speed": [speed_table(gpu), setting_of(gpu.values())],
         "memory": [memory_table(gpu), plots.speed_against_memory(gpu, images)],
@@ -244,6 +261,10 @@ def sections(results: Results, images: Path) -> dict[str, list[str]]:
             accuracy_table(accuracy),
             f"{accuracy_setting(accuracy)}\n{setting_of(accuracy)}".strip(),
             plots.loss_curves(accuracy, images),
+        ],
+        "preferences": [
+            preference_table(preferences),
+            f"{accuracy_setting(preferences)}\n{setting_of(preferences)}".strip(),
         ],
     }
 

@@ -142,7 +142,9 @@ def read_conversations(path: Path) -> list[dict[str, Any]]:
                 if isinstance(call["arguments"], str):
                     call["arguments"] = json.loads(call["arguments"])
         tools = json.loads(row["tools"]) if isinstance(row.get("tools"), str) else row.get("tools")
-        offered = [t if "function" in t else {"type": "function", "function": t} for t in tools or []]
+        offered = [
+            t if "function" in t else {"type": "function", "function": t} for t in tools or []
+        ]
         conversations.append({"messages": messages, "tools": offered or None})
     return conversations
 
