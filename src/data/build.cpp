@@ -133,10 +133,10 @@ class Collector {
 
   void count_omissions(const std::vector<Omission>& omissions, const Row& row) {
     std::set<const Omission::Kind*> counted;
-    for (const auto& [kind, name] : omissions) {
+    for (const auto& [kind, name, text] : omissions) {
       Lost& lost = omissions_[kind->what];
       if (counted.insert(kind).second && lost.rows++ == 0) {
-        lost.first = row.place();
+        lost.first = row.place() + (text.empty() ? "" : ", which loses " + excerpt(text));
         lost.advice = kind->advice;
       }
       if (name.empty() || lost.names.size() > kOmissionsNamed) continue;

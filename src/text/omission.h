@@ -13,6 +13,7 @@ struct Omission {
   };
   const Kind* kind = nullptr;  // a constant
   std::string name;            // of the key, role or column, if that helps
+  std::string text;            // the first words that are missing, if only some may be
 };
 
 }  // namespace shardtune

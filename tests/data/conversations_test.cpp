@@ -60,6 +60,18 @@ TEST_F(Turns, OpenAisOlderFunctionsAreTools) {
       "f[user]Q</s>[assistant]⟦f</s>⟧");
 }
 
+TEST_F(Turns, ATableHoldsThemAsJsonAndNotAsPythonPrintsThem) {
+  const std::string header = "prompt\tcompletion\n";
+  const std::string question = R"([{"role": "user", "content": "Q"}])"
+                               "\t";
+  EXPECT_THAT(shown("a.tsv", header + question + "[" + answer(R"("content": "A")") + "]\n" +
+                                 question + R"([{"from": "Rome"}])"),
+              ElementsAre("[user]Q</s>[assistant]⟦A</s>⟧",
+                          R"([user]Q</s>[assistant]⟦[{"from": "Rome"}]</s>⟧)"));
+  EXPECT_THAT(refusal("a.tsv", header + "[{'role': 'user', 'content': 'Q'}]\tA"),
+              HasSubstr("as Python prints it"));
+}
+
 TEST_F(Turns, EveryTrainersMarkKeepsAnAnswerOutOfTheLoss) {
   const std::string last = R"(, {"role": "user", "content": "R"}, )" + answer(R"("content": "B")");
   for (const std::string mark :

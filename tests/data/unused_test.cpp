@@ -95,9 +95,9 @@ TEST_F(Unseen, WhatATemplateLosesIsCountedOnEveryRunAndForEveryObjective) {
   const std::string answer =
       R"([{"role": "assistant", "content": "A", "reasoning_content": "Because"}])";
   const std::string prompt = R"({"prompt": [{"role": "user", "content": "Q"}], )";
-  const auto lost =
-      ElementsAre(AllOf(HasSubstr("2 of 2 rows had reasoning"),
-                        HasSubstr("`reasoning_content`; the first is "), HasSubstr("line 1")));
+  const auto lost = ElementsAre(AllOf(HasSubstr("2 of 2 rows had reasoning"),
+                                      HasSubstr("`reasoning_content`; the first is "),
+                                      HasSubstr("line 1, which loses \"Because\"")));
   const std::string row = prompt + R"("completion": )" + answer + "}\n";
   EXPECT_THAT(warnings(row + row), lost);
   EXPECT_THAT(warnings(row + row), lost) << "from the cache";

@@ -122,11 +122,11 @@ TEST(Omissions, NameEachPartThatATemplateSkips) {
               ElementsAre(lost("a message with keys", "name")));
   EXPECT_THAT(omissions_of(turns_of("{{ m.content.split('</think>')[-1] }}"),
                            answered(R"("content": "<think>Go</think>A")")),
-              ElementsAre(lost("an answer", "")))
+              ElementsAre(lost("an answer", "content")))
       << "though the question has the same word";
   EXPECT_THAT(omissions_of(turns_of("{{ m.tool_calls | tojson if m.tool_calls else m.content }}"),
                            answered(R"("content": "One moment", )" + kCall)),
-              ElementsAre(lost("an answer", "")));
+              ElementsAre(lost("an answer", "content")));
 
   std::vector<Omission> from_prompt;
   content_only.render_prompt(kToolUse, &from_prompt);

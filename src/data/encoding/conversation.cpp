@@ -178,6 +178,13 @@ Message message_of(const Cell& item) {
   return MessageReader(item).read();
 }
 
+bool has_keys_of_turn(std::string_view text, char quote) {
+  const auto has = [&](std::string_view key) {
+    return text.find(fmt::format("{0}{1}{0}", quote, key)) != std::string_view::npos;
+  };
+  return (has("role") && (has("content") || has("tool_calls"))) || (has("from") && has("value"));
+}
+
 // Empty if the row has no such column.
 std::string json_in(const Row& row, const Names& names) {
   const Cell* cell = row.filled(names);
@@ -195,7 +202,19 @@ Message make_message(std::string_view role, std::string_view content) {
           .is_blank = trim(content).empty()};
 }
 
+bool holds_turns(const Cell& cell) {
+  if (cell.kind == Cell::Kind::List || cell.kind == Cell::Kind::Object) return true;
+  return cell.kind == Cell::Kind::Untyped && is_list(cell) &&
+         (has_keys_of_turn(cell.text, '"') || has_keys_of_turn(cell.text, '\''));
+}
+
 std::vector<Message> messages_of(const Cell& cell) {
+  if (cell.is_string() && trim(cell.text).starts_with("[{'")) {
+    refuse(
+        "`{}` is written as Python prints it, which is not JSON; write it with json.dumps, or "
+        "save the rows as JSON Lines",
+        cell.name);
+  }
   if (!is_list(cell)) refuse("`{}` must be a list of turns but is {}", cell.name, cell.kind_name());
   cell.is_used = true;
   std::vector<Message> messages;

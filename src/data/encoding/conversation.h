@@ -22,6 +22,9 @@ struct Message {
 
 Message make_message(std::string_view role, std::string_view content);
 
+// Whether a cell that might be text is turns. A table has them as JSON text.
+bool holds_turns(const Cell& cell);
+
 // A list of turns, or a string that holds one.
 std::vector<Message> messages_of(const Cell& cell);
 

@@ -33,7 +33,7 @@ std::vector<Message> history_of(const Row& row) {
 }  // namespace
 
 Prompt read_prompt(const Context& context, const Row& row, const Cell& cell, PromptFormat usual) {
-  if (cell.kind == Cell::Kind::List && column_key(cell.name) != "text") {
+  if (holds_turns(cell) && column_key(cell.name) != "text") {
     return {.format = PromptFormat::Chat, .turns = messages_of(cell)};
   }
   const bool is_alpaca = column_key(cell.name) == "instruction";

@@ -36,14 +36,6 @@ constexpr Omission::Kind kOtherTurns = {
     "an answer with turns that are not the assistant's, which are scored with it as in TRL",
     "To score only what the model writes, move all but the last turn to the prompt"};
 
-// A table's cell may hold turns as JSON text, but an answer may begin with a bracket too.
-bool holds_turns(const Cell& cell) {
-  if (cell.kind != Cell::Kind::Untyped)
-    return cell.kind == Cell::Kind::List || cell.kind == Cell::Kind::Object;
-  return is_list(cell) && (cell.text.find("\"role\"") != std::string::npos ||
-                           cell.text.find("\"from\"") != std::string::npos);
-}
-
 Turns turns_of(const Cell& cell) {
   if (!holds_turns(cell)) return {make_message("assistant", text_of(cell))};
   if (cell.kind != Cell::Kind::Object) return messages_of(cell);

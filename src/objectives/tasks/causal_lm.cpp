@@ -66,7 +66,7 @@ class CausalEncoder {
     if (!settings_.target_field.empty() || (has_target && is_chosen && chosen != "text")) {
       return from_prompt(input);
     }
-    if (&input == turns || (input.kind == Cell::Kind::List && column_key(input.name) != "text")) {
+    if (&input == turns || (holds_turns(input) && column_key(input.name) != "text")) {
       return from_messages(messages_of(input), 0);
     }
     // `predict` takes bare text as a prompt in the adapter's format.
@@ -146,7 +146,7 @@ class CausalEncoder {
 
   void from_turns(std::vector<Message> turns, const Cell* answer) {
     const size_t prompt_turns = turns.size();
-    if (answer != nullptr && answer->kind == Cell::Kind::List) {
+    if (answer != nullptr && holds_turns(*answer)) {
       for (Message& message : messages_of(*answer)) turns.push_back(std::move(message));
     } else if (answer != nullptr) {
       turns.push_back(make_message("assistant", text_of(*answer)));

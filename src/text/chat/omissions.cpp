@@ -51,11 +51,18 @@ class Finder {
            std::ranges::all_of(value.entries(), shows_item, &Entries::value_type::second);
   }
 
+  // The words that were last looked for in vain.
+  std::string missing() const { return std::string(missing_); }
+
  private:
   bool find(std::string_view piece) {
     const size_t at = text_.find(piece, cursor_);
-    if (at == std::string_view::npos) return contains(text_, piece);
-    cursor_ = at;
+    if (at != std::string_view::npos) {
+      cursor_ = at;
+    } else if (!contains(text_, piece)) {
+      missing_ = piece;
+      return false;
+    }
     return true;
   }
 
@@ -74,6 +81,7 @@ class Finder {
 
   std::string_view text_;
   size_t cursor_ = 0;
+  std::string_view missing_;
 };
 
 // These only tie a call to its result, or tell rows apart.
@@ -88,8 +96,9 @@ void check_message(const Value& message, std::string_view source, Finder& finder
     if (is_bookkeeping(message, key) || !value.is_true()) continue;
     if (key == "content") {
       if (finder.shows(value)) continue;
-      found.push_back(is_answer(message) ? Omission{&kAnswer}
-                                         : Omission{&kTurn, message["role"].string()});
+      found.push_back(is_answer(message)
+                          ? Omission{&kAnswer, "content", finder.missing()}
+                          : Omission{&kTurn, message["role"].string(), finder.missing()});
     } else if (key == "tool_calls") {
       for (const Value& call : value.items()) {
         if (finder.shows(call["function"]["name"]) && finder.shows(call["function"]["arguments"]))
@@ -97,7 +106,7 @@ void check_message(const Value& message, std::string_view source, Finder& finder
         found.push_back({&kCalls, call["function"]["name"].string()});
       }
     } else if (std::ranges::count(kReasoningKeys, key.string()) > 0) {
-      if (!finder.shows(value)) found.push_back({&kReasoning, key.string()});
+      if (!finder.shows(value)) found.push_back({&kReasoning, key.string(), finder.missing()});
     } else if (!mentions(source, key.string()) || !finder.shows(value)) {
       found.push_back({&kKey, key.string()});
     }
