@@ -49,13 +49,15 @@ std::span<const Command> commands() {
        .example =
            "shardtune eval --adapter_name_or_path output/adapter --validation_file held-out.jsonl",
        .run = run_eval},
-      {.usage = {.command = "predict",
-                 .keys = "input_file checkpoint max_new_tokens model objective "
-                         "adapter_name_or_path data per_device_eval_batch_size "
-                         "per_device_train_batch_size seed sharding memory_limit hang_timeout",
-                 .except = "fp8 ref_adapter train_file train_labels_file validation_* data_seed "
-                           "packing shuffle",
-                 .needs = "model_name_or_path|adapter_name_or_path input_file"},
+      {.usage =
+           {.command = "predict",
+            .keys = "input_file checkpoint max_new_tokens model objective "
+                    "adapter_name_or_path data per_device_eval_batch_size "
+                    "per_device_train_batch_size seed sharding memory_limit hang_timeout",
+            .except =
+                "fp8 max_samples ref_adapter train_file train_labels_file validation_* data_seed "
+                "packing shuffle",
+            .needs = "model_name_or_path|adapter_name_or_path input_file"},
        .summary = "Prints an answer or a class for each row of input_file, as JSON lines.",
        .example = "shardtune predict --adapter_name_or_path output/adapter --input_file rows.jsonl",
        .run = run_predict},
@@ -64,7 +66,8 @@ std::span<const Command> commands() {
        .example = "shardtune export --checkpoint output/checkpoints/step-000500.h5 --to adapter",
        .run = run_export},
       {.usage = {.command = "merge",
-                 .keys = "adapter_name_or_path checkpoint to model chat_template template_date "
+                 .keys = "adapter_name_or_path checkpoint to model chat_template "
+                         "chat_template_kwargs template_date "
                          "prompt_format max_length max_target_length",
                  .except = "device fp8",
                  .needs = "adapter_name_or_path to"},

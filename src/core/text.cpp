@@ -69,9 +69,10 @@ std::string lower_case(std::string_view text) { return shift_letters(text, 'A', 
 std::string upper_case(std::string_view text) { return shift_letters(text, 'a', 'A'); }
 
 std::optional<std::string> nearest_word(std::string_view word,
-                                        const std::vector<std::string>& candidates) {
+                                        const std::vector<std::string>& candidates,
+                                        std::optional<size_t> most_edits) {
   std::optional<std::string> nearest;
-  size_t best = std::max<size_t>(2, word.size() / 2) + 1;
+  size_t best = std::max<size_t>(2, most_edits.value_or(word.size() / 2)) + 1;
   for (const std::string& candidate : candidates) {
     if (const size_t distance = edit_distance(word, candidate); distance < best) {
       best = distance;

@@ -20,8 +20,10 @@ std::vector<std::string> split_words(std::string_view text, char separator = ' '
 std::string lower_case(std::string_view text);
 std::string upper_case(std::string_view text);
 
-// The candidate that `word` is most likely a misspelling of, if any is near enough.
+// The candidate that `word` is most likely a misspelling of, if any is near enough: by default,
+// within edits to half of its letters.
 std::optional<std::string> nearest_word(std::string_view word,
-                                        const std::vector<std::string>& candidates);
+                                        const std::vector<std::string>& candidates,
+                                        std::optional<size_t> most_edits = {});
 
 }  // namespace shardtune

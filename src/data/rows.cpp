@@ -52,8 +52,10 @@ SourceRows::SourceRows(const Context& context, const SourceFiles& source, Warn w
 }
 
 bool SourceRows::next(Row& row) {
-  while (!reader_ || !reader_->next(row)) {
+  while (!reader_ || !reader_->next(row) || is_past_max_samples(row)) {
     if (next_file_ == source_.files.size()) return false;
+    row = {};
+    rows_of_file_ = 0;
     reader_ = open_rows(source_.files[next_file_++], options_);
   }
   if (row.origin->is_fasta && row.fault.empty()) {
@@ -65,6 +67,20 @@ bool SourceRows::next(Row& row) {
   } else if (!row.origin->is_fasta && pattern_ && options_.warn &&
              !std::exchange(warned_of_pattern_, true)) {
     options_.warn(row.origin->file + ": it is not FASTA, so label_pattern does not apply to it");
+  }
+  return true;
+}
+
+bool SourceRows::is_past_max_samples(const Row& row) {
+  const std::optional<int64_t> most = context_.settings().max_samples;
+  if (!most || context_.predicting() || ++rows_of_file_ <= *most) return false;
+  if (row.passage.present) {
+    refuse("{}: it is one document, which max_samples cannot cut; remove that key",
+           row.origin->file);
+  }
+  if (options_.warn) {
+    options_.warn(fmt::format("{}: max_samples is {}, so this row and those after it are not read",
+                              row.place(), *most));
   }
   return true;
 }

@@ -30,6 +30,7 @@ class SourceRows {
   bool next(Row& row);
 
  private:
+  bool is_past_max_samples(const Row& row);
   void read_labels();
   void add_label(Row& row) const;
 
@@ -37,6 +38,7 @@ class SourceRows {
   const SourceFiles& source_;
   ReadOptions options_;
   size_t next_file_ = 0;
+  int64_t rows_of_file_ = 0;
   std::unique_ptr<RowReader> reader_;
   std::optional<Regex> pattern_;
   std::unordered_map<std::string, std::string> labels_by_id_;

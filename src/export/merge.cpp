@@ -160,8 +160,11 @@ void write_folder(const Setup& setup, const BuiltModel& built, const Path& to) {
   Json config = merged_config(setup, original, dtype);
   MergedTensors merged = merged_tensors(setup, built);
   if (merged.head_was_untied) untie_head(original, merged, config);
-  const std::optional<ChatTemplate> chat =
-      find_chat_template(setup.tokenizer_folder, setup.options.data.chat_template);
+  const data::Settings& data = setup.options.data;
+  std::optional<ChatTemplate> chat = find_chat_template(setup.tokenizer_folder, data.chat_template);
+  if (chat && !data.chat_template_kwargs.empty()) {
+    chat = with_default_variables(*chat, data.chat_template_kwargs);
+  }
   write_input_settings(setup, chat, to);
   write_generation_settings(setup, chat, to);
   write_weights(to, merged.tensors, dtype);

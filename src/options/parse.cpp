@@ -26,7 +26,9 @@ constexpr auto kPartialKeys =
     for (const OptionSpec& spec : group.specs) known.emplace_back(spec.name);
   }
   for (const Synonym& synonym : key_synonyms()) known.emplace_back(synonym.spelling);
-  const std::optional<std::string> nearest = nearest_word(lower_case(setting.key), known);
+  // Among so many long keys, a loose match is more often another trainer's key than a slip.
+  const std::optional<std::string> nearest =
+      nearest_word(lower_case(setting.key), known, setting.key.size() / 3);
   refuse("{}: unknown key '{}'; {}", setting.origin, setting.key,
          nearest ? fmt::format("did you mean '{}'? If not, remove it", *nearest)
                  : "remove it; --help lists the keys");

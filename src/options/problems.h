@@ -15,6 +15,7 @@ class Problems {
   // Runs `check`, and keeps what it refuses.
   void attempt(const std::function<void()>& check, std::string_view key = {});
 
+  bool empty() const { return problems_.empty(); }
   bool concern(std::string_view key) const;
   // Lists them all in one refusal; or warns, if each is with a key that is not needed.
   void refuse_if_any(const std::function<bool(std::string_view key)>& is_needed = {}) const;

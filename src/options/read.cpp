@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "core/error.h"
+#include "core/json.h"
 #include "core/log.h"
 #include "core/text.h"
 #include "data/readers/text_input.h"
@@ -22,12 +23,42 @@ std::string with_underscores(std::string key) {
 }
 
 // `room` bounds the work, since YAML's aliases can repeat a part without end.
+void take_room(int& room, const std::string& name) {
+  if (--room < 0) refuse("{}: it has too many keys to be a file of options", name);
+}
+
+// A scalar in quotes is text, and any other has the type that Python's YAML would give it.
+Json json_of(const YAML::Node& node, const std::string& name, int& room) {
+  take_room(room, name);
+  if (node.IsScalar()) {
+    const std::string& text = node.Scalar();
+    if (node.Tag() == "!") return text;
+    if (const std::optional<double> number = parse_number(text)) {
+      return text.find('.') == std::string::npos ? Json::whole_if_exact(*number) : Json(*number);
+    }
+    return parse_boolean(text) ? Json(parse_boolean(text)) : Json(text);
+  }
+  Json json = node.IsMap() ? Json::object() : node.IsSequence() ? Json::array() : Json();
+  for (const auto& part : node) {
+    if (node.IsMap()) {
+      json.set(part.first.Scalar(), json_of(part.second, name, room));
+    } else {
+      json.push_back(json_of(part, name, room));
+    }
+  }
+  return json;
+}
+
 Setting setting_of(const std::string& key, const YAML::Node& value, const YAML::Mark& mark,
                    const std::string& name, int& room) {
-  if (--room < 0) refuse("{}: it has too many keys to be a file of options", name);
+  take_room(room, name);
   Setting setting{.key = with_underscores(key),
                   .is_list = value.IsSequence(),
                   .origin = fmt::format("{}:{}", name, mark.line + 1)};
+  if (value.IsMap() && setting.key == "chat_template_kwargs") {
+    setting.values = {json_of(value, name, room).dump()};
+    return setting;
+  }
   if (value.IsScalar()) setting.values.push_back(value.Scalar());
   for (const auto& part : value) {
     if (value.IsMap()) {

@@ -114,8 +114,9 @@ std::span<const FixedSetting> fixed_settings() {
       {"disable_dropout", "true", "only `lora_dropout` drops anything"},
 
       // The model.
-      {"model_type tokenizer_type fan_in_fan_out lora_fan_in_fan_out gptq", "",
-       "the model decides"},
+      {"model_type tokenizer_type fan_in_fan_out lora_fan_in_fan_out gptq is_llama_derived_model "
+       "is_mistral_derived_model is_qwen_derived_model use_fast_tokenizer",
+       "", "the model decides"},
       {"trust_remote_code", "", "no code from a model's folder is ever run"},
       {"hf_use_auth_token", "", "`HF_TOKEN`, or the saved login, is always used"},
       {"tokens added_tokens_overrides add_tokens add_special_tokens", kUnset,
@@ -129,8 +130,10 @@ std::span<const FixedSetting> fixed_settings() {
       {"dataset_test_split", "test", "`validation_file` names the rows"},
       {"dataset_config dataset_mixer dataset_mixture dataset_splits", kUnset,
        "download the rows, and set `train_file` and `validation_file`"},
-      {"max_samples max_train_samples", kUnset,
-       "give a file of those rows alone, or set `max_steps`"},
+      {"batch_size", kUnset, "set `per_device_train_batch_size` or `global_batch_size`"},
+      {"dataset_streaming streaming", "false", "rows are tokenized once, into a cache on disk"},
+      {"packing_strategy", "bfd ffd", "packing never splits a row"},
+      {"shuffle_dataset", "", "see `shuffle`"},
       {"max_prompt_length", kUnset, "`max_length` bounds a prompt and its answer together"},
       {"truncation_mode", "keep_start", "a long row loses its end; see `long_rows`"},
       {"dataset_exact_deduplication", "false", "remove repeated rows from the file"},
@@ -139,7 +142,7 @@ std::span<const FixedSetting> fixed_settings() {
       {"group_by_length", "false", "batches have no padding, so grouping gains nothing"},
       {"padding_free pad_to_sequence_len pad_to_multiple_of pad_token", "",
        "batches never have padding"},
-      {"eval_sample_packing eval_packing neat_packing", "", "packed rows never see each other"},
+      {"eval_sample_packing eval_packing", "", "packed rows never see each other"},
       {"remove_unused_columns", "", "a row's shape decides which columns are read"},
       {"dataloader_num_workers dataloader_prefetch_factor dataset_num_proc dataset_processes "
        "preprocessing_num_workers preprocessing_batch_size",
@@ -150,12 +153,12 @@ std::span<const FixedSetting> fixed_settings() {
 
       // Speed and memory.
       {"attn_implementation flash_attention flash_attn sdp_attention xformers_attention "
-       "flex_attention",
+       "flex_attention flash_attn_* flex_attn_compile_kwargs",
        "", "attention is always fused"},
       {"use_liger_kernel enable_liger_kernel liger_* cut_cross_entropy lora_mlp_kernel "
        "lora_qkv_kernel lora_o_kernel use_unsloth torch_compile",
        "", "kernels are always fused"},
-      {"tf32", "", "`dtype` sets the precision of products"},
+      {"tf32 upcast_layernorm", "", "`dtype` sets the precision"},
       {"use_cache", "", "only decoding has a cache"},
       {"bnb_4bit_quant_storage", "", "packed weights shard as plain bytes"},
       {"gradient_checkpointing_kwargs activation_offloading", "",
@@ -165,6 +168,7 @@ std::span<const FixedSetting> fixed_settings() {
       {"low_cpu_mem_usage", "", "weights always stream from their files"},
       {"precompute_ref_log_probs", "", "the reference model shares the base's weights"},
       {"ddp_find_unused_parameters", "", "every trainable tensor gets a gradient"},
+      {"device_map ddp", "", "each rank that mpirun starts takes one device"},
       {"ddp_timeout", "", "see `hang_timeout`"},
 
       // The run and its outputs.
@@ -172,12 +176,14 @@ std::span<const FixedSetting> fixed_settings() {
       {"do_train", "true", "the command decides"},
       {"do_eval", "true", "set `eval_strategy: no` to turn evaluation off"},
       {"predict_with_generate", "", "T5 and Whisper are always scored on generated text"},
+      {"eval_max_new_tokens eval_table_size", "",
+       "evaluation prints no sample answers; `predict` does"},
       {"strict", "", "an unknown key is always an error"},
       {"logging_strategy", "steps", "rows are logged every `logging_steps`"},
-      {"log_level disable_tqdm", "", "`SHARDTUNE_LOG` sets what is printed"},
-      {"run_name", "", "a run goes by its `output_dir`"},
+      {"log_level disable_tqdm debug", "", "`SHARDTUNE_LOG` sets what is printed"},
+      {"run_name logging_dir", "", "a run and its logs go by `output_dir`"},
       {"plot_loss", "", "`report.html` always has the curves"},
-      {"wandb_* swanlab_* mlflow_* trackio_* comet_*", kUnset,
+      {"wandb_* swanlab_* mlflow_* trackio_* comet_* use_wandb use_mlflow use_swanlab", kUnset,
        "metrics go to `metrics.jsonl`, and with `report_to` to TensorBoard"},
       {"loss_watchdog_threshold loss_watchdog_patience", "",
        "a run that diverges ends with an error"},
@@ -185,7 +191,7 @@ std::span<const FixedSetting> fixed_settings() {
       {"save_safetensors", "true", "adapters are always safetensors"},
       {"save_only_model", "", "a checkpoint always holds the optimizer's state too"},
       {"push_to_hub", "false", "nothing is uploaded; copy `adapter/` yourself"},
-      {"hub_model_id hub_strategy", "", "nothing is uploaded"},
+      {"hub_model_id hub_strategy hub_private_repo", "", "nothing is uploaded"},
       {"export_size export_device", "", "`merge` streams shards of its own size, on the CPU"},
       {"export_legacy_format", "false", "`merge` writes safetensors"},
   });

@@ -146,6 +146,9 @@ std::vector<OptionSpec> data_keys() {
       KEY(data, data_seed, "The seed of that split.").within(kNotNegative).shaping(),
       KEY(data, encoding, "The encoding of text files, as iconv names it, such as `SHIFT_JIS`.")
           .defaults_to("UTF-8, or what a file shows itself to be"),
+      KEY(data, max_samples, "Read only this many rows of each training or validation file.")
+          .within(kCount)
+          .shaping(),
       KEY(data, dataset_text_field, "The column of the input.")
           .defaults_to("the usual names")
           .shaping(),

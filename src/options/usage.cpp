@@ -105,6 +105,17 @@ class Checker {
                               options_.run.metric_for_best_model, join(names)));
   }
 
+  // Binding a device would refuse this a run later. Counting GPUs starts their driver, so it is
+  // done only for a command that is to be refused anyway.
+  void check_dtype() const {
+    if (problems_.empty() || !reads("dtype") || !reads("hang_timeout")) return;
+    const DeviceRequest device = options_.compute.device;
+    if (device == DeviceRequest::Cpu ||
+        (device == DeviceRequest::Auto && count_gpus().count == 0)) {
+      problems_.attempt([&] { target_of(Device(), options_.compute.dtype); });
+    }
+  }
+
   void check_ranks() const {
     if (usage_.command != kTraining.command) return;
     if (!is_set("world_size") && !is_set("simulated_link_gbps")) return;
@@ -170,6 +181,7 @@ Options options_for(const Usage& usage, std::vector<Setting> settings, Problems 
   checker.check_evaluation();
   checker.check_metric();
   checker.check_ranks();
+  checker.check_dtype();
   problems.refuse_if_any(
       [&](std::string_view key) { return !usage.rehearses && checker.reads(key); });
   return options;

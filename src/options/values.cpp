@@ -95,21 +95,21 @@ void read(const OptionSpec& spec, const Setting& setting, int64_t& field) {
 
 void read(const OptionSpec& spec, const Setting& setting, std::string& field) {
   // The choices are worth naming even to one who gives several.
-  field = spec.choices.empty() ? single_value(setting) : setting.text();
-  std::string word = lower_case(field);
+  std::string text = spec.choices.empty() ? single_value(setting) : setting.text();
+  std::string word = lower_case(text);
   const auto is_choice = [&] { return std::ranges::count(spec.choices, word) > 0; };
   const std::optional<bool> truth = parse_boolean(word);
   if (truth && !is_choice()) word = *truth ? "true" : "false";
   for (const ChoiceSynonym& synonym : choice_synonyms()) {
-    if (synonym.key == spec.name && has_word(synonym.spellings, word))
-      field = word = synonym.choice;
+    if (synonym.key == spec.name && has_word(synonym.spellings, word)) text = word = synonym.choice;
   }
   if (!spec.choices.empty()) {
     if (!is_choice()) {
       refuse("{}: expected one of {}", setting.describe(), fmt::join(spec.choices, ", "));
     }
-    field = word;
+    text = word;
   }
+  field = text;
   // No shell expands what a YAML file holds.
   const char* home = std::getenv("HOME");
   if (spec.form == OptionForm::File && field.starts_with("~/") && home != nullptr) {

@@ -59,6 +59,14 @@ TEST_F(Flags, AMetricThatIsNotMeasuredIsRefusedByEveryCommand) {
   succeed("plan --model_name_or_path models/esm --metric_for_best_model spearmanr");
 }
 
+TEST_F(Flags, MaxSamplesCutsEachFileAndSaysWhere) {
+  const std::string preview = "preview run.yaml --json --train_file {train,validation}.jsonl ";
+  EXPECT_EQ(count_occurrences(succeed(preview).output, "\n"), 18);
+  const Result cut = succeed(preview + "--max_samples 8");
+  EXPECT_EQ(count_occurrences(cut.output, "\n"), 8 + 7);
+  EXPECT_THAT(cut.errors, HasSubstr("train.jsonl, line 9: max_samples is 8"));
+}
+
 TEST_F(Flags, AnEpochIsEvaluatedAndSavedInEqualParts) {
   train("run",
         "--per_device_train_batch_size 2 --num_train_epochs 2 --validation_file validation.jsonl "

@@ -150,12 +150,12 @@ datasets:
 optimizer: adamw_torch_4bit
 wandb_project: mine
 report_to: [tensorboard, wandb]
-max_samples: 1000
+max_prompt_length: 100
 plugins: [axolotl.integrations.spectrum.SpectrumPlugin]
 lora_dropuot: 0.1
 lora_r: 0
-bf16: true
-fp16: true
+load_in_4bit: true
+load_in_8bit: true
 load_best_model_at_end: true
 metric_for_best_model: rouge1
 )");
@@ -163,7 +163,7 @@ metric_for_best_model: rouge1
        {"14 things must change", ":3: chat_template: phi_3: remove it to use the model's own",
         ":5: path: org/rows: there is no such file", "write train_file", ":6: type: chatml.intel",
         ":7: split", "adamw, adamw_8bit", ":9: wandb_project: mine: remove it",
-        "one of none, tensorboard", "set `max_steps`", "SpectrumPlugin",
+        "one of none, tensorboard", "`max_length` bounds", "SpectrumPlugin",
         "did you mean 'lora_dropout'", "at least 1", "disagree", "needs validation data",
         "eval_rouge1 is never measured"}) {
     EXPECT_THAT(message, HasSubstr(part));
@@ -177,6 +177,25 @@ TEST_F(ForeignFile, AFlagReplacesWhatCannotBeRead) {
                  "--train_file rows.jsonl --chat_template chatml"),
             "model_name_or_path: m; train_file: rows.jsonl; prompt_format: alpaca; chat_template: "
             "chatml");
+}
+
+TEST_F(ForeignFile, TrlsPreferenceFileIsToldToNameItsObjective) {
+  const std::string file =
+      "model_name_or_path: m\nuse_peft: true\ndataset_name: rows.jsonl\nbeta: 0.3\n";
+  EXPECT_THAT(refusal(file + "bf16: true\ndevice: cpu"),
+              AllOf(HasSubstr("objective: dpo"), HasSubstr("the CPU computes in fp32")));
+  EXPECT_THAT(read(file + "loss_type: kto", "--objective kto"),
+              HasSubstr("objective: kto; beta: 0.3"));
+  EXPECT_THAT(refusal(file + "rl: ebft\nquantize_moe_experts: true"),
+              AllOf(HasSubstr("2 things"), Not(HasSubstr("did you mean"))));
+}
+
+TEST_F(ForeignFile, ATemplatesVariablesKeepTheirTypes) {
+  EXPECT_EQ(parse("chat_template_kwargs: {a: False, b: 'false', c: [1, 2.0, x], d: null}")
+                .data.chat_template_kwargs,
+            R"({"a":false,"b":"false","c":[1,2.0,"x"],"d":null})");
+  EXPECT_EQ(parse("enable_thinking: false").data.chat_template_kwargs,
+            R"({"enable_thinking":false})");
 }
 
 TEST_F(ForeignFile, FullFineTuningIsNotTakenForLora) {

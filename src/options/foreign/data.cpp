@@ -180,6 +180,7 @@ class Sources {
       file_.set(names, "target_field", column);
       return file_.set(names, "prompt_format", "chat");
     }
+    if (has_word("images videos audios", role)) return reject(names, "only text can be read");
     reject(names, fmt::format("its column `{}` cannot be read as `{}`; write the rows as "
                               "`messages` (docs/data.md)",
                               column, role));

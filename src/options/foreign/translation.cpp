@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "core/json.h"
 #include "core/log.h"
 #include "core/text.h"
 
@@ -103,12 +104,21 @@ void translate_objective(Translation& file) {
     file.take("stage rl objective");
     file.set(source, "objective", objective);
   };
+  // TRL's names for the one loss that an objective has here.
+  if (const auto own = file.find("loss_type");
+      own && (own->text() == name || has_word("nll chunked_nll", own->text()))) {
+    file.take("loss_type");
+  }
   if (name == "pt") {
     replace(*stage, "sft");
     file.set(*stage, "train_on", "all");
   } else if (name == "ipo") {
     replace(*stage, "dpo");
     file.set(*stage, "loss_type", "ipo");
+  }
+  // With TRL it is the command that says so.
+  if (const auto beta = file.find("beta"); beta && !stage && file.find("use_peft")) {
+    file.reject(*beta, "add the objective that it is for: objective: dpo, orpo, simpo or kto");
   }
   const std::optional<Setting> loss = file.take("pref_loss");
   if (loss && name == "dpo" && has_word("orpo simpo", loss->text())) {
@@ -124,6 +134,14 @@ void translate_switches(Translation& file) {
   }
   if (const auto board = file.take("use_tensorboard"); file.is_on(board)) {
     file.set(*board, "report_to", "tensorboard");
+  }
+  if (const auto neat = file.take("neat_packing"); file.is_on(neat)) {
+    file.take("packing");
+    file.set(*neat, "packing", "true");
+  }
+  if (const auto cpu = file.take("use_cpu"); file.is_on(cpu)) file.set(*cpu, "device", "cpu");
+  if (const auto thinks = file.take("enable_thinking")) {
+    file.set(*thinks, "chat_template_kwargs", Json{{"enable_thinking", file.is_on(thinks)}}.dump());
   }
   if (const auto ordered = file.take("disable_shuffling"); file.is_on(ordered)) {
     file.set(*ordered, "shuffle", "false");

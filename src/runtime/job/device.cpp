@@ -106,7 +106,7 @@ Device bind_device(Job& job, DeviceRequest request) {
 Target target_of(const Device& device, std::optional<DType> dtype) {
   if (device.kind == DeviceKind::Cpu) {
     if (dtype.value_or(DType::F32) != DType::F32) {
-      refuse("dtype: the CPU computes in fp32, not {}; set dtype: auto, or run on a GPU",
+      refuse("dtype: the CPU computes in fp32, not {}; pass --dtype auto, or run on a GPU",
              name_of(dtype.value_or(DType::F32)));
     }
     return {};
