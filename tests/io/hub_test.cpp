@@ -194,7 +194,7 @@ TEST_F(Hub, ALaterRunResumesEvenFromAServerThatIgnoresRanges) {
 TEST_F(Hub, OnlyAPartialFileWhoseWriterIsGoneIsTakenOver) {
   const Path blob = fs::canonical(fetch().path / kWeights);
   const auto partial_of = [&](const std::string& writer, size_t bytes) {
-    const Path path = fmt::format("{}.{}.incomplete", blob.string(), writer);
+    Path path = fmt::format("{}.{}.incomplete", blob.string(), writer);
     write_file(path, weights.substr(0, bytes));
     return path;
   };

@@ -68,7 +68,7 @@ Value as_function(const Value& given) {
 }
 
 Value read_tool(const Value& given) {
-  const Value tool = without_padding(given);
+  Value tool = without_padding(given);
   // A server's own tools, such as {"type": "code_interpreter"}, are not functions.
   if (!tool["function"].is_set() && !tool["name"].is_set()) return tool;
   const Value wrapped = as_function(tool);
@@ -110,7 +110,7 @@ Value read_call(const Value& given, const Items& tools) {
 Value read_message(const Value& given, const Items& tools) {
   Items calls = objects_in(given["tool_calls"], "tool_calls");
   for (Value& call : calls) call = read_call(call, tools);
-  const Value message = without_entries(
+  Value message = without_entries(
       given.with("tool_calls", calls.empty() ? Value::none() : Value(calls)), is_null);
   if (!message["role"].is_string()) refuse("it has no role");
   if (message["content"].is_set()) return message;
