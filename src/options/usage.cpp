@@ -36,7 +36,7 @@ class Checker {
     for (const std::string& key : options_.flags) {
       if (reads(key)) continue;
       const std::string other = key_to_use_for(key);
-      if (find_option(key)->form == OptionForm::File) {
+      if (names_file(*find_option(key), options_)) {
         problems_.add(fmt::format("`{}` does not use --{}; {}", usage_.command, key,
                                   other.empty() ? "remove it" : "use --" + other));
       } else {
@@ -63,6 +63,12 @@ class Checker {
       const std::string pattern = plain_value(*find_option(key), options_);
       if (pattern.empty() || !reads(key)) continue;
       problems_.attempt([&] { data::find_files(pattern, [](const std::string&) {}); }, key);
+    }
+    for (const auto& [labels, rows] : {std::pair{"train_labels_file", "train_file"},
+                                       {"validation_labels_file", "validation_file"}}) {
+      if (reads(labels) && is_set(labels) && !is_set(rows)) {
+        problems_.add(fmt::format("{} holds the labels of {}, which is not set", labels, rows));
+      }
     }
     const std::string chosen = plain_value(*find_option("chat_template"), options_);
     if (!chosen.empty() && reads("chat_template")) {

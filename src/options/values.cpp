@@ -241,4 +241,8 @@ std::string plain_value(const OptionSpec& spec, const Options& options) {
   return value.IsScalar() ? value.Scalar() : "";
 }
 
+bool names_file(const OptionSpec& spec, const Options& options) {
+  return spec.form == OptionForm::File && !has_word("auto none", plain_value(spec, options));
+}
+
 }  // namespace shardtune

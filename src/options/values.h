@@ -18,5 +18,7 @@ void store_value(const OptionSpec& spec, const Setting& setting, Options& option
 std::string value_text(const OptionSpec& spec, const Options& options);
 // As a flag would give it; empty if it is unset, or a list.
 std::string plain_value(const OptionSpec& spec, const Options& options);
+// Whether the value is an input or an output, and not a word that stands for none.
+bool names_file(const OptionSpec& spec, const Options& options);
 
 }  // namespace shardtune

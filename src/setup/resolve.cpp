@@ -36,6 +36,9 @@ void warn_of_unused_keys(const ObjectiveRow& row, const Options& options) {
   for (const std::string& key : options.given) {
     const OptionSpec& spec = *find_option(key);
     if (row.uses(key) || !depends_on_objective(key)) continue;
+    if (options.flags.contains(key) && names_file(spec, options)) {
+      refuse("{} does not use --{}; remove it", row.title(), key);
+    }
     // A run's config.yaml spells out the defaults of keys that it does not use.
     if (spec.field == nullptr || value_text(spec, options) != value_text(spec, Options()))
       log::warn("{} has no effect on {}", key, row.title());
@@ -61,6 +64,23 @@ void warn_of_idle_keys(const Options& options) {
   warn_if(!options.data.validation_split, "data_seed", "there is no validation_split");
   warn_if(options.optimizer.optim == Optim::Sgd, "adam_beta1 adam_beta2 adam_epsilon",
           "optim is sgd");
+}
+
+// Flags that this model leaves with nothing to do. A file may be meant for several models.
+void warn_of_idle_flags(const ModelFacts& model, const Options& options) {
+  const auto warn_if = [&](bool is_idle, const char* key, std::string_view cause) {
+    if (is_idle && options.flags.contains(key))
+      log::warn("--{} has no effect, since {}", key, cause);
+  };
+  const Quantization quantization = options.model.quantization;
+  warn_if(std::filesystem::is_directory(options.model.model_name_or_path), "model_revision",
+          "the model is a folder");
+  warn_if(!model.stored_quantization.empty(), "quantization",
+          "the model is stored quantized: " + model.stored_quantization);
+  warn_if(quantization != Quantization::Nf4 && quantization != Quantization::Fp4, "double_quant",
+          "the base is not in 4 bits");
+  warn_if(options.batch.max_steps.has_value(), "num_train_epochs", "max_steps is set");
+  warn_if(options.command.json, "num_examples", "--json prints every example");
 }
 
 void resolve_classes(const ObjectiveRow& row, const ModelFacts& model, data::Settings& data) {
@@ -121,6 +141,7 @@ void resolve_batches(Options& options, int world_size) {
 void resolve_objective(const ObjectiveRow& row, const ModelFacts& model, const Needs& needs,
                        Options& options) {
   if (needs.use == Use::Training || needs.use == Use::Evaluation) warn_of_unused_keys(row, options);
+  warn_of_idle_flags(model, options);
   options.goal.task = row.task;
   if (!options.given.contains("learning_rate")) options.optimizer.learning_rate = row.learning_rate;
   if (needs.ranks > 0 && options.batch.global_batch_size < row.least_batch_size) {

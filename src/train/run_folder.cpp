@@ -187,12 +187,17 @@ void RunFolder::check_same_run(const Setup& setup) {
 }
 
 void RunFolder::clear(const Options& options) {
+  // A restart reads the starting adapter again.
+  const Path start = find_adapter(options.adapter.adapter_name_or_path).value_or("");
+  if (is_same_file(start.parent_path(), checkpoints_)) {
+    refuse("{} would be deleted with the earlier run; `export` it first, or use another output_dir",
+           start.string());
+  }
   for (const CheckpointFile& file : list_checkpoints(checkpoints_)) fs::remove(file.path);
   fs::remove(path_ / kMetricsFile);
   fs::remove(path_ / report::kPageFile);
   report::remove_event_files(path_);
-  if (!is_same_file(path_ / kAdapterFolder, options.adapter.adapter_name_or_path))
-    fs::remove_all(path_ / kAdapterFolder);
+  if (!is_same_file(path_ / kAdapterFolder, start)) fs::remove_all(path_ / kAdapterFolder);
 }
 
 // They belong to the run that this one branches from, and a later restart would pick them.

@@ -74,6 +74,17 @@ TEST_F(Serving, ARunsFolderOrACheckpointIsAnAdapter) {
   EXPECT_NEAR(loss_of("--adapter_name_or_path trainer", "chat.jsonl"), last, exactly());
 }
 
+TEST_F(Serving, StartingAfreshKeepsTheAdapterThatItStartsFrom) {
+  train("run");
+  const std::string afresh =
+      "--resume_from_checkpoint none --overwrite_output_dir --adapter_name_or_path ";
+  EXPECT_THAT(refusal("train run.yaml --output_dir run " + afresh + "run/checkpoints"),
+              HasSubstr("would be deleted"));
+  const double before = loss_of("--adapter_name_or_path run/checkpoints", "train.jsonl");
+  train("run", afresh + "run");
+  EXPECT_LT(loss_of("--adapter_name_or_path run", "train.jsonl"), before);
+}
+
 TEST_F(Serving, AnAdapterAndAModelAreNotTakenForEachOther) {
   train("run");
   const std::string eval = "eval --validation_file validation.jsonl ";

@@ -21,6 +21,8 @@ TEST_F(Flags, OneThatNamesAnUnusedFileIsRefusedWithTheOneToUse) {
       {"preview run.yaml --validation_file validation.jsonl", "use --train_file"},
       {"merge --adapter_name_or_path models/cases/llama --output_dir out", "use --to"},
       {"export --adapter_name_or_path models/cases/llama --to out", "use --checkpoint"},
+      {"train run.yaml --ref_adapter models/cases/llama", "does not use --ref_adapter"},
+      {"train run.yaml --validation_labels_file train.jsonl", "validation_file, which is not set"},
       {"bench run.yaml --output_dir out", "does not use --output_dir"},
       {"status out --to page", "does not use --to"}};
   for (const auto& [line, message] : cases) EXPECT_THAT(refusal(line), HasSubstr(message)) << line;
@@ -32,8 +34,10 @@ TEST_F(Flags, AnyOtherThatIsUnusedGetsAWarningAndAFilesKeysGetNone) {
   const std::string errors = succeed("plan all.yaml --num_epochs 2").errors;
   EXPECT_THAT(errors, HasSubstr("--num_train_epochs has no effect on `plan`"));
   EXPECT_EQ(count_occurrences(errors, "warning"), 1);
-  EXPECT_THAT(train("run", "--save_strategy epoch --save_steps 2 --data_seed 1").errors,
-              AllOf(HasSubstr("save_steps has no effect"), HasSubstr("data_seed has no effect")));
+  EXPECT_THAT(
+      train("run", "--save_strategy epoch --save_steps 2 --data_seed 1 --model_revision v2").errors,
+      AllOf(HasSubstr("save_steps has no effect"), HasSubstr("data_seed has no effect"),
+            HasSubstr("model_revision has no effect")));
 }
 
 TEST_F(Flags, AllThatIsWrongIsReportedAtOnce) {
