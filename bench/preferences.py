@@ -9,7 +9,7 @@ import argparse
 import math
 import multiprocessing
 import tempfile
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, as_completed
 from pathlib import Path
 
 import page
@@ -50,17 +50,20 @@ def unpaired(rows: list[Row]) -> list[Row]:
 
 def compare(objective: str, args: argparse.Namespace, scratch: Path) -> Row:
     rows = {"train": read_rows(args.train_file), "eval": read_rows(args.validation_file)}
+    batch = args.batch
     if objective == "kto":
+        batch *= 2
         rows = {name: unpaired(each) for name, each in rows.items()}
     options = OPTIONS[objective] | {
-        "per_device_train_batch_size": args.batch,
-        "per_device_eval_batch_size": args.batch,
+        "per_device_train_batch_size": batch,
+        "per_device_eval_batch_size": batch,
         "learning_rate": args.learning_rate,
         "num_train_epochs": 1,
         "max_length": 1024,
     }
 
     torch.manual_seed(0)
+    torch.backends.cuda.enable_cudnn_sdp(False)  # It compiles a plan for every length.
     base = trl_side.load_base(args.model, objective, torch_side.compute_dtype(args.device))
     model = trl_side.new_adapter(base, objective, r=LORA_RANK, lora_alpha=LORA_ALPHA)
     for parameter in torch_side.trainable(model):
@@ -103,7 +106,7 @@ def compare(objective: str, args: argparse.Namespace, scratch: Path) -> Row:
         | torch_side.versions("transformers", "peft", "trl"),
         "model": Path(args.model).name,
         "examples": [len(read_rows(file)) for file in (args.train_file, args.validation_file)],
-        "steps": math.ceil(len(rows["train"]) / args.batch),
+        "steps": math.ceil(len(rows["train"]) / batch),
         "learning_rate": args.learning_rate,
         "before": held_out(evaluations[0]),
         "ours": held_out(evaluations[-1]),
@@ -120,7 +123,7 @@ def parse_arguments() -> argparse.Namespace:
     add("validation_file", type=Path)
     add("--objectives", nargs="+", choices=OPTIONS, default=list(OPTIONS))
     add("--device", choices=["cuda", "cpu"], default="cuda" if torch.cuda.is_available() else "cpu")
-    add("--batch", type=int, default=20)
+    add("--batch", type=int, default=20, help="pairs in a step")
     add("--learning-rate", type=float, default=1e-4)
     add("--program", default=str(ROOT / "build/shardtune"))
     add("--time-limit", type=float, default=3600, help="seconds for each shardtune command")
@@ -135,7 +138,7 @@ def main() -> None:
     context = multiprocessing.get_context("spawn")
     with tempfile.TemporaryDirectory() as top, ProcessPoolExecutor(mp_context=context) as pool:
         jobs = [pool.submit(compare, name, args, Path(top, name)) for name in args.objectives]
-        for job in sorted(jobs, key=lambda job: job.exception() is not None):
+        for job in as_completed(jobs):
             results.add(job.result())
             print(page.preference_table([job.result()]), flush=True)
     if not args.results:
