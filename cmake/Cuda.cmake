@@ -16,9 +16,10 @@ if(NOT CMAKE_CUDA_COMPILER)
   return()
 endif()
 
-# Ampere (whose code Ada runs too), Hopper, and both kinds of Blackwell; PTX for later cards.
+# Turing, Ampere (whose code Ada runs too), Hopper, and both kinds of Blackwell. Machine code serves
+# one major version, so there is PTX too: Hopper's for sm_110, and the newest for later cards.
 if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
-  set(CMAKE_CUDA_ARCHITECTURES 80-real 90-real 100-real 120)
+  set(CMAKE_CUDA_ARCHITECTURES 75-real 80-real 90 100-real 120)
 endif()
 enable_language(CUDA)
 # CMake before 3.25.2 does not know how to ask nvcc for C++20.

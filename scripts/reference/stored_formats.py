@@ -103,6 +103,7 @@ def gptq_model(settings: Settings, name: str, weight: torch.Tensor) -> Any:
     bits, word = own["bits"], getattr(torch, own["pack_dtype"])
     rounded = round_to_nearest(weight, bits, own["group_size"], shuffled=own["desc_act"])
     rounded.zeros[:, ::7] = 0  # Where the two readers of version 1 disagree.
+    rounded.scales[:, ::7] /= 16  # Or these rows, now all positive, would drown the rest in fp16.
     layer = TorchLinear(
         bits, own["group_size"], False, own["desc_act"], *rounded.codes.shape, pack_dtype=word
     )

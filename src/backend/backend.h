@@ -6,6 +6,7 @@
 #include <functional>
 #include <memory>
 #include <string>
+#include <tuple>
 
 #include "backend/kernels.h"
 #include "backend/target.h"
@@ -44,8 +45,8 @@ class Backend : public Kernels {
   // The contents are arbitrary. Zero bytes give an empty owner.
   virtual Memory allocate(int64_t bytes, Space space) = 0;
   virtual int64_t free_bytes() const = 0;
-  // The most device memory in use so far, measured: what libraries took counts, the CUDA context
-  // does not. On the CPU it is the high-water mark of allocate().
+  // The most device memory that this process has used so far: what libraries took counts, the CUDA
+  // context does not. On the CPU it is the high-water mark of allocate().
   virtual int64_t peak_bytes() = 0;
 
   // Queued on the current lane. Either side of a copy may be any host or device memory.
@@ -72,7 +73,8 @@ std::unique_ptr<Backend> make_cpu_backend();
 
 struct GpuCensus {
   int count = 0;
-  std::string why_none;  // such as "this build has no CUDA back end"
+  std::string why_none;    // such as "this build has no CUDA back end"
+  bool is_broken = false;  // there is a driver, and it failed
 };
 GpuCensus count_gpus();
 
@@ -81,11 +83,23 @@ struct GpuInfo {
   std::string uuid;
   int compute_capability = 0;
   int64_t memory_bytes = 0;
+  int64_t shared_bytes = 0;  // the most that a block may ask for
+  int cudnn_version = 0;     // of the library that this process would use: 91900 for 9.19.0
+
+  auto fields() {
+    return std::tie(name, uuid, compute_capability, memory_bytes, shared_bytes, cudnn_version);
+  }
 };
+// SHARDTUNE_PRETEND_GPU=75,64 lowers the capability and the KiB of shared memory, for tests.
 GpuInfo describe_gpu(int index);
 
-// Makes GPU `index` the calling thread's device.
-std::unique_ptr<Backend> make_cuda_backend(int index, DType dtype);
+// Makes GPU `index` the process's, and the calling thread's device. Returns the compute capability
+// that the code it runs was built for. Refuses a GPU that this build has no code for.
+int start_gpu(int index);
+
+// Starts the GPU too.
+std::unique_ptr<Backend> make_cuda_backend(int index, DType dtype,
+                                           AttentionMethod attention = AttentionMethod::Auto);
 
 // Versions of the driver and the CUDA libraries, on one line.
 std::string cuda_versions();

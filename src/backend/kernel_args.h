@@ -108,17 +108,22 @@ struct RopeArgs {
   Matrix q_out, k_out;  // may alias q and k
 };
 
-// What attention computes, whatever the batch. Within a segment, query i stands at position
-// p = i + keys - queries. It sees key j unless (causal and j > p) or (window and p - j >= window).
+// What attention computes, whatever the batch. A segment's queries are the last rows of its keys:
+// query i stands at position p = i + keys - queries. It sees key j unless (causal and j > p) or
+// (window and |p - j| >= window). A query that sees nothing gives zeros.
 struct AttentionShape {
   int64_t heads = 0;
   int64_t kv_heads = 0;
   int64_t head_dim = 0;
-  float scale = 1;
+  float scale = 1;  // positive
   bool causal = false;
-  int64_t window = 0;      // 0 for none; needs causal
+  int64_t window = 0;      // 0 for none
   int64_t bias_reach = 0;  // 0 for no relative bias
   bool cached = false;     // keys come from a decoding cache; there is no backward pass
+  float soft_cap =
+      0;  // a score s becomes soft_cap * tanh(s / soft_cap); 0 for none, as with a bias
+  bool has_sinks = false;
+  bool has_prefix = false;  // a causal segment that is not cached may have more keys than queries
 
   bool operator==(const AttentionShape&) const = default;
 };
@@ -142,6 +147,7 @@ struct AttentionArgs {
   const int32_t* key_counts = nullptr;  // [segments], if cached: how many rows of each are filled
   // [2 * bias_reach + 1, heads]: row clamp(j - p, -reach, reach) + reach is added to the score.
   const float* bias = nullptr;
+  const float* sinks = nullptr;  // [heads]: one more score in every softmax, whose value is zero
   Matrix q, k, v;
   Matrix out;                 // rows past the last segment become zero
   float* log_sums = nullptr;  // [query rows, heads]: log sum exp of the scores

@@ -9,11 +9,30 @@ namespace shardtune {
 
 enum class DeviceKind : uint8_t { Cpu, Cuda };
 
+// Own is our tensor-core kernel, and Tiled our plain one in f32, which is also the CPU's.
+enum class AttentionMethod : uint8_t { Auto, Cudnn, Own, Tiled };
+
 struct Target {
   DeviceKind kind = DeviceKind::Cpu;
   DType dtype = DType::F32;    // of activations
   int compute_capability = 0;  // 90 for Hopper; 0 on the CPU
+  AttentionMethod attention = AttentionMethod::Auto;
 };
+
+// The fastest that can run `shape`, or the target's own choice, which is refused if it cannot.
+// cuDNN never decodes.
+AttentionMethod attention_method(const Target& target, const AttentionShape& shape);
+// For the log.
+const char* describe(AttentionMethod method);
+
+// A GPU holds a norm's values in the registers of one block.
+inline constexpr int64_t kWidestGpuNorm = 16'384;
+
+// Whether a linear can multiply by its stored bytes, with nothing to unpack or fold in.
+inline bool is_ready_to_multiply(size_t parts, int64_t thin_width, const PackedLayout& first,
+                                 DType dtype) {
+  return parts == 1 && thin_width == 0 && first.format == Format::Dense && first.dtype == dtype;
+}
 
 // The sizes of one call of Kernels::linear or linear_backward.
 struct LinearShape {
@@ -21,7 +40,7 @@ struct LinearShape {
   int64_t in_features = 0;
   int64_t out_features = 0;  // of all parts
   int64_t thin_width = 0;
-  bool ready_to_multiply = false;  // a single Dense part in the target's dtype, with no adapter
+  bool ready_to_multiply = false;
   bool fp8 = false;
 };
 

@@ -24,17 +24,16 @@ std::span<const Command> commands() {
        .run = run_plan},
       {.usage = {.command = "prepare",
                  .keys = "model objective adapter_name_or_path data",
-                 .except = "quantization double_quant device dtype fp8 packing shuffle",
+                 .except = "quantization double_quant device dtype fp8 attention packing shuffle",
                  .needs = "model_name_or_path|adapter_name_or_path"},
        .summary = "Downloads the model and tokenizes the data, so that a job needs no network.",
        .example = "shardtune prepare configs/llama-70b.yaml --train_file chats.jsonl",
        .run = run_prepare},
-      {.usage =
-           {.command = "preview",
-            .keys = "json num_examples model objective adapter_name_or_path data",
-            .except =
-                "quantization double_quant device dtype fp8 packing shuffle validation_* data_seed",
-            .needs = "model_name_or_path|adapter_name_or_path train_file"},
+      {.usage = {.command = "preview",
+                 .keys = "json num_examples model objective adapter_name_or_path data",
+                 .except = "quantization double_quant device dtype fp8 attention packing shuffle "
+                           "validation_* data_seed",
+                 .needs = "model_name_or_path|adapter_name_or_path train_file"},
        .summary = "Shows examples as the model will see them, with the trained tokens marked.",
        .example = "shardtune preview configs/mistral-7b.yaml --train_file chats.jsonl",
        .run = run_preview},
@@ -69,7 +68,7 @@ std::span<const Command> commands() {
                  .keys = "adapter_name_or_path checkpoint to model chat_template "
                          "chat_template_kwargs template_date "
                          "prompt_format max_length max_target_length",
-                 .except = "device fp8",
+                 .except = "device fp8 attention",
                  .needs = "adapter_name_or_path to"},
        .summary = "Writes a plain 16-bit model with an adapter folded in, ready to serve.",
        .example = "shardtune merge --adapter_name_or_path output/adapter --to merged",
@@ -94,9 +93,9 @@ std::span<const Command> commands() {
        .run = run_status,
        .arguments = Arguments::Folders},
       {.usage = {.command = "doctor",
-                 .keys = "device dtype quantization double_quant per_device_train_batch_size "
-                         "max_length hang_timeout"},
-       .summary = "Checks a cluster: versions, each rank's device, and the speed of its links.",
+                 .keys = "device dtype attention quantization double_quant "
+                         "per_device_train_batch_size max_length hang_timeout"},
+       .summary = "Checks a machine or cluster: versions, each rank's GPU and kernels, and links.",
        .example = "mpirun -np 16 shardtune doctor configs/llama-70b.yaml",
        .run = run_doctor},
   };

@@ -1,11 +1,15 @@
-// `shardtune doctor`: checks a cluster from inside a job, before a real one is spent on it.
+// `shardtune doctor`: checks a machine, or a cluster from inside a job, before a real one is spent
+// on it. What it prints is meant to be pasted into a bug report.
 
 #include <fmt/core.h>
 
 #include <algorithm>
 #include <cstdio>
 
+#include "backend/check/self_check.h"
+#include "backend/cuda/generations.h"
 #include "cli/commands.h"
+#include "core/error.h"
 #include "core/log.h"
 #include "core/text.h"
 #include "options/table.h"
@@ -27,8 +31,10 @@ void show(const World& world, std::string_view topic, std::string_view text) {
 void show_ranks(const World& world, const Device& device) {
   std::string own = fmt::format("on {}: ", world.host_of(world.rank()));
   if (device.kind == DeviceKind::Cuda) {
-    own += fmt::format("GPU {}, {}, {}, {}; ", device.gpu_index, device.gpu.name,
-                       format_bytes(device.gpu.memory_bytes), device.gpu.uuid);
+    own += fmt::format("GPU {}, {}, {}, {}, sm_{} with {} KiB shared, code for sm_{}; ",
+                       device.gpu_index, device.gpu.name, format_bytes(device.gpu.memory_bytes),
+                       device.gpu.uuid, device.gpu.compute_capability,
+                       device.gpu.shared_bytes / kKiB, device.code_version);
   }
   own += fmt::format("{} CPU thread{}", device.threads, device.threads == 1 ? "" : "s");
   int rank = 0;
@@ -48,6 +54,23 @@ void show_versions(const World& world, const Device& device) {
     if (versions[rank] == versions[rank - 1]) continue;
     log::warn("rank {} on {} has other versions: {}", rank, world.host_of(rank), versions[rank]);
   }
+}
+
+// Shows all of the first rank's checks, and the other ranks' failures. Returns whether all passed.
+bool show_kernels(const World& world, Backend& backend) {
+  const Target& target = backend.target();
+  const bool has_fp8 = target.compute_capability == cuda::kHopper && target.dtype != DType::F32;
+  bool all_passed = true;
+  int rank = 0;
+  for (const std::vector<KernelCheck>& checks : world.all_gather(check_kernels(backend, has_fp8))) {
+    for (const KernelCheck& check : checks) {
+      all_passed = all_passed && check.passed();
+      if (rank == 0 || !check.passed())
+        show(world, rank == 0 ? "kernel" : fmt::format("rank {}", rank), check.verdict());
+    }
+    ++rank;
+  }
+  return all_passed;
 }
 
 // Returns the speed of gathers.
@@ -92,9 +115,13 @@ int run_doctor(const Options& options, Job& job) {
   show_versions(world, device);
   show_ranks(world, device);
 
-  job.enter("timing products");
+  job.enter("checking kernels");
   if (device.kind == DeviceKind::Cuda) job.note_gpu_in_use();
-  const auto backend = open_backend(device, target_of(device, options.compute.dtype));
+  const auto backend =
+      open_backend(device, target_of(device, options.compute.dtype, options.compute.attention));
+  if (device.kind == DeviceKind::Cuda && !show_kernels(world, *backend))
+    fail("some kernels disagree with the CPU; please report it, with all of the lines above");
+  job.enter("timing products");
   const double flop_per_s = measure_flop_per_s(world, *backend);
   show(world, "products",
        fmt::format("{:.3g} TFLOP/s in {}, on the slowest rank", flop_per_s / 1e12,

@@ -25,7 +25,8 @@ Machine machine_for(const Options& options) {
       limit = limit.value_or(device.gpu.memory_bytes - kGpuOverheadBytes);
     }
   }
-  return imagined_machine(options.command, target_of(device, options.compute.dtype), limit);
+  return imagined_machine(
+      options.command, target_of(device, options.compute.dtype, options.compute.attention), limit);
 }
 
 // An encoder-decoder's evaluation also decodes, which needs a cache.

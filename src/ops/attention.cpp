@@ -89,6 +89,7 @@ Value Scope::attention(Value q, Value k, Value v, const Sequences& queries, cons
   ST_ASSERT(width(k) == shape.kv_heads * shape.head_dim && width(v) == width(k));
   ST_ASSERT((bias != nullptr) == (shape.bias_reach > 0));
   ops::AttentionSpec spec{shape, queries.axis, keys.axis};
+  spec.shape.has_prefix = shape.causal && keys.offsets != queries.offsets;
   if (bias != nullptr) {
     spec.bias =
         builder_->declare({.name = bias->tensor,

@@ -48,8 +48,8 @@ ValueType Projections::thin_type(ValueType rows, int64_t width) {
 
 int64_t Projections::workspace_bytes(int64_t rows, const Sizing& sizing, bool backward) const {
   const PackedLayout& first = parts.front().layout;
-  const bool is_ready = parts.size() == 1 && thin_width() == 0 && first.format == Format::Dense &&
-                        first.dtype == sizing.target.dtype;
+  const bool is_ready =
+      is_ready_to_multiply(parts.size(), thin_width(), first, sizing.target.dtype);
   return linear_workspace_bytes(
       sizing.target, {rows, first.cols, out_features(), thin_width(), is_ready, uses_fp8(sizing)},
       backward);

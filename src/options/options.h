@@ -21,11 +21,16 @@ inline const Choices<DeviceRequest> kDevices{
     {"auto", DeviceRequest::Auto}, {"cpu", DeviceRequest::Cpu}, {"cuda", DeviceRequest::Cuda}};
 inline const Choices<std::optional<DType>> kDTypes{
     {"auto", std::nullopt}, {"bf16", DType::BF16}, {"fp16", DType::F16}, {"fp32", DType::F32}};
+inline const Choices<AttentionMethod> kAttentionMethods{{"auto", AttentionMethod::Auto},
+                                                        {"cudnn", AttentionMethod::Cudnn},
+                                                        {"own", AttentionMethod::Own},
+                                                        {"tiled", AttentionMethod::Tiled}};
 
 struct DeviceSettings {
   DeviceRequest device = DeviceRequest::Auto;
   std::optional<DType> dtype;
   bool fp8 = false;
+  AttentionMethod attention = AttentionMethod::Auto;
 };
 
 struct BatchSettings {

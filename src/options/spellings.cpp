@@ -154,7 +154,7 @@ std::span<const FixedSetting> fixed_settings() {
       // Speed and memory.
       {"attn_implementation flash_attention flash_attn sdp_attention xformers_attention "
        "flex_attention flash_attn_* flex_attn_compile_kwargs",
-       "", "attention is always fused"},
+       "", "attention is always fused; see `attention`"},
       {"use_liger_kernel enable_liger_kernel liger_* cut_cross_entropy lora_mlp_kernel "
        "lora_qkv_kernel lora_o_kernel use_unsloth torch_compile",
        "", "kernels are always fused"},

@@ -87,6 +87,9 @@ std::vector<OptionSpec> model_keys() {
       KEY(compute, fp8,
           "Train with the frozen products in FP8; evaluation keeps `dtype`. Needs a Hopper GPU.")
           .shaping(),
+      CHOICE(compute, attention, kAttentionMethods,
+             "The attention kernel on a GPU: cuDNN's, our `own` on tensor cores, or the plain fp32 "
+             "`tiled` one. `auto` takes the fastest that can run."),
       KEY(model, random_init, "Draw random base weights from `config.json` alone, for benchmarks.")
           .shaping(),
   };

@@ -8,6 +8,7 @@
 #include "ops/add.h"
 #include "ops/passes.h"
 #include "parallel/insert_collectives.h"
+#include "plan/kernel_limits.h"
 #include "plan/programs.h"
 
 namespace shardtune {
@@ -44,6 +45,7 @@ void check_target(const Graph& model, const PlanRequest& request) {
              multiple == 8 ? "device: cpu" : "fp8: false");
     }
   }
+  check_kernel_limits(model, target);
 }
 
 int steps_into(int thrift, int rung, int blocks) {

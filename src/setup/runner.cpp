@@ -8,6 +8,7 @@
 #include "core/log.h"
 #include "core/text.h"
 #include "ops/scope.h"
+#include "setup/attention_check.h"
 
 namespace shardtune {
 namespace {
@@ -47,6 +48,7 @@ Runner::Runner(Job& job, const Setup& setup, const WorkloadFor& workload)
     check_adapter_fits(*setup.reference, setup.reference->name_or_path, weights, setup.store.get(),
                        AdapterRole::Reference);
   log::info("{}", describe(plan));
+  check_planned_attention(*backend_, plan);
 
   job.enter("loading the model");
   if (setup.target.kind == DeviceKind::Cuda) job.note_gpu_in_use();

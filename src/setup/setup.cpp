@@ -202,7 +202,7 @@ Setup set_up(Options options, const Needs& needs, Job* job) {
   Target target;
   if (job != nullptr) {
     device = bind_device(*job, options.compute.device);
-    target = target_of(device, options.compute.dtype);
+    target = target_of(device, options.compute.dtype, options.compute.attention);
     options.compute.dtype = target.dtype;
     job->enter("fetching the model");
   }

@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <cmath>
-#include <iostream>
 #include <numeric>
 
 #include "backend/kernel_test.h"
@@ -19,12 +18,8 @@ std::vector<int32_t> offsets_of(const std::vector<int32_t>& lengths) {
   return offsets;
 }
 
-// A plan for cuDNN takes over a second to build, so few cases run in the narrow types.
-enum class Runs : uint8_t { InFp32, InBf16Too, InAll };
-
 struct AttentionCase {
   const char* name;
-  Runs runs;
   AttentionShape shape;
   std::vector<int32_t> queries;
   std::vector<int32_t> keys = queries;
@@ -91,6 +86,7 @@ struct AttentionCase {
     if (shape.bias_reach > 0) {
       args.bias = rig.weights("bias", (2 * shape.bias_reach) + 1, shape.heads).as<float>();
     }
+    if (shape.has_sinks) args.sinks = rig.weights("sinks", 1, shape.heads, 3).as<float>();
     const Matrix log_sums = rig.scratch(rig.blank_of(DType::F32, "log sums", q.rows, shape.heads));
     args.log_sums = rig.output("log sums", log_sums.row_range(0, used)).as<float>();
     args.out = output_with_tail(rig, "y", rig.blank("y", q.rows, q.cols, 24), used, kForwardUnits);
@@ -99,16 +95,9 @@ struct AttentionCase {
     return args;
   }
 
-  void announce(Rig& rig, const AttentionArgs& args, const AttentionGrads* grads) const {
-    const std::string method = rig.backend().prepare_attention(args, grads);
-    EXPECT_NE(method, "");
-    if (rig.backend().target().kind == DeviceKind::Cpu) return;
-    std::cout << "  " << name << (grads == nullptr ? "" : ", backward") << ": " << method << '\n';
-  }
-
   void launch(Rig& rig) const {
     const AttentionArgs args = make_args(rig);
-    announce(rig, args, nullptr);
+    rig.backend().prepare_attention(args, nullptr);
     if (shape.cached) {
       rig.launch([&] { rig.backend().attention(args); });
       return;
@@ -122,7 +111,7 @@ struct AttentionCase {
     AttentionArgs again = args;
     again.workspace =
         rig.workspace(attention_workspace_bytes(rig.backend().target(), shape, bounds(), true));
-    announce(rig, again, &grads);
+    rig.backend().prepare_attention(again, &grads);
     rig.launch([&] {
       rig.backend().attention(args);
       rig.backend().attention_backward(again, grads);
@@ -130,18 +119,22 @@ struct AttentionCase {
   }
 
   // Turns one head's products into probabilities, and returns their log sums.
-  Grid softmax(Grid& scores, const Grid& bias) const {
+  Grid softmax(Grid& scores, const Grid& bias, double sink_weight) const {
     Grid log_sums(scores.rows(), 1);
     for (int64_t i = 0; i < scores.rows(); ++i) {
       const int64_t p = i + scores.cols() - scores.rows();
-      double sum = 0;
+      double sum = sink_weight;
       for (int64_t j = 0; j < scores.cols(); ++j) {
-        const bool hidden = (shape.causal && j > p) || (shape.window > 0 && p - j >= shape.window);
+        const bool hidden =
+            (shape.causal && j > p) || (shape.window > 0 && std::abs(p - j) >= shape.window);
         const int64_t row =
             std::clamp(j - p, -shape.bias_reach, shape.bias_reach) + shape.bias_reach;
-        scores(i, j) = hidden ? 0 : std::exp((shape.scale * scores(i, j)) + bias(row, 0));
+        double score = (shape.scale * scores(i, j)) + bias(row, 0);
+        if (shape.soft_cap > 0) score = shape.soft_cap * std::tanh(score / shape.soft_cap);
+        scores(i, j) = hidden ? 0 : std::exp(score);
         sum += scores(i, j);
       }
+      if (sum == 0) continue;
       scores.set_block(i, 0, (1 / sum) * scores.block(i, 1, 0, scores.cols()));
       log_sums(i, 0) = std::log(sum);
     }
@@ -159,10 +152,11 @@ struct AttentionCase {
       const Grid bias = shape.bias_reach > 0
                             ? in.at("bias").block(0, (2 * shape.bias_reach) + 1, head, 1)
                             : Grid(1, 1);
+      const double sink_weight = shape.has_sinks ? std::exp(in.at("sinks")(0, head)) : 0;
       for (size_t s = 0; s < queries.size(); ++s) {
         Grid p = in.at("q").block(query_starts[s], queries[s], head * dim, dim) *
                  in.at("k").block(key_starts[s], keys[s], kv_column, dim).transposed();
-        log_sums.set_block(query_starts[s], head, softmax(p, bias));
+        log_sums.set_block(query_starts[s], head, softmax(p, bias, sink_weight));
         y.set_block(query_starts[s], head * dim,
                     p * in.at("v").block(key_starts[s], keys[s], kv_column, dim));
       }
@@ -171,41 +165,131 @@ struct AttentionCase {
   }
 };
 
-TEST_P(Kernel, AttentionIsRightOnRaggedBatches) {
-  using enum Runs;
-  // A shape is: heads, key heads, head size, scale, causal, window, bias reach, cached.
-  std::vector<AttentionCase> cases{
-      {"causal, shared keys", InAll, {6, 2, 64, 0.125F, true}, {1, 70, 0, 300, 2, 0}},
-      {"window, heads of 128", InBf16Too, {4, 1, 128, 0.09F, true, 37}, {150, 5, 38}},
-      {"both ways, heads of 16", InBf16Too, {3, 3, 16, 0.25F}, {0, 33, 270, 1}},
-      {"cross", InBf16Too, {2, 2, 64, 0.125F}, {7, 0, 1, 66}, {270, 0, 20, 3}},
-      {"heads of 100", InBf16Too, {2, 2, 100, 0.1F, true}, {67, 12}},
-      {"bias, both ways", InAll, {3, 3, 16, 0.3F, false, 0, 9}, {70, 4, 0, 21}},
-      {"bias, causal", InBf16Too, {2, 2, 64, 0.125F, true, 0, 128}, {150, 9}},
-      {"cached, one query each",
-       InAll,
-       {4, 2, 64, 0.125F, true, 0, 0, true},
-       {1, 0, 1, 1},
-       {300, 7, 1, 33}},
-      {"cached prompt, window", InBf16Too, {4, 2, 16, 0.25F, true, 4, 0, true}, {70, 3}, {70, 12}},
-      {"cached, bias", InBf16Too, {2, 2, 16, 0.25F, true, 0, 5, true}, {1, 2}, {20, 2}},
-      {"cached cross", InBf16Too, {2, 2, 16, 0.25F, false, 0, 0, true}, {1, 3}, {40, 2}},
-      {"heads of 8, window of 4", InFp32, {4, 2, 8, 0.35F, true, 4}, {12, 3, 0}},
-      {"heads of 128, window over tiles", InFp32, {1, 1, 128, 0.09F, true, 270}, {400}},
-      {"heads of 256", InFp32, {2, 1, 256, 0.06F, true}, {40, 3}},
-      {"keys that no query meets", InFp32, {2, 1, 24, 0.2F}, {0, 9}, {6, 40}},
-      {"scores that would overflow", InFp32, {2, 2, 16, 1}, {300}, {300}, 6},
-  };
-  std::erase_if(cases, [](const AttentionCase& one) {
-    return (dtype() == DType::BF16 && one.runs == InFp32) ||
-           (dtype() == DType::F16 && one.runs != InAll);
+class Attention : public Kernel {
+ protected:
+  static AttentionMethod method_for(const AttentionShape& shape) {
+    Target automatic = backend().target();
+    automatic.attention = AttentionMethod::Auto;
+    return attention_method(automatic, shape);
+  }
+
+  // Under `auto` only cuDNN's cases are new, and under `own` Turing lacks the widest heads.
+  static void check_cases(std::vector<AttentionCase> cases) {
+    const AttentionMethod wanted = GetParam().attention;
+    std::erase_if(cases, [&](const AttentionCase& one) {
+      const AttentionMethod method = method_for(one.shape);
+      if (!on_gpu() || wanted == AttentionMethod::Tiled) return false;
+      return wanted == AttentionMethod::Own ? method == AttentionMethod::Tiled && !one.shape.cached
+                                            : method != AttentionMethod::Cudnn;
+    });
+    if (cases.empty()) GTEST_SKIP() << "cuDNN takes none of these cases on this GPU";
+    check_all(cases);
+  }
+};
+
+INSTANTIATE_TEST_SUITE_P(
+    , Attention,
+    testing::Values(Target{}, Target{DeviceKind::Cuda, DType::BF16},
+                    Target{DeviceKind::Cuda, DType::BF16, 0, AttentionMethod::Own},
+                    Target{DeviceKind::Cuda, DType::F16, 0, AttentionMethod::Own},
+                    Target{DeviceKind::Cuda, DType::F16, 0, AttentionMethod::Tiled},
+                    Target{DeviceKind::Cuda, DType::F32, 0, AttentionMethod::Tiled}),
+    testing::PrintToStringParamName());
+
+// A shape is: heads, key heads, head size, scale, causal, window, bias reach, cached, soft cap,
+// sinks, prefix.
+const AttentionCase kUsual{"causal, shared keys", {6, 2, 64, 0.125F, true}, {1, 70, 0, 300, 2, 0}};
+
+// In fp16 too, which the suite below leaves out for cuDNN: each of its plans takes over a second.
+TEST_P(Kernel, AttentionIsRightByTheDefaultMethod) { check_all(std::vector{kUsual}); }
+
+TEST_P(Attention, IsRightOnRaggedBatches) {
+  check_cases({
+      kUsual,
+      {"both ways, heads of 16", {3, 3, 16, 0.25F}, {0, 33, 270, 1}},
+      {"cross", {2, 2, 64, 0.125F}, {7, 0, 1, 66}, {270, 0, 20, 3}},
+      {"window, heads of 128", {4, 1, 128, 0.09F, true, 37}, {150, 5, 38}},
+      {"heads of 100", {2, 2, 100, 0.1F, true}, {67, 12}},
   });
-  check_all(cases);
 }
 
-TEST_P(Kernel, AttentionOnAnEmptyBatchGivesZeros) {
-  // The bounds of the first case above, so that its plans serve again.
-  const AttentionCase like{"empty", Runs::InAll, {6, 2, 64, 0.125F, true}, {1, 70, 0, 300, 2, 0}};
+// What cuDNN is either not given, or has no part in.
+class OurAttention : public Attention {};
+INSTANTIATE_TEST_SUITE_P(
+    , OurAttention,
+    testing::Values(Target{}, Target{DeviceKind::Cuda, DType::BF16, 0, AttentionMethod::Own},
+                    Target{DeviceKind::Cuda, DType::F16, 0, AttentionMethod::Own},
+                    Target{DeviceKind::Cuda, DType::F32, 0, AttentionMethod::Tiled}),
+    testing::PrintToStringParamName());
+
+TEST_P(OurAttention, TakesEveryHeadSize) {
+  check_cases({
+      {"8, window of 4", {4, 2, 8, 0.35F, true, 4}, {12, 3, 0}},
+      {"96, whole tiles", {2, 1, 96, 0.1F, true}, {128, 256}},
+      {"128, both ways", {1, 1, 128, 0.09F}, {257, 127}},
+      {"200", {2, 2, 200, 0.07F}, {70, 3}, {33, 140}},
+      {"256", {2, 1, 256, 0.06F, true}, {150, 3}},
+      {"320", {1, 1, 320, 0.05F, true, 20}, {70}},
+      {"512", {2, 1, 512, 0.04F, true}, {90, 17}},
+  });
+}
+
+TEST_P(OurAttention, SeesOnlyItsWindow) {
+  check_cases({
+      {"over several tiles", {1, 1, 128, 0.09F, true, 270}, {500}},
+      {"both ways", {2, 2, 64, 0.125F, false, 65}, {400, 60, 66}},
+      {"of two keys", {2, 1, 16, 0.25F, true, 2}, {140}},
+      {"wider than any integer", {1, 1, 16, 0.25F, false, int64_t{1} << 40}, {40}},
+  });
+}
+
+TEST_P(OurAttention, AdjustsItsScores) {
+  check_cases({
+      {"bias, both ways", {3, 3, 16, 0.3F, false, 0, 9}, {70, 4, 0, 21}},
+      {"bias, causal, shared keys", {4, 2, 64, 0.125F, true, 0, 128}, {290, 9}},
+      {"cap", {2, 1, 256, 0.06F, true, 50, 0, false, 1.5F}, {140, 2}},
+      {"a cap that hardly bites", {2, 2, 64, 0.125F, false, 0, 0, false, 50}, {130}},
+      {"sinks", {4, 2, 64, 0.125F, true, 128, 0, false, 0, true}, {200, 1, 0, 9}},
+      {"sinks and no keys", {2, 2, 16, 0.25F, false, 0, 0, false, 0, true}, {3, 5}, {0, 2}},
+      {"scores that would overflow", {2, 2, 16, 1}, {300}, {300}, 6},
+  });
+}
+
+TEST_P(OurAttention, TakesQueriesThatFollowAPrefix) {
+  constexpr auto kFollowing = [](AttentionShape shape) {
+    shape.has_prefix = true;
+    return shape;
+  };
+  check_cases({
+      {"causal", kFollowing({4, 2, 128, 0.09F, true}), {140, 1, 30, 0}, {333, 70, 30, 9}},
+      {"window", kFollowing({2, 1, 64, 0.125F, true, 40}), {70, 3}, {400, 20}},
+      {"bias", kFollowing({2, 2, 64, 0.125F, true, 0, 20}), {40}, {100}},
+      {"keys that no query meets", {2, 1, 24, 0.2F}, {0, 9}, {6, 40}},
+      {"queries that meet no key", {2, 1, 24, 0.2F}, {150, 9}, {0, 40}},
+  });
+}
+
+TEST_P(OurAttention, ReadsOnlyTheFilledRowsOfACache) {
+  check_cases({
+      {"one query each", {4, 2, 64, 0.125F, true, 0, 0, true}, {1, 0, 1, 1}, {300, 7, 1, 33}},
+      {"prompt, window", {4, 2, 16, 0.25F, true, 4, 0, true}, {70, 3}, {70, 12}},
+      {"bias", {2, 2, 16, 0.25F, true, 0, 5, true}, {1, 2}, {20, 2}},
+      {"cross", {2, 2, 16, 0.25F, false, 0, 0, true}, {1, 3}, {40, 2}},
+      {"heads of 100", {2, 2, 100, 0.1F, true, 0, 0, true}, {1, 3}, {40, 3}},
+  });
+}
+
+// Enough keys to fill the largest card, so that one block sums all the heads that share them.
+TEST_P(OurAttention, TakesThousandsOfSegments) {
+  std::vector<int32_t> lengths(3000);
+  for (size_t i = 0; i < lengths.size(); ++i) lengths[i] = static_cast<int32_t>(i * 7 % 23);
+  if (!on_gpu()) lengths.resize(50);
+  check_cases({{"short rows", {3, 1, 8, 0.35F, true}, lengths}});
+}
+
+TEST_P(Attention, OnAnEmptyBatchGivesZeros) {
+  // The bounds of an earlier case, so that its plans serve again.
+  const AttentionCase& like = kUsual;
   Rig rig(backend(), dtype());
   AttentionArgs args = like.make_args(rig);
   args.query_offsets = args.key_offsets = rig.upload("offsets", std::vector<int32_t>(7));

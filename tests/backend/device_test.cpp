@@ -155,6 +155,16 @@ TEST_P(Kernel, AllocationsAreAlignedAndCounted) {
   EXPECT_GT(backend().free_bytes(), 0);
 }
 
+// Memory that the back end did not allocate stands in for a library's.
+TEST_P(Kernel, ThePeakCountsAllThatThisProcessTakes) {
+  if (!on_gpu() || dtype() != DType::F16) GTEST_SKIP() << "runs once, on a GPU";
+  const std::unique_ptr<Backend> watcher = make_cuda_backend(0, dtype());
+  const int64_t before = watcher->peak_bytes();
+  const Memory foreign = backend().allocate(3 * kGiB, Space::Device);
+  if (watcher->peak_bytes() == before) GTEST_SKIP() << "the driver hides this process's memory";
+  EXPECT_NEAR(watcher->peak_bytes() - before, 3 * kGiB, 64 * kMiB);
+}
+
 TEST(CpuMemory, ThePeakOutlivesItsAllocations) {
   const std::unique_ptr<Backend> backend = make_cpu_backend();
   const Memory kept = backend->allocate(1000, Space::Device);

@@ -8,6 +8,8 @@ namespace shardtune {
 
 void PrintTo(const Target& target, std::ostream* out) {
   *out << (target.kind == DeviceKind::Cpu ? "cpu_" : "cuda_") << name_of(target.dtype);
+  if (target.attention == AttentionMethod::Own) *out << "_own";
+  if (target.attention == AttentionMethod::Tiled) *out << "_tiled";
 }
 
 namespace test {
@@ -79,9 +81,9 @@ void Kernel::SetUp() {
 Backend& Kernel::backend() {
   if (!on_gpu()) return cpu();
   // Never destroyed, since CUDA may shut down before static objects do.
-  static auto& gpus = *new std::map<DType, std::unique_ptr<Backend>>;
-  std::unique_ptr<Backend>& gpu = gpus[dtype()];
-  if (!gpu) gpu = make_cuda_backend(0, dtype());
+  static auto& gpus = *new std::map<std::pair<DType, AttentionMethod>, std::unique_ptr<Backend>>;
+  std::unique_ptr<Backend>& gpu = gpus[{dtype(), GetParam().attention}];
+  if (!gpu) gpu = make_cuda_backend(0, dtype(), GetParam().attention);
   return *gpu;
 }
 

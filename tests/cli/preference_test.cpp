@@ -3,6 +3,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "backend/backend.h"
 #include "cli/program.h"
 #include "core/random.h"
 #include "io/checkpoint/checkpoint.h"
@@ -136,9 +137,13 @@ TEST_F(Preferences, ANewAdaptersFirstLossIsLn2) {
                     "--gradient_checkpointing true --lora_r 40"};
   if (on_gpu()) {
     write_shape("shape", 4, 1024, 8192);
-    for (const char* precision : {"bf16", "fp16", "bf16 --fp8", "bf16 --fp8 --lora_dropout 0.3"})
-      settings.push_back(std::string("--model_name_or_path shape --random_init --dtype ") +
-                         precision);
+    const int capability = describe_gpu(0).compute_capability;
+    Words precisions = {"fp16"};
+    if (capability >= 80) precisions.emplace_back("bf16");
+    if (capability == 90)
+      precisions = precisions + Words{"bf16 --fp8", "bf16 --fp8 --lora_dropout 0.3"};
+    for (const std::string& precision : precisions)
+      settings.push_back("--model_name_or_path shape --random_init --dtype " + precision);
   }
   for (const std::string& flags : settings) {
     train("run",

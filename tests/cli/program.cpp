@@ -95,6 +95,9 @@ Words Program::command(const std::string& line, int ranks) const {
                  "env",
                  "-C",
                  folder_.path()};
+  // A plan that names its device is for the usual card, whichever this machine has.
+  if (line.starts_with("plan ") && line.find("--device ") != std::string::npos)
+    start.insert(start.begin(), "CUDA_VISIBLE_DEVICES=");
   if (ranks > 1) start = start + mpirun(ranks);
   if (ranks > 1 && on_gpu()) {
     start = start +

@@ -59,9 +59,6 @@ TEST_P(StoredFormats, GiveThemOnTwoShardedRanksWithRecompute) {
 // Each of some twenty roundings on the way is up to 2^-11. A misread weight is off by about 1.
 TEST_P(StoredFormats, GiveThemInFp16ToItsPrecision) {
   if (!on_gpu()) GTEST_SKIP() << "needs a GPU";
-  // Their forced zero points make huge weights: PEFT's own fp16 gradients are off by 2% and 13%.
-  if (std::string_view(GetParam()).starts_with("gptqmodel"))
-    GTEST_SKIP() << "ill-conditioned in fp16";
   expect_gradients_of_peft("--dtype fp16", 1, 2e-3, 2e-2);
 }
 

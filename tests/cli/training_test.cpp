@@ -288,10 +288,10 @@ TEST_F(Training, HalfPrecisionFindsItsLossScaleAndKeepsItAcrossAResume) {
     EXPECT_FALSE(is_zero(tensor)) << tensor.name;
 }
 
-TEST_F(Training, ShardedGpusFollowOneGpusLossCurveInBf16WithGraphs) {
+TEST_F(Training, ShardedGpusFollowOneGpusLossCurveIn16BitsWithGraphs) {
   if (!on_gpu()) GTEST_SKIP() << "needs SHARDTUNE_TEST_DEVICE=cuda";
   const std::string flags =
-      "--dtype bf16 --cuda_graphs --global_batch_size 8 --per_device_train_batch_size 2 "
+      "--dtype auto --cuda_graphs --global_batch_size 8 --per_device_train_batch_size 2 "
       "--max_steps 20 --lora_dropout 0.1 ";
   train("one", flags);
   const Figures curve = logged("one", "loss");

@@ -103,7 +103,11 @@ class Bf16Parity : public Parity {};
 
 // The error of the loss is taken over each label's, since errors can cancel in their mean.
 TEST_P(Bf16Parity, ErrorIsAtMostTwicePefts) {
-  for (const Conditions& conditions : all_conditions(DType::BF16)) {
+  // Turing has only fp16, which should do no worse.
+  const DType dtype = describe_gpu(0).compute_capability < 80 ? DType::F16 : DType::BF16;
+  if (dtype == DType::F16 && std::get<1>(GetParam()).find("t5") != std::string::npos)
+    GTEST_SKIP() << "T5 is refused in fp16";
+  for (const Conditions& conditions : all_conditions(dtype)) {
     const std::string base = base_of(conditions);
     CaseRun run(case_, conditions);
     Distance gradients;

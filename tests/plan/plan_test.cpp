@@ -8,7 +8,8 @@ namespace {
 
 using ::testing::HasSubstr;
 
-constexpr Target kHopper{DeviceKind::Cuda, DType::BF16, 90};
+// Only the tiled kernel takes the wide heads of a large Toy.
+constexpr Target kHopper{DeviceKind::Cuda, DType::BF16, 90, AttentionMethod::Tiled};
 
 Plan plan_for(PlanRequest request, std::optional<int64_t> memory_limit) {
   static const auto kModel = Toy{.blocks = 12, .hidden = 8192, .dtype = DType::BF16}.graph();
@@ -105,6 +106,16 @@ TEST(Planner, Fp8IsRefusedOffHopper) {
   PlanRequest request = request_for({DeviceKind::Cuda, DType::BF16, 89}, 1, 128);
   request.fp8 = true;
   EXPECT_THAT(refusal_of([&] { plan_for(request, std::nullopt); }), HasSubstr("this one is 8.9"));
+}
+
+TEST(Planner, WidthsThatNoGpuKernelTakesAreRefusedBeforeLoading) {
+  const auto refusal_for = [](int64_t hidden) {
+    const Toy toy{.blocks = 1, .hidden = hidden, .dtype = DType::BF16};
+    const PlanRequest request = request_for({DeviceKind::Cuda, DType::BF16, 90}, 1, 128);
+    return refusal_of([&] { make_plan(toy.graph(), request); });
+  };
+  EXPECT_THAT(refusal_for(16'416), HasSubstr("layers.0.norm.weight is a norm over 16416 values"));
+  EXPECT_THAT(refusal_for(4096), HasSubstr("heads of size 1024"));
 }
 
 TEST(Buckets, AreFewAndPadByAtMostAnEighth) {

@@ -76,8 +76,9 @@ class Head {
   // Those of `keys` that a query sees.
   Range seen(int64_t query, Range keys) const {
     const int64_t next = position(query) + 1;
-    const int64_t first = args_.shape.window > 0 ? next - args_.shape.window : keys.first;
-    const int64_t end = args_.shape.causal ? next : keys.end;
+    const int64_t window = args_.shape.window;
+    const int64_t first = window > 0 ? next - window : keys.first;
+    const int64_t end = args_.shape.causal ? next : window > 0 ? next - 1 + window : keys.end;
     return {std::clamp(first, keys.first, keys.end), std::clamp(end, keys.first, keys.end)};
   }
 
@@ -93,6 +94,7 @@ class Head {
       multiply(plain(rows(q_, band)), transposed(rows(k_, keys)), Store::Overwrite, scores,
                args_.shape.scale);
       if (args_.shape.bias_reach > 0) add_bias(band, keys, scores);
+      if (args_.shape.soft_cap > 0) cap(scores);
       visit(keys, scores);
     }
   }
@@ -108,6 +110,14 @@ class Head {
     }
   }
 
+  void cap(View scores) const {
+    const float most = args_.shape.soft_cap;
+    for (int64_t i = 0; i < scores.rows; ++i) {
+      for (int64_t j = 0; j < scores.cols; ++j)
+        scores[i][j] = most * std::tanh(scores[i][j] / most);
+    }
+  }
+
   // Zeroes the scores that a query does not see, and returns the others as a row.
   View mask(int64_t query, Range keys, float* scores) const {
     const Range kept = seen(query, keys);
@@ -120,8 +130,10 @@ class Head {
     const View out = rows(out_, band);
     clear(out);
     PerQuery peaks;
-    peaks.fill(std::numeric_limits<float>::lowest());
-    PerQuery sums{};
+    PerQuery sums;
+    const bool has_sink = args_.sinks != nullptr;
+    peaks.fill(has_sink ? args_.sinks[head_] : std::numeric_limits<float>::lowest());
+    sums.fill(has_sink ? 1 : 0);
     for_each_tile(band, [&](Range keys, View scores) {
       for (int64_t i = 0; i < scores.rows; ++i) {
         const View kept = mask(band.first + i, keys, scores[i]);
@@ -149,6 +161,14 @@ class Head {
     for (int64_t j = 0; j < count; ++j) dp[j] = p[j] * (dp[j] - mean);
   }
 
+  // Multiplies by the cap's slope at the capped scores. The mean goes first, since it has no slope.
+  void cap_backward(const float* scores, float mean, float* dp, int64_t count) const {
+    for (int64_t j = 0; j < count; ++j) {
+      const float share = scores[j] / args_.shape.soft_cap;
+      dp[j] = (dp[j] - mean) * (1 - (share * share));
+    }
+  }
+
   void backward_band(Range band, const Grads& grads) const {
     const View d_out = rows(grads.d_out, band);
     PerQuery means;
@@ -161,8 +181,10 @@ class Head {
       multiply(plain(d_out), transposed(rows(v_, keys)), Store::Overwrite, ds);
       for (int64_t i = 0; i < p.rows; ++i) {
         const View kept = mask(band.first + i, keys, p[i]);
+        const bool is_capped = args_.shape.soft_cap > 0;
+        if (is_capped) cap_backward(p[i], means[i], ds[i], p.cols);
         exponentiate(kept.data, log_sum(band.first + i), kept.cols);
-        softmax_backward(p[i], means[i], ds[i], p.cols);
+        softmax_backward(p[i], is_capped ? 0 : means[i], ds[i], p.cols);
       }
       const float scale = args_.shape.scale;
       multiply(transposed(p), plain(d_out), Store::Add, rows(grads.dv, keys));

@@ -3,20 +3,26 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <utility>
 
 #include "backend/backend.h"
-#include "backend/cuda/attention.h"
+#include "backend/cpu/host_memory.h"
+#include "backend/cuda/attention/runner.h"
 #include "backend/cuda/matmul.h"
+#include "backend/cuda/process_memory.h"
 #include "core/error.h"
+#include "core/log.h"
 #include "core/text.h"
 
 namespace shardtune {
 namespace cuda {
 namespace {
 
-constexpr int kOldestComputeCapability = 80;
-// If the driver's count exceeds our own by more than this, another process is on the GPU.
-constexpr int64_t kMostLibraryBytes = 2 * kGiB;
+bool shares_host_memory(int device) {
+  int integrated = 0;
+  check(cudaDeviceGetAttribute(&integrated, cudaDevAttrIntegrated, device), "asking about the GPU");
+  return integrated != 0;
+}
 
 class CudaEvent final : public Event {
  public:
@@ -45,10 +51,11 @@ class CudaEvent final : public Event {
 
 class CudaBackend final : public Backend {
  public:
-  CudaBackend(int device, const GpuInfo& gpu, DType dtype)
-      : name_(gpu.name),
-        target_{DeviceKind::Cuda, dtype, gpu.compute_capability},
-        free_at_start_(free_bytes()),
+  CudaBackend(int device, const GpuInfo& gpu, DType dtype, AttentionMethod attention)
+      : gpu_(gpu),
+        target_{DeviceKind::Cuda, dtype, gpu.compute_capability, attention},
+        is_integrated_(shares_host_memory(device)),
+        context_bytes_(process_memory_bytes(gpu.uuid)),
         cublas_workspace_(allocate(kCublasWorkspaceBytes, Space::Device)),
         multiplier_({cublas_workspace_.get(), kCublasWorkspaceBytes}),
         attention_(device, target_) {
@@ -66,7 +73,7 @@ class CudaBackend final : public Backend {
   }
 
   const Target& target() const override { return target_; }
-  std::string description() const override { return name_; }
+  std::string description() const override { return gpu_.name; }
 
   Memory allocate(int64_t bytes, Space space) override {
     if (bytes == 0) return {};
@@ -88,6 +95,8 @@ class CudaBackend final : public Backend {
   }
 
   int64_t free_bytes() const override {
+    // There CUDA counts the page cache as used, which a fresh download fills.
+    if (is_integrated_) return cpu::available_memory_bytes();
     size_t free = 0;
     size_t total = 0;
     check(cudaMemGetInfo(&free, &total), "asking about memory");
@@ -95,9 +104,14 @@ class CudaBackend final : public Backend {
   }
 
   int64_t peak_bytes() override {
-    const int64_t in_use = free_at_start_ - free_bytes();
-    if (in_use - allocated_bytes_ <= kMostLibraryBytes)
-      peak_bytes_ = std::max(peak_bytes_.load(), in_use);
+    const std::optional<int64_t> in_use = process_memory_bytes(gpu_.uuid);
+    if (in_use && context_bytes_) {
+      peak_bytes_ = std::max(peak_bytes_.load(), *in_use - *context_bytes_);
+    } else if (!std::exchange(has_warned_, true)) {
+      log::warn(
+          "the driver does not tell this process's GPU memory, so peak_memory_bytes leaves out "
+          "what NVIDIA's libraries take for themselves");
+    }
     return peak_bytes_;
   }
 
@@ -213,9 +227,11 @@ class CudaBackend final : public Backend {
   }
 
  private:
-  std::string name_;
+  GpuInfo gpu_;
   Target target_;
-  int64_t free_at_start_;
+  bool is_integrated_;
+  std::optional<int64_t> context_bytes_;
+  bool has_warned_ = false;
   std::atomic<int64_t> allocated_bytes_ = 0;
   std::atomic<int64_t> peak_bytes_ = 0;
   std::array<Handle<Stream, cudaStreamDestroy>, 3> streams_;
@@ -228,14 +244,9 @@ class CudaBackend final : public Backend {
 }  // namespace
 }  // namespace cuda
 
-std::unique_ptr<Backend> make_cuda_backend(int index, DType dtype) {
-  const GpuInfo gpu = describe_gpu(index);
-  if (gpu.compute_capability < cuda::kOldestComputeCapability) {
-    refuse("{} is older than Ampere, the first generation that the kernels run on; set device: cpu",
-           gpu.name);
-  }
-  cuda::check(cudaSetDevice(index), "starting the GPU");
-  return std::make_unique<cuda::CudaBackend>(index, gpu, dtype);
+std::unique_ptr<Backend> make_cuda_backend(int index, DType dtype, AttentionMethod attention) {
+  start_gpu(index);
+  return std::make_unique<cuda::CudaBackend>(index, describe_gpu(index), dtype, attention);
 }
 
 }  // namespace shardtune

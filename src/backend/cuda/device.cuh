@@ -11,6 +11,13 @@
 
 namespace shardtune::cuda {
 
+// The compute capability that is being compiled for.
+#ifdef __CUDA_ARCH__
+inline constexpr int kCodeVersion = __CUDA_ARCH__ / 10;
+#else
+inline constexpr int kCodeVersion = 0;
+#endif
+
 inline constexpr int kWarp = 32;
 inline constexpr unsigned kAllLanes = 0xffffffff;
 inline constexpr int kVector = 8;
@@ -185,6 +192,7 @@ __device__ inline void atomic_max_magnitude(float* to, float magnitude) {
   atomicMax(reinterpret_cast<int*>(to), __float_as_int(magnitude));
 }
 
+__device__ inline int lane_index() { return threadIdx.x % kWarp; }
 __device__ inline int64_t thread_index() { return int64_t{blockIdx.x} * blockDim.x + threadIdx.x; }
 __device__ inline int64_t thread_count() { return int64_t{gridDim.x} * blockDim.x; }
 
@@ -212,10 +220,13 @@ template <typename... Params>
 void launch(Stream stream, void (*kernel)(Params...), const Grid& grid,
             const std::type_identity_t<Params>&... args) {
   if (grid.blocks.x == 0 || grid.blocks.y == 0 || grid.blocks.z == 0) return;
+  allow_shared_bytes(reinterpret_cast<const void*>(kernel), grid.shared_bytes);
+  // Older code has no wait in it, even on a card that could start it early.
+  const unsigned attributes = current_card().code_version >= kHopper ? 1 : 0;
   cudaLaunchAttribute early_start{.id = cudaLaunchAttributeProgrammaticStreamSerialization};
   early_start.val.programmaticStreamSerializationAllowed = 1;
   const cudaLaunchConfig_t config{grid.blocks, grid.threads, grid.shared_bytes,
-                                  stream,      &early_start, kernels_can_start_early() ? 1U : 0U};
+                                  stream,      &early_start, attributes};
   check(cudaLaunchKernelEx(&config, kernel, args...), "launching a kernel");
 }
 

@@ -2,6 +2,8 @@
 // Our own kernels. Each launcher queues work on a stream and never synchronizes. Those that have a
 // namesake in backend/kernels.h keep its contract.
 
+#include <array>
+
 #include "backend/cuda/runtime.h"
 #include "backend/cuda/workspace.h"
 #include "backend/kernel_args.h"
@@ -59,12 +61,19 @@ void fill_normal(Stream stream, Matrix values, float deviation, uint64_t key);
 void quantize(Stream stream, Matrix values, const PackedLayout& layout, std::byte* packed,
               Workspace workspace);
 
-// tiled_attention.cu
+// attention/pass.cuh describes these. The pass over keys follows the pass over queries.
+void flash_forward(Stream stream, const AttentionArgs& args, const AttentionScratch& scratch);
+void flash_backward_queries(Stream stream, const AttentionArgs& args, const AttentionGrads& grads,
+                            const AttentionScratch& scratch);
+void flash_backward_keys(Stream stream, const AttentionArgs& args, const AttentionGrads& grads,
+                         const AttentionScratch& scratch);
+
+// attention/tiled.cu
 void tiled_attention(Stream stream, const AttentionArgs& args);
 void tiled_attention_backward(Stream stream, const AttentionArgs& args, const AttentionGrads& grads,
                               float* row_dots);
 
-// ragged.cu
+// attention/around.cu
 // What cuDNN is given for each port. Those of the backward pass are empty in the forward pass.
 struct PortMatrices {
   Matrix of[kPorts];
@@ -74,5 +83,8 @@ void describe_segments(Stream stream, const AttentionArgs& args, const PortMatri
                        const AttentionScratch& scratch);
 // Copies each head, cutting it or padding it with zeros to the width that it has in `to`.
 void resize_heads(Stream stream, Matrix from, int64_t heads, Matrix to);
+// Adds up runs of neighbouring heads, in two matrices of under 2^31 elements.
+void sum_heads(Stream stream, std::array<Matrix, 2> parts, int64_t head_dim,
+               std::array<Matrix, 2> sums);
 
 }  // namespace shardtune::cuda

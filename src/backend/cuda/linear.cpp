@@ -8,14 +8,13 @@ void linear(Multiplier& multiplier, Stream stream, const LinearArgs& args, bool 
   const DType dtype = args.in.dtype;
   const PackedMatrix& first = args.parts.front().weight;
   const int64_t thin_cols = args.thin ? args.thin.cols : 0;
-  const LinearShape shape{.rows = args.in.rows,
-                          .in_features = first.layout.cols,
-                          .out_features = backward ? args.in.cols : args.out.cols,
-                          .thin_width = thin_cols,
-                          .ready_to_multiply = args.parts.size() == 1 && thin_cols == 0 &&
-                                               first.layout.format == Format::Dense &&
-                                               first.layout.dtype == dtype,
-                          .fp8 = args.fp8};
+  const LinearShape shape{
+      .rows = args.in.rows,
+      .in_features = first.layout.cols,
+      .out_features = backward ? args.in.cols : args.out.cols,
+      .thin_width = thin_cols,
+      .ready_to_multiply = is_ready_to_multiply(args.parts.size(), thin_cols, first.layout, dtype),
+      .fp8 = args.fp8};
   Carver carver(args.workspace);
   const LinearScratch scratch = carve_linear(carver, dtype, shape, backward);
   if (args.fp8) measure_weights(stream, args.parts, scratch.weight_max, backward);

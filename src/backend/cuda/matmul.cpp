@@ -91,8 +91,8 @@ Preference make_preference(int64_t workspace_bytes) {
 cublasLtMatmulAlgo_t choose(std::span<const cublasLtMatmulHeuristicResult_t> ranked,
                             const Matrix& out) {
   const int64_t tiles = ceil_div(out.cols, 256) * ceil_div(out.rows, 128);
-  const int64_t slots = round_up(tiles, multiprocessor_count());
-  if (tiles < kManyWaves * multiprocessor_count() || tiles * 100 < slots * 96)
+  const int64_t slots = round_up(tiles, current_card().multiprocessors);
+  if (tiles < kManyWaves * current_card().multiprocessors || tiles * 100 < slots * 96)
     return ranked.front().algo;
   for (const cublasLtMatmulHeuristicResult_t& candidate : ranked) {
     uint32_t tile = 0;

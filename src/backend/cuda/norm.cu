@@ -156,14 +156,8 @@ __global__ __launch_bounds__(kMostThreads) void weight_backward(Norm norm, Matri
 }
 
 Grid grid_for(const Norm& norm, const Matrix& x, int items, int runs_per_row_of_threads = 1) {
-  constexpr int64_t kWidest = kMostThreads * kBackwardItems * kVector;
-  if (norm.width % kVector != 0 || norm.width > kWidest) {
-    refuse(
-        "a norm over {} values cannot run on a GPU, which needs a multiple of {} up to {}; set "
-        "device: cpu",
-        norm.width, kVector, kWidest);
-  }
-  ST_ASSERT(is_whole_vectors(x));
+  static_assert(kWidestGpuNorm == kMostThreads * kBackwardItems * kVector);
+  ST_ASSERT(norm.width % kVector == 0 && norm.width <= kWidestGpuNorm && is_whole_vectors(x));
   unsigned across = blocks_for(norm.width, items * kVector);
   across = across < kWarp ? std::bit_ceil(across) : static_cast<unsigned>(round_up(across, kWarp));
   const unsigned down = std::max(1U, kThreads / across);

@@ -3,32 +3,37 @@
 #include <cublasLt.h>
 #include <cudnn_graph.h>
 
+#include <cstdio>
+#include <cstdlib>
+
 #include "backend/backend.h"
 #include "core/error.h"
 
 namespace shardtune {
-namespace cuda {
 namespace {
 
-int device_attribute(cudaDeviceAttr attribute) {
-  int device = 0;
-  int value = 0;
-  check(cudaGetDevice(&device), "finding the GPU");
-  check(cudaDeviceGetAttribute(&value, attribute, device), "asking about the GPU");
-  return value;
+void pretend_if_asked(GpuInfo& gpu) {
+  const char* setting = std::getenv("SHARDTUNE_PRETEND_GPU");
+  if (setting == nullptr || *setting == '\0') return;
+  int capability = 0;
+  int shared_kib = 0;
+  if (std::sscanf(setting, "%4d,%4d", &capability, &shared_kib) != 2 ||
+      capability > gpu.compute_capability || shared_kib * kKiB > gpu.shared_bytes) {
+    refuse(
+        "SHARDTUNE_PRETEND_GPU is '{}', but must be a compute capability and KiB of shared memory, "
+        "up to this card's {},{}",
+        setting, gpu.compute_capability, gpu.shared_bytes / kKiB);
+  }
+  gpu.name += fmt::format(" posing as sm_{}", capability);
+  gpu.compute_capability = capability;
+  gpu.shared_bytes = shared_kib * kKiB;
 }
 
 }  // namespace
 
-void check(cudaError_t status, const char* what) {
+void cuda::check(cudaError_t status, const char* what) {
   if (status != cudaSuccess) fail("CUDA failed while {}: {}", what, cudaGetErrorString(status));
 }
-
-int multiprocessor_count() { return device_attribute(cudaDevAttrMultiProcessorCount); }
-
-bool kernels_can_start_early() { return device_attribute(cudaDevAttrComputeCapabilityMajor) >= 9; }
-
-}  // namespace cuda
 
 GpuCensus count_gpus() {
   int driver = 0;
@@ -37,7 +42,8 @@ GpuCensus count_gpus() {
   int count = 0;
   if (const cudaError_t status = cudaGetDeviceCount(&count); status != cudaSuccess) {
     cudaGetLastError();
-    return {.why_none = cudaGetErrorString(status)};
+    return {.why_none = cudaGetErrorString(status),
+            .is_broken = status != cudaErrorNoDevice && status != cudaErrorStubLibrary};
   }
   return {.count = count};
 }
@@ -50,8 +56,14 @@ GpuInfo describe_gpu(int index) {
     if (byte == 0 || (byte >= 4 && byte <= 10 && byte % 2 == 0)) uuid += '-';
     uuid += fmt::format("{:02x}", static_cast<uint8_t>(properties.uuid.bytes[byte]));
   }
-  return {properties.name, uuid, properties.major * 10 + properties.minor,
-          static_cast<int64_t>(properties.totalGlobalMem)};
+  GpuInfo gpu{.name = properties.name,
+              .uuid = uuid,
+              .compute_capability = properties.major * 10 + properties.minor,
+              .memory_bytes = static_cast<int64_t>(properties.totalGlobalMem),
+              .shared_bytes = static_cast<int64_t>(properties.sharedMemPerBlockOptin),
+              .cudnn_version = static_cast<int>(cudnnGetVersion())};
+  pretend_if_asked(gpu);
+  return gpu;
 }
 
 std::string cuda_versions() {

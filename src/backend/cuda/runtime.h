@@ -6,6 +6,8 @@
 #include <memory>
 #include <type_traits>
 
+#include "backend/cuda/generations.h"
+
 namespace shardtune::cuda {
 
 // Throws, naming `what`, unless the call succeeded.
@@ -20,9 +22,15 @@ struct Destroyer {
 template <typename Pointer, auto kDestroy>
 using Handle = std::unique_ptr<std::remove_pointer_t<Pointer>, Destroyer<kDestroy>>;
 
-// Of the calling thread's device.
-int multiprocessor_count();
-// Whether it has programmatic dependent launch.
-bool kernels_can_start_early();
+// The GPU of start_gpu().
+struct Card {
+  int code_version = 0;  // the compute capability that our kernels were built for
+  int multiprocessors = 0;
+  int64_t shared_bytes = 0;
+};
+const Card& current_card();
+
+// Lets a kernel be launched with this much dynamic shared memory.
+void allow_shared_bytes(const void* kernel, size_t bytes);
 
 }  // namespace shardtune::cuda

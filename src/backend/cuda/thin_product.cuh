@@ -153,11 +153,17 @@ struct Accumulator {
   }
 };
 
+// Turing's copies are done at once, so a ring would only fill its small shared memory.
+template <typename Source>
+constexpr int stages_for(int code_version) {
+  return code_version < kAmpere ? 1 : Source::kStages;
+}
+
 // One warp's columns of X, a step at a time.
-template <typename T, typename Source>
+template <typename T, typename Source, int kStages>
 struct Stripe {
   static constexpr int kInputs = sizeof(Source::inputs) / sizeof(Matrix);
-  using Ring = uint4[Source::kStages][kInputs][kStepVectors];
+  using Ring = uint4[kStages][kInputs][kStepVectors];
 
   const Source& source;
   const ThinTile& tile;
@@ -179,13 +185,14 @@ struct Stripe {
   }
 
   __device__ void request(int step) const {
-    auto& stage = ring[step % Source::kStages];
+    auto& stage = ring[step % kStages];
     for_each_vector(step, [&](int slot, int64_t row, int col, bool is_inside) {
 #pragma unroll
       for (int i = 0; i < kInputs; ++i) {
         const Matrix& input = source.inputs[i];
         if (i == 0 || input.data)
-          copy_async(&stage[i][slot], element<T>(input, row, tile.first_col + col), is_inside);
+          copy_async(shared_address(&stage[i][slot]), element<T>(input, row, tile.first_col + col),
+                     is_inside);
       }
     });
     commit_copies();
@@ -193,8 +200,8 @@ struct Stripe {
 
   // Waits for a step, and turns its first input into X.
   __device__ const uint4* receive(int step) const {
-    auto& stage = ring[step % Source::kStages];
-    await_copies<Source::kStages - 1>();
+    auto& stage = ring[step % kStages];
+    await_copies<kStages - 1>();
     const bool masks = tile.dropout.active() || tile.cols % kVector != 0;
     if (Source::kComputes || masks) {
       for_each_vector(step, [&](int slot, int64_t row, int col, bool is_inside) {
@@ -216,14 +223,14 @@ template <bool kTransposed>
 __device__ void load_step(const uint4* step, uint4 (&x)[kWarpCols / 16]) {
 #pragma unroll
   for (int i = 0; i < kWarpCols / 16; ++i)
-    x[i] = load_fragments<kTransposed>(step +
-                                       slot_of(threadIdx.x % 16, 2 * i + threadIdx.x % kWarp / 16));
+    x[i] = load_fragments<kTransposed>(
+        shared_address(step + slot_of(threadIdx.x % 16, 2 * i + lane_index() / 16)));
 }
 
-template <typename T, typename Source, int kTiles, bool kProject, bool kAccumulate>
+template <typename T, typename Source, int kTiles, bool kProject, bool kAccumulate, int kStages>
 struct Shared {
   static constexpr int kMostRows = kTiles == 1 && Source::kWarps == 8 ? 512 : 256;
-  typename Stripe<T, Source>::Ring rings[Source::kWarps];
+  typename Stripe<T, Source, kStages>::Ring rings[Source::kWarps];
   // Used in turn, so that one barrier between writing and reading them is enough.
   [[no_unique_address]] std::conditional_t<kProject, float4[2][Source::kWarps][2 * kWarp],
                                            std::monostate>
@@ -238,7 +245,9 @@ __global__ __launch_bounds__(
     kWarpsPerSm / Source::kWarps) void tensor_core_pass(const __grid_constant__ Pass pass,
                                                         const __grid_constant__ Source source) {
   extern __shared__ __align__(128) uint4 memory[];
-  auto& shared = *reinterpret_cast<Shared<T, Source, kTiles, kProject, kAccumulate>*>(memory);
+  constexpr int kStages = stages_for<Source>(kCodeVersion);
+  auto& shared =
+      *reinterpret_cast<Shared<T, Source, kTiles, kProject, kAccumulate, kStages>*>(memory);
   constexpr int kBlockCols = Source::kWarps * kWarpCols;
   const ThinTile* tiles = pass.tiles;
   int block_col = blockIdx.x * kBlockCols;
@@ -248,11 +257,11 @@ __global__ __launch_bounds__(
   const int64_t first_row = int64_t{blockIdx.y} * pass.block_rows;
   const int rows = static_cast<int>(min(int64_t{pass.block_rows}, pass.rows - first_row));
   const int steps = (rows + kStepRows - 1) / kStepRows;
-  const Stripe<T, Source> stripe{source,    tiles[0], shared.rings[warp],
-                                 first_row, rows,     block_col + warp * kWarpCols};
+  const Stripe<T, Source, kStages> stripe{source,    tiles[0], shared.rings[warp],
+                                          first_row, rows,     block_col + warp * kWarpCols};
 
   await_previous_kernel();
-  for (int step = 0; step < Source::kStages; ++step) stripe.request(step);
+  for (int step = 0; step < kStages; ++step) stripe.request(step);
   Projector<T> projectors[kTiles];
   Accumulator<T> accumulators[kTiles];
 #pragma unroll
@@ -276,7 +285,7 @@ __global__ __launch_bounds__(
     }
     if constexpr (kProject) load_step<false>(arrived, x);
     __syncwarp();
-    stripe.request(step + Source::kStages);
+    stripe.request(step + kStages);
     if constexpr (kProject) {
 #pragma unroll
       for (int t = 0; t < kTiles; ++t) {
@@ -308,15 +317,19 @@ template <typename T, int kTiles, bool kProject, bool kAccumulate, typename Sour
 void run_thin_pass(Stream stream, const std::vector<ThinTile>& tiles, const Source& source,
                    Matrix thin_in, Matrix thin_out) {
   static_assert(thin::kMostTiles % kTiles == 0);
-  using Shared = thin::Shared<T, Source, kTiles, kProject, kAccumulate>;
-  constexpr size_t kSharedBytes = sizeof(Shared);
-  static_assert(kSharedBytes <= 99 * kKiB, "the most that Ada and consumer cards give a block");
+  using Shared =
+      thin::Shared<T, Source, kTiles, kProject, kAccumulate, thin::stages_for<Source>(kAmpere)>;
+  using TuringShared =
+      thin::Shared<T, Source, kTiles, kProject, kAccumulate, thin::stages_for<Source>(kTuring)>;
+  static_assert(sizeof(Shared) <= kConsumerRoomKib * kKiB &&
+                sizeof(TuringShared) <= kTuringRoomKib * kKiB);
+  const Card& card = current_card();
+  const size_t shared_bytes = card.code_version < kAmpere ? sizeof(TuringShared) : sizeof(Shared);
   const auto kernel = thin::tensor_core_pass<T, Source, kTiles, kProject, kAccumulate>;
-  check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, kSharedBytes),
-        "asking for shared memory");
+  allow_shared_bytes(reinterpret_cast<const void*>(kernel), shared_bytes);
   int per_sm = 0;
   check(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&per_sm, kernel, Source::kWarps * kWarp,
-                                                      kSharedBytes),
+                                                      shared_bytes),
         "sizing a grid");
 
   thin::Pass pass = thin::pass_between(thin_in, thin_out);
@@ -327,10 +340,10 @@ void run_thin_pass(Stream stream, const std::vector<ThinTile>& tiles, const Sour
     unsigned across = 0;
     for (size_t i = 0; i < count; i += kTiles)
       across += blocks_for(pass.tiles[i].cols, Source::kWarps * thin::kWarpCols);
-    pass.block_rows = choose_block_rows(pass.rows, across, int64_t{per_sm} * multiprocessor_count(),
+    pass.block_rows = choose_block_rows(pass.rows, across, int64_t{per_sm} * card.multiprocessors,
                                         thin::kStepRows, Shared::kMostRows);
     launch(stream, kernel,
-           {{across, blocks_for(pass.rows, pass.block_rows)}, Source::kWarps * kWarp, kSharedBytes},
+           {{across, blocks_for(pass.rows, pass.block_rows)}, Source::kWarps * kWarp, shared_bytes},
            pass, source);
   }
 }

@@ -144,8 +144,9 @@ __device__ void fold(const Unpacking& job, float scale) {
 }
 
 // A thread's rows make two words of FP8 for each of its columns. They turn in shared memory.
-__device__ void unpack_transposed(const Unpacking& job, const Part& part, int tile_row,
-                                  int first_row, int col, float factor) {
+[[maybe_unused]] __device__ void unpack_transposed(const Unpacking& job, const Part& part,
+                                                   int tile_row, int first_row, int col,
+                                                   float factor) {
   constexpr int kTileCols = kNarrowLanes * kVector;
   static_assert(kThreads / kNarrowLanes == kWarp);
   __shared__ uint32_t words[2][kTileCols][kWarp + 1];
@@ -175,7 +176,7 @@ __device__ void unpack_transposed(const Unpacking& job, const Part& part, int ti
 }
 
 template <typename T, bool kFp8, int kLanes>
-__global__ __launch_bounds__(kThreads, 4) void unpack(const __grid_constant__ Unpacking job) {
+__device__ __forceinline__ void unpack_block(const Unpacking& job) {
   await_previous_kernel();
   const float scale = kFp8 ? fp8_scale(*job.scratch.weight_max) : 1;
   int tile = static_cast<int>(blockIdx.y) - job.fold_tiles;
@@ -197,6 +198,16 @@ __global__ __launch_bounds__(kThreads, 4) void unpack(const __grid_constant__ Un
     part.weight.read<kRowsPerThread>(first_row, col, [&](int r, const Floats8& x) {
       if (is_inside) store_weights<T, kFp8>(job, part.first_row + first_row + r, col, x, factor);
     });
+  }
+}
+
+// FP8 runs on Hopper alone. Its kernels are slow to compile, so other cards' code has none.
+template <typename T, bool kFp8, int kLanes>
+__global__ __launch_bounds__(kThreads, 4) void unpack(const __grid_constant__ Unpacking job) {
+  if constexpr (!kFp8 || (kCodeVersion >= kAmpere && kCodeVersion <= kHopper)) {
+    unpack_block<T, kFp8, kLanes>(job);
+  } else {
+    __trap();
   }
 }
 

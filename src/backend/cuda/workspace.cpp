@@ -1,8 +1,8 @@
 #include "backend/cuda/workspace.h"
 
 #include <algorithm>
-#include <cstdlib>
-#include <string_view>
+
+#include "backend/cuda/attention/method.h"
 
 namespace shardtune::cuda {
 namespace {
@@ -10,30 +10,87 @@ namespace {
 constexpr int64_t kMostCudnnElements = int64_t{1} << 31;
 constexpr int64_t kCudnnOwnBytes = kMiB;
 constexpr int64_t kCudnnBytesPerSegment = 4 * kKiB;
+constexpr int64_t kFewestRowsInAJob = 16;
+// Heads are split only while there are too few keys to fill the card.
+constexpr int64_t kMostSplitBytes = 16 * kMiB;
 
-bool tiled_attention_requested() {
-  const char* choice = std::getenv("SHARDTUNE_ATTENTION");
-  return choice != nullptr && std::string_view(choice) == "tiled";
+struct AttentionSizes {
+  DType dtype;
+  const AttentionShape& shape;
+  const AttentionBounds& bounds;
+  bool backward;
+
+  int ports() const { return backward ? kPorts : kDOut; }
+};
+
+// Stages the ports that `needs_copy` names, or all of them if heads need padding.
+void carve_staged(Carver& carver, const AttentionSizes& sizes, auto needs_copy,
+                  AttentionScratch& scratch) {
+  const auto& [dtype, shape, bounds, backward] = sizes;
+  for (int port = 0; port < sizes.ports(); ++port) {
+    if (port == kLogSums || (scratch.head_dim == shape.head_dim && !needs_copy(port))) continue;
+    const bool of_keys = is_of_keys(port);
+    const int64_t cols = (of_keys ? shape.kv_heads : shape.heads) * scratch.head_dim;
+    scratch.staged[port] =
+        carver.take_matrix(dtype, of_keys ? bounds.key_rows : bounds.query_rows, cols, cols);
+  }
+}
+
+void carve_own(Carver& carver, const AttentionSizes& sizes, AttentionScratch& scratch) {
+  const auto& [dtype, shape, bounds, backward] = sizes;
+  scratch.head_dim = round_up(shape.head_dim, kOwnHeadMultiple);
+  carve_staged(
+      carver, sizes, [](int /*port*/) { return false; }, scratch);
+  const int64_t rows = std::max(bounds.query_rows, backward ? bounds.key_rows : 0);
+  scratch.jobs =
+      carver.take_bytes((rows / kFewestRowsInAJob + bounds.segments) * kAttentionJobBytes);
+  if (shape.bias_reach > 0)
+    scratch.bias = carver.take<float>(shape.heads * (2 * shape.bias_reach + 1));
+  if (!backward) return;
+  scratch.row_terms = carver.take<RowTerms>(shape.heads * bounds.query_rows);
+  if (shape.kv_heads == shape.heads) return;
+  const int64_t every_head = bounds.key_rows * shape.heads * scratch.head_dim * size_of(dtype);
+  for (Workspace& sums : scratch.split_sums)
+    sums = carver.take_bytes(std::min(every_head, kMostSplitBytes));
 }
 
 // An upper bound, which each plan is checked against when it is built.
-int64_t cudnn_workspace_bytes(const Target& target, const AttentionShape& shape,
-                              const AttentionBounds& bounds, bool backward) {
+int64_t cudnn_workspace_bytes(const AttentionSizes& sizes, int64_t head_dim) {
+  const auto& [dtype, shape, bounds, backward] = sizes;
   const int64_t own = kCudnnOwnBytes + bounds.segments * kCudnnBytesPerSegment;
   if (!backward) return own;
-  // On SM8x and SM12x, cuDNN pads every segment to the longest.
-  const int major = target.compute_capability / 10;
-  const bool pads = major == 8 || major == 12;
-  const auto rows = [&](int64_t total, int64_t longest) {
-    return pads ? bounds.segments * round_up(longest, kAttentionTile)
-                : round_up(total, kAttentionTile);
-  };
-  const int64_t head_dim = round_up(shape.head_dim, kHeadMultiple);
   // In f32: dq and a sum for each query, and with grouped heads dk and dv for each query head.
-  int64_t floats = rows(bounds.query_rows, bounds.longest_query) * (head_dim + 2);
+  int64_t floats = round_up(bounds.query_rows, kAttentionTile) * (head_dim + 2);
   if (shape.kv_heads != shape.heads)
-    floats += 2 * rows(bounds.key_rows, bounds.longest_key) * head_dim;
+    floats += 2 * round_up(bounds.key_rows, kAttentionTile) * head_dim;
   return own + floats * shape.heads * size_of(DType::F32);
+}
+
+void carve_cudnn(Carver& carver, const AttentionSizes& sizes, AttentionScratch& scratch) {
+  const AttentionShape& shape = sizes.shape;
+  const AttentionBounds& bounds = sizes.bounds;
+  const int64_t head_dim = scratch.head_dim = round_up(shape.head_dim, kCudnnHeadMultiple);
+  // The backward pass goes wrong past 2^31 elements of one tensor, stride included.
+  const int64_t rows = std::max(bounds.query_rows, bounds.key_rows);
+  const bool is_huge =
+      rows * (shape.heads + 2 * shape.kv_heads) * head_dim > kMostCudnnElements * 3 / 4;
+  if (sizes.backward && rows * shape.heads * head_dim >= kMostCudnnElements) {
+    refuse(
+        "a micro-batch of {} tokens is more than cuDNN's attention can index, which is {} for this "
+        "model; set attention: own, or lower per_device_train_batch_size or max_length",
+        rows, (kMostCudnnElements - 1) / (shape.heads * head_dim));
+  }
+  // cuDNN sizes its own workspace by the gradients' strides, so those must be contiguous. So must
+  // q then: the backward kernel sums dq at q's offsets, whatever dq's own are.
+  const auto must_be_contiguous = [&](int port) {
+    return sizes.backward && (port >= kDq || port == kQ || is_huge);
+  };
+  carve_staged(carver, sizes, must_be_contiguous, scratch);
+  scratch.query_counts = carver.take<int32_t>(bounds.segments);
+  scratch.key_counts = carver.take<int32_t>(bounds.segments);
+  for (int port = 0; port < sizes.ports(); ++port)
+    scratch.ragged_offsets[port] = carver.take<int64_t>(bounds.segments + 1);
+  scratch.cudnn = carver.take_bytes(cudnn_workspace_bytes(sizes, head_dim));
 }
 
 }  // namespace
@@ -60,45 +117,17 @@ LinearScratch carve_linear(Carver& carver, DType dtype, const LinearShape& shape
   return scratch;
 }
 
-bool uses_cudnn(const Target& target, const AttentionShape& shape) {
-  const int64_t widest_head = target.compute_capability == 90 ? 256 : 128;
-  return target.dtype != DType::F32 && shape.bias_reach == 0 && !shape.cached &&
-         shape.head_dim <= widest_head && !tiled_attention_requested();
-}
-
 AttentionScratch carve_attention(Carver& carver, const Target& target, const AttentionShape& shape,
                                  const AttentionBounds& bounds, bool backward) {
-  AttentionScratch scratch;
-  if (!uses_cudnn(target, shape)) {
-    if (backward) scratch.row_dots = carver.take<float>(bounds.query_rows * shape.heads);
-    return scratch;
+  AttentionScratch scratch{.method = attention_method(target, shape), .head_dim = shape.head_dim};
+  const AttentionSizes sizes{target.dtype, shape, bounds, backward};
+  if (scratch.method == AttentionMethod::Cudnn) {
+    carve_cudnn(carver, sizes, scratch);
+  } else if (scratch.method == AttentionMethod::Own) {
+    carve_own(carver, sizes, scratch);
+  } else if (backward) {
+    scratch.row_dots = carver.take<float>(bounds.query_rows * shape.heads);
   }
-
-  scratch.query_counts = carver.take<int32_t>(bounds.segments);
-  scratch.key_counts = carver.take<int32_t>(bounds.segments);
-  const int64_t head_dim = round_up(shape.head_dim, kHeadMultiple);
-  // The backward pass goes wrong past 2^31 elements of one tensor, stride included.
-  const int64_t rows = std::max(bounds.query_rows, bounds.key_rows);
-  const bool is_huge =
-      rows * (shape.heads + 2 * shape.kv_heads) * head_dim > kMostCudnnElements * 3 / 4;
-  if (backward && rows * shape.heads * head_dim >= kMostCudnnElements) {
-    refuse(
-        "a micro-batch of {} tokens is more than cuDNN's attention can index, which is {} for this "
-        "model; lower per_device_train_batch_size or max_length",
-        rows, (kMostCudnnElements - 1) / (shape.heads * head_dim));
-  }
-  for (int port = 0; port < (backward ? kPorts : kDOut); ++port) {
-    scratch.ragged_offsets[port] = carver.take<int64_t>(bounds.segments + 1);
-    // cuDNN sizes its own workspace by the gradients' strides, so those must be contiguous. So must
-    // q then: the backward kernel sums dq at q's offsets, whatever dq's own are.
-    const bool must_be_contiguous = backward && (port >= kDq || port == kQ || is_huge);
-    if (port == kLogSums || (head_dim == shape.head_dim && !must_be_contiguous)) continue;
-    const bool of_keys = is_of_keys(port);
-    const int64_t cols = (of_keys ? shape.kv_heads : shape.heads) * head_dim;
-    scratch.staged[port] =
-        carver.take_matrix(target.dtype, of_keys ? bounds.key_rows : bounds.query_rows, cols, cols);
-  }
-  scratch.cudnn = carver.take_bytes(cudnn_workspace_bytes(target, shape, bounds, backward));
   return scratch;
 }
 

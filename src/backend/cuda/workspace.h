@@ -7,8 +7,8 @@
 namespace shardtune::cuda {
 
 inline constexpr int64_t kCublasWorkspaceBytes = 32 * kMiB;
-// The code, handles and graphs that cuBLASLt and cuDNN load, as measured on an H100.
-inline constexpr int64_t kLibraryBytes = 40 * kMiB;
+// The code, handles and graphs that cuBLASLt and cuDNN load, which came to 51 MiB on an H200.
+inline constexpr int64_t kLibraryBytes = 56 * kMiB;
 
 struct LinearScratch {
   // [W | s B] in the forward pass; [W ; A] in the backward pass, transposed for FP8, whose
@@ -24,28 +24,44 @@ struct LinearScratch {
 
 LinearScratch carve_linear(Carver& carver, DType dtype, const LinearShape& shape, bool backward);
 
-// Whether cuDNN runs this attention, rather than the tiled kernel.
-bool uses_cudnn(const Target& target, const AttentionShape& shape);
-
-// The tensors that cuDNN reads or writes. Each has a ragged offset for every segment.
+// The tensors that attention reads or writes. For cuDNN, each has a ragged offset for every
+// segment.
 enum Port : uint8_t { kQ, kK, kV, kOut, kLogSums, kDOut, kDq, kDk, kDv, kPorts };
 
 ST_HOST_DEVICE constexpr bool is_of_keys(int port) {
   return port == kK || port == kV || port == kDk || port == kDv;
 }
 
-inline constexpr int64_t kHeadMultiple = 16;
 // cuDNN's bounds are rounded up to whole tiles.
 inline constexpr int64_t kAttentionTile = 128;
 
-struct AttentionScratch {
-  float* row_dots = nullptr;  // The tiled backward pass: out . d_out, for each row and head.
+inline constexpr int64_t kAttentionJobBytes = 32;
 
+// What our backward pass needs of a query, for each head.
+struct alignas(8) RowTerms {
+  float log2_sum;
+  float mean;  // out . d_out
+};
+
+struct AttentionScratch {
+  AttentionMethod method = AttentionMethod::Tiled;
+  int64_t head_dim = 0;  // as the kernel sees it
+  // Contiguous copies with padded heads, for the tensors that it may not take as they are.
+  Matrix staged[kPorts];
+
+  // Tiled.
+  float* row_dots = nullptr;  // out . d_out, for each row and head
+
+  // Own.
+  Workspace jobs;
+  float* bias = nullptr;
+  RowTerms* row_terms = nullptr;  // [heads, query rows]
+  Workspace split_sums[2];        // parts of dk and dv
+
+  // cuDNN.
   int64_t* ragged_offsets[kPorts] = {};
   int32_t* query_counts = nullptr;
   int32_t* key_counts = nullptr;
-  // Contiguous copies with padded heads, for the tensors that cuDNN may not take as they are.
-  Matrix staged[kPorts];
   Workspace cudnn;
 };
 

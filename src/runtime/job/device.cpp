@@ -3,9 +3,7 @@
 #include <omp.h>
 #include <sched.h>
 
-#include <iomanip>
-#include <sstream>
-
+#include "backend/cuda/generations.h"
 #include "core/error.h"
 #include "core/log.h"
 #include "core/text.h"
@@ -16,7 +14,8 @@
 namespace shardtune {
 namespace {
 
-constexpr int kFirstWithBf16 = 80;
+// If any attention goes to cuDNN, this does.
+constexpr AttentionShape kPlainest{.heads = 1, .kv_heads = 1, .head_dim = 64};
 
 bool slurm_granted_gpus() {
   return environment_number("SLURM_GPUS_ON_NODE").value_or(0) > 0 ||
@@ -24,12 +23,14 @@ bool slurm_granted_gpus() {
          !environment_text("SLURM_STEP_GPUS").empty();
 }
 
-RankSurvey survey_here(DeviceRequest request) {
-  RankSurvey survey{.slurm_granted_gpus = slurm_granted_gpus(),
+RankSurvey survey_here(const World& world, DeviceRequest request) {
+  RankSurvey survey{.host = world.host_of(world.rank()),
+                    .slurm_granted_gpus = slurm_granted_gpus(),
                     .nccl_host_id = environment_text("NCCL_HOSTID")};
   if (request != DeviceRequest::Cpu) {
     const GpuCensus census = count_gpus();
     survey.why_no_gpu = census.why_none;
+    survey.driver_is_broken = census.is_broken;
     for (int index = 0; index < census.count; ++index) survey.gpus.push_back(describe_gpu(index));
   }
   cpu_set_t allowed;
@@ -40,49 +41,20 @@ RankSurvey survey_here(DeviceRequest request) {
   return survey;
 }
 
-std::string encode(const RankSurvey& survey) {
-  std::ostringstream out;
-  out << survey.slurm_granted_gpus << ' ' << std::quoted(survey.why_no_gpu)
-      << std::quoted(survey.nccl_host_id) << survey.gpus.size();
-  for (const GpuInfo& gpu : survey.gpus) {
-    out << std::quoted(gpu.name) << std::quoted(gpu.uuid) << gpu.compute_capability << ' '
-        << gpu.memory_bytes;
-  }
-  for (const int core : survey.cores) out << ' ' << core;
-  return out.str();
-}
-
-RankSurvey decode(const std::string& text) {
-  std::istringstream in(text);
-  RankSurvey survey;
-  size_t gpus = 0;
-  in >> survey.slurm_granted_gpus >> std::quoted(survey.why_no_gpu) >>
-      std::quoted(survey.nccl_host_id) >> gpus;
-  survey.gpus.resize(gpus);
-  for (GpuInfo& gpu : survey.gpus) {
-    in >> std::quoted(gpu.name) >> std::quoted(gpu.uuid) >> gpu.compute_capability >>
-        gpu.memory_bytes;
-  }
-  for (int core = 0; in >> core;) survey.cores.push_back(core);
-  return survey;
-}
-
-// Collective.
-std::vector<RankSurvey> survey_ranks(const World& world, DeviceRequest request) {
-  std::vector<RankSurvey> ranks;
-  for (const std::string& text : world.all_gather(encode(survey_here(request)))) {
-    const int rank = static_cast<int>(ranks.size());
-    ranks.push_back(decode(text));
-    ranks.back().host = world.host_of(rank);
-  }
-  return ranks;
+AttentionMethod attention_on_gpu(const Device& device, AttentionMethod wanted) {
+  if (wanted == AttentionMethod::Auto && environment_text("SHARDTUNE_ATTENTION") == "tiled")
+    return AttentionMethod::Tiled;
+  if (wanted == AttentionMethod::Cudnn && !device.why_no_cudnn.empty())
+    refuse("attention: cudnn, but {}; update it, or set attention: auto", device.why_no_cudnn);
+  return wanted;
 }
 
 }  // namespace
 
 Device bind_device(Job& job, DeviceRequest request) {
   const World& world = job.world();
-  const DeviceChoice choice = choose_devices(survey_ranks(world, request), request);
+  const DeviceChoice choice =
+      choose_devices(world.all_gather(survey_here(world, request)), request);
   Device device = choice.devices[world.rank()];
   if (environment_text("OMP_NUM_THREADS").empty()) omp_set_num_threads(device.threads);
   device.threads = omp_get_max_threads();
@@ -94,6 +66,7 @@ Device bind_device(Job& job, DeviceRequest request) {
               device.threads == 1 ? "" : "s", choice.reason);
     return device;
   }
+  device.code_version = start_gpu(device.gpu_index);
   log::info("device: {}{} with {} ({})", ranks, device.gpu.name,
             format_bytes(device.gpu.memory_bytes), choice.reason);
   if (device.ranks_sharing > 1) {
@@ -103,29 +76,40 @@ Device bind_device(Job& job, DeviceRequest request) {
   return device;
 }
 
-Target target_of(const Device& device, std::optional<DType> dtype) {
+Target target_of(const Device& device, std::optional<DType> dtype, AttentionMethod attention) {
   if (device.kind == DeviceKind::Cpu) {
     if (dtype.value_or(DType::F32) != DType::F32) {
       refuse("dtype: the CPU computes in fp32, not {}; pass --dtype auto, or run on a GPU",
              name_of(dtype.value_or(DType::F32)));
     }
+    if (attention == AttentionMethod::Cudnn || attention == AttentionMethod::Own)
+      refuse(
+          "attention: cudnn and own need a GPU, and this run is on the CPU; set attention: auto");
     return {};
   }
-  const bool has_bf16 = device.compute_capability >= kFirstWithBf16;
+  if (!device.gpu.name.empty()) check_gpu_is_supported(device.gpu);
+  const bool has_bf16 = device.compute_capability >= cuda::kAmpere;
   if (dtype == DType::BF16 && !has_bf16) {
     refuse(
         "dtype: bf16 needs GPUs of compute capability 8.0 or more, and this job has {}.{}; set "
         "dtype: fp16",
         device.compute_capability / 10, device.compute_capability % 10);
   }
-  return {.kind = DeviceKind::Cuda,
-          .dtype = dtype.value_or(has_bf16 ? DType::BF16 : DType::F16),
-          .compute_capability = device.compute_capability};
+  Target target{.kind = DeviceKind::Cuda,
+                .dtype = dtype.value_or(has_bf16 ? DType::BF16 : DType::F16),
+                .compute_capability = device.compute_capability,
+                .attention = attention_on_gpu(device, attention)};
+  if (!device.why_no_cudnn.empty() &&
+      attention_method(target, kPlainest) == AttentionMethod::Cudnn) {
+    log::warn("{}, so attention runs on our own kernel, which is slower here", device.why_no_cudnn);
+    target.attention = AttentionMethod::Own;
+  }
+  return target;
 }
 
 std::unique_ptr<Backend> open_backend(const Device& device, const Target& target) {
   if (device.kind == DeviceKind::Cpu) return make_cpu_backend();
-  return make_cuda_backend(device.gpu_index, target.dtype);
+  return make_cuda_backend(device.gpu_index, target.dtype, target.attention);
 }
 
 }  // namespace shardtune

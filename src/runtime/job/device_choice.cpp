@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "backend/cuda/generations.h"
 #include "core/error.h"
 
 namespace shardtune {
@@ -30,6 +31,13 @@ std::optional<std::string> why_cpu(const Ranks& ranks, DeviceRequest request) {
   if (std::ranges::any_of(ranks, &RankSurvey::slurm_granted_gpus)) {
     refuse("Slurm granted this job GPUs, but {}; check `nvidia-smi` there, or set device: cpu",
            problem);
+  }
+  if (const auto broken = std::ranges::find(ranks, true, &RankSurvey::driver_is_broken);
+      broken != ranks.end()) {
+    refuse(
+        "{} has an NVIDIA driver, but CUDA cannot start ({}); check `nvidia-smi` there and update "
+        "the driver, or set device: cpu",
+        name_of(ranks, broken - ranks.begin()), broken->why_no_gpu);
   }
   if (std::ranges::any_of(ranks, has_gpu)) {
     refuse("other ranks have GPUs, but {}; leave that host out, or set device: cpu", problem);
@@ -80,7 +88,43 @@ void share_gpus(const Ranks& ranks, const std::vector<size_t>& neighbours,
   }
 }
 
+// All ranks run one plan, and what a card can do does not simply grow with its generation.
+void check_generations(const Ranks& ranks, const std::vector<Device>& devices) {
+  const GpuInfo& first = devices.front().gpu;
+  for (size_t rank = 0; rank < ranks.size(); ++rank) {
+    const GpuInfo& gpu = devices[rank].gpu;
+    check_gpu_is_supported(gpu);
+    if (gpu.compute_capability / 10 == first.compute_capability / 10) continue;
+    refuse(
+        "the GPUs are of different generations: {} has the {}, and {} the {}; leave one kind out, "
+        "with CUDA_VISIBLE_DEVICES or the scheduler",
+        name_of(ranks, 0), first.name, name_of(ranks, rank), gpu.name);
+  }
+}
+
+// The releases that cuDNN's own frontend bars, for ragged batches with grouped heads.
+std::string why_no_cudnn(const std::vector<Device>& devices) {
+  for (const Device& device : devices) {
+    const int version = device.gpu.cudnn_version;
+    const char* fault = version < 9'06'00                          ? "is older than 9.6"
+                        : version == 9'10'00 || version == 9'10'01 ? "has known faults"
+                                                                   : nullptr;
+    if (fault == nullptr) continue;
+    return fmt::format("cuDNN {}.{}.{} {}", version / 10000, version / 100 % 100, version % 100,
+                       fault);
+  }
+  return {};
+}
+
 }  // namespace
+
+void check_gpu_is_supported(const GpuInfo& gpu) {
+  if (gpu.compute_capability >= cuda::kTuring) return;
+  refuse(
+      "the {} has compute capability {}.{}, and the kernels need 7.5 (a T4 or RTX 20) or more; set "
+      "device: cpu",
+      gpu.name, gpu.compute_capability / 10, gpu.compute_capability % 10);
+}
 
 DeviceChoice choose_devices(const Ranks& ranks, DeviceRequest request) {
   const std::optional<std::string> cpu_reason = why_cpu(ranks, request);
@@ -94,7 +138,12 @@ DeviceChoice choose_devices(const Ranks& ranks, DeviceRequest request) {
   }
   int lowest = devices.front().gpu.compute_capability;
   for (const Device& device : devices) lowest = std::min(lowest, device.gpu.compute_capability);
-  for (Device& device : devices) device.compute_capability = lowest;
+  if (!cpu_reason) check_generations(ranks, devices);
+  const std::string cudnn_fault = cpu_reason ? "" : why_no_cudnn(devices);
+  for (Device& device : devices) {
+    device.compute_capability = lowest;
+    device.why_no_cudnn = cudnn_fault;
+  }
 
   const char* gpu_reason = request == DeviceRequest::Cuda ? "device: cuda" : "a GPU was found";
   return {.devices = std::move(devices), .reason = cpu_reason.value_or(gpu_reason)};

@@ -17,8 +17,10 @@ using testing::HasSubstr;
 RankSurvey rank_seeing(const std::vector<int>& gpus, const std::string& host = "node1") {
   RankSurvey rank{.host = host, .why_no_gpu = "no driver", .cores = {0, 1, 2, 3, 4, 5}};
   for (const int gpu : gpus) {
-    rank.gpus.push_back(
-        {.name = "H100", .uuid = fmt::format("{}-GPU-{}", host, gpu), .compute_capability = 90});
+    rank.gpus.push_back({.name = "H100",
+                         .uuid = fmt::format("{}-GPU-{}", host, gpu),
+                         .compute_capability = 90,
+                         .cudnn_version = 9'19'00});
   }
   return rank;
 }
@@ -77,15 +79,64 @@ TEST(Devices, RanksShareTheCoresThatTheyHaveInCommon) {
               ElementsAre(6, 2, 6));
 }
 
-TEST(Devices, TheOldestGpuDecidesTheAutomaticDtype) {
-  std::vector<RankSurvey> ranks = {rank_seeing({0}), rank_seeing({1})};
-  const auto first_device = [&] { return choose_devices(ranks, DeviceRequest::Auto).devices[0]; };
-  EXPECT_EQ(target_of(first_device(), std::nullopt).dtype, DType::BF16);
-  ranks[1].gpus[0].compute_capability = 75;
-  EXPECT_EQ(target_of(first_device(), std::nullopt).dtype, DType::F16);
-  EXPECT_THAT(refusal_of([&] { target_of(first_device(), DType::BF16); }), HasSubstr("has 7.5"));
+Device device_with(int compute_capability, int cudnn_version = 9'19'00) {
+  RankSurvey rank = rank_seeing({0});
+  rank.gpus[0].compute_capability = compute_capability;
+  rank.gpus[0].cudnn_version = cudnn_version;
+  return choose_devices({rank}, DeviceRequest::Auto).devices[0];
+}
+
+TEST(Devices, TheGpuDecidesTheAutomaticDtype) {
+  EXPECT_EQ(target_of(device_with(80), std::nullopt).dtype, DType::BF16);
+  EXPECT_EQ(target_of(device_with(75), std::nullopt).dtype, DType::F16);
+  EXPECT_THAT(refusal_of([] { target_of(device_with(75), DType::BF16); }), HasSubstr("has 7.5"));
   EXPECT_THAT(refusal_of([] { target_of(Device{}, DType::BF16); }),
               HasSubstr("CPU computes in fp32"));
+}
+
+TEST(Devices, AGpuBeforeTuringIsRefusedByARunAndByAPlan) {
+  EXPECT_THAT(refusal_of([] { device_with(70); }), HasSubstr("has compute capability 7.0"));
+  const Device planned{.kind = DeviceKind::Cuda,
+                       .gpu = {.name = "V100", .compute_capability = 70},
+                       .compute_capability = 70};
+  EXPECT_THAT(refusal_of([&] { target_of(planned, std::nullopt); }), HasSubstr("the V100 has"));
+}
+
+TEST(Devices, ADriverThatFailsIsNotTakenForNoGpu) {
+  RankSurvey rank = rank_seeing({});
+  rank.why_no_gpu = "driver version is insufficient";
+  rank.driver_is_broken = true;
+  EXPECT_THAT(device_refusal({rank}), HasSubstr("cannot start (driver version is insufficient)"));
+  EXPECT_EQ(choose_devices({rank}, DeviceRequest::Cpu).reason, "device: cpu");
+}
+
+TEST(Devices, OnlyGpusOfOneGenerationWorkTogether) {
+  std::vector<RankSurvey> ranks = {rank_seeing({0}), rank_seeing({1})};
+  for (const int other : {75, 80, 100, 120}) {
+    ranks[1].gpus[0].compute_capability = other;
+    EXPECT_THAT(device_refusal(ranks), HasSubstr("different generations")) << other;
+  }
+  ranks[0].gpus[0].compute_capability = 89;
+  ranks[1].gpus[0].compute_capability = 80;
+  EXPECT_THAT(chosen(ranks, &Device::compute_capability), ElementsAre(80, 80));
+}
+
+TEST(Devices, AnOldOrFaultyCudnnIsNeverUsed) {
+  using Method = AttentionMethod;
+  for (const int version : {9'05'01, 9'10'00, 9'10'01}) {
+    const Device device = device_with(90, version);
+    EXPECT_EQ(target_of(device, std::nullopt).attention, Method::Own) << version;
+    EXPECT_THAT(refusal_of([&] { target_of(device, std::nullopt, Method::Cudnn); }),
+                HasSubstr("but cuDNN 9."));
+    EXPECT_EQ(target_of(device, DType::F32).attention, Method::Auto);
+  }
+  for (const int version : {9'06'00, 9'10'02})
+    EXPECT_EQ(target_of(device_with(90, version), std::nullopt).attention, Method::Auto) << version;
+}
+
+TEST(Devices, TheCpuRefusesAGpusAttention) {
+  EXPECT_THAT(refusal_of([] { target_of(Device{}, std::nullopt, AttentionMethod::Own); }),
+              HasSubstr("need a GPU"));
 }
 
 class Supervising : public testing::Test {

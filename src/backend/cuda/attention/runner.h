@@ -1,12 +1,12 @@
 #pragma once
-// Sends attention to cuDNN or to the tiled kernel, and keeps cuDNN's plans.
+// Sends attention to cuDNN or to one of our kernels, and keeps cuDNN's plans.
 
 #include <future>
 #include <string>
 #include <utility>
 #include <vector>
 
-#include "backend/cuda/cudnn_plan.h"
+#include "backend/cuda/attention/cudnn_plan.h"
 
 namespace shardtune::cuda {
 
@@ -23,7 +23,8 @@ class AttentionRunner {
   struct Call;
 
   Call arrange(const AttentionArgs& args, const AttentionGrads* grads) const;
-  PendingPlan plan_for(const CudnnProblem& problem);
+  PendingPlan plan_for(const Call& call);
+  void run_kernels(Stream stream, const Call& call);
 
   int device_;
   Target target_;

@@ -1,6 +1,6 @@
-// What cuDNN needs around a ragged batch.
+// The small kernels around attention: cuDNN's view of a ragged batch, and copies of heads.
 
-#include "backend/cuda/device.cuh"
+#include "backend/cuda/attention/segment.cuh"
 
 namespace shardtune::cuda {
 namespace {
@@ -25,10 +25,7 @@ __global__ void describe(const __grid_constant__ AttentionArgs args,
 
   // cuDNN leaves the rows past the last segment as they are.
   if (backward ? port < kDq : port != kOut) return;
-  for (int64_t row = offsets[segments] + blockIdx.x; row < matrix.rows; row += kBlocksPerPort) {
-    for (int64_t col = threadIdx.x * kVector; col < matrix.cols; col += kThreads * kVector)
-      store8(element<__half>(matrix, row, col), {});
-  }
+  clear_rows_from(matrix, offsets[segments], blockIdx.x, kBlocksPerPort);
 }
 
 __global__ void copy_heads(Matrix from, int heads, Matrix to) {
@@ -44,6 +41,28 @@ __global__ void copy_heads(Matrix from, int heads, Matrix to) {
   }
 }
 
+// A thread for each vector of each of the two results.
+__global__ void add_heads(std::array<Matrix, 2> parts, int head_dim, std::array<Matrix, 2> sums) {
+  await_previous_kernel();
+  const Matrix from = blockIdx.y == 0 ? parts[0] : parts[1];
+  const Matrix to = blockIdx.y == 0 ? sums[0] : sums[1];
+  const auto cols = static_cast<int>(to.cols);
+  const auto index = static_cast<int>(thread_index() * kVector);
+  const int row = index / cols;
+  const int col = index % cols;
+  if (row >= to.rows) return;
+  const int run = static_cast<int>(from.cols) / cols;
+  const int64_t first = row * from.stride + col / head_dim * run * head_dim + col % head_dim;
+  Floats8 sum{};
+  for (int part = 0; part < run; ++part) {
+    const Floats8 x = load8_any(from.data, from.dtype, first + part * head_dim);
+#pragma unroll
+    for (int i = 0; i < kVector; ++i) sum.at[i] += x.at[i];
+  }
+  if (to.dtype == DType::BF16) return store8(element<__nv_bfloat16>(to, row, col), sum);
+  store8(element<__half>(to, row, col), sum);
+}
+
 }  // namespace
 
 void describe_segments(Stream stream, const AttentionArgs& args, const PortMatrices& ports,
@@ -56,6 +75,13 @@ void describe_segments(Stream stream, const AttentionArgs& args, const PortMatri
 void resize_heads(Stream stream, Matrix from, int64_t heads, Matrix to) {
   if (from.cols == to.cols) return add(stream, from, 1, {}, to);
   launch(stream, copy_heads, {blocks_for(to.rows, 1), kThreads}, from, static_cast<int>(heads), to);
+}
+
+void sum_heads(Stream stream, std::array<Matrix, 2> parts, int64_t head_dim,
+               std::array<Matrix, 2> sums) {
+  launch(stream, add_heads,
+         {{blocks_for(sums[0].rows * sums[0].cols, kThreads * kVector), 2}, kThreads}, parts,
+         static_cast<int>(head_dim), sums);
 }
 
 }  // namespace shardtune::cuda

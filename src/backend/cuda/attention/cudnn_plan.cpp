@@ -1,4 +1,4 @@
-#include "backend/cuda/cudnn_plan.h"
+#include "backend/cuda/attention/cudnn_plan.h"
 
 #include <cudnn_frontend.h>
 
@@ -18,8 +18,7 @@ enum TensorId : int64_t { kQueryCountsId = 1, kKeyCountsId, kDataId = 100, kOffs
 
 void check_cudnn(fe::error_t status, const char* what) {
   if (status.is_bad())
-    fail("cuDNN failed while {}: {}; SHARDTUNE_ATTENTION=tiled selects a slower kernel of our own",
-         what, status.get_message());
+    fail("cuDNN failed while {}: {}; attention: own does without it", what, status.get_message());
 }
 
 void check_cudnn(cudnnStatus_t status, const char* what) {
@@ -87,7 +86,7 @@ class Describer {
         .set_padding_mask(true)
         .set_seq_len_q(integers(kQueryCountsId, problem_.bounds.segments, fe::DataType_t::INT32))
         .set_seq_len_kv(integers(kKeyCountsId, problem_.bounds.segments, fe::DataType_t::INT32));
-    // Outside decoding, causal attention has as many keys as queries.
+    // It is never given a prefix or a cache, so causal attention has as many keys as queries.
     if (shape.causal)
       attributes.set_diagonal_alignment(fe::DiagonalAlignment_t::TOP_LEFT)
           .set_diagonal_band_right_bound(0);
@@ -143,7 +142,7 @@ void CudnnPlan::run(Stream stream, const PortMatrices& ports,
   if (state_->workspace_bytes > scratch.cudnn.bytes) {
     fail(
         "cuDNN needs {} bytes of workspace for attention, but {} were planned; please report it. "
-        "SHARDTUNE_ATTENTION=tiled selects a slower kernel of our own",
+        "attention: own does without it",
         state_->workspace_bytes, scratch.cudnn.bytes);
   }
   std::unordered_map<int64_t, void*> pointers = {{kQueryCountsId, scratch.query_counts},

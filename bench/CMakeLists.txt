@@ -1,0 +1,4 @@
+add_executable(time_attention time_attention.cpp)
+target_link_libraries(time_attention PRIVATE shardtune_backend)
+shardtune_compile_settings(time_attention COLD)
+set_target_properties(time_attention PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

@@ -1,0 +1,10 @@
+# Counts the cases that passed in GoogleTest's logs, and those that were skipped, by reason.
+/: Skipped$/ { getline reason }
+/^skipped: / { count[substr($0, 10)]++ }
+/^\[  SKIPPED \] .* ms\)$/ { count[reason]++ }
+/^\[       OK \] / { passed++ }
+END {
+  printf "%d test cases passed\n", passed
+  for (reason in count) printf "%d skipped: %s\n", count[reason], reason
+  print ""
+}

@@ -1,0 +1,18 @@
+#pragma once
+// What a device's kernels ask of a model. It is all known before any weight loads.
+
+#include <vector>
+
+#include "backend/target.h"
+#include "graph/graph.h"
+
+namespace shardtune {
+
+// Refuses norms and attention that the target cannot run.
+void check_kernel_limits(const Graph& model, const Target& target);
+
+// The kinds in `known` and those of the graph, each once.
+std::vector<AttentionShape> attention_shapes(const Graph& graph,
+                                             std::vector<AttentionShape> known = {});
+
+}  // namespace shardtune
