@@ -2,6 +2,7 @@
 
 #include "cli/program.h"
 #include "core/math.h"
+#include "core/random.h"
 #include "core/text.h"
 
 namespace shardtune::test {
@@ -13,9 +14,10 @@ class MemoryUse : public Program {
     return plan.json().get<JsonObject>("bytes_per_rank").get<double>(part);
   }
 
-  // The weights of write_shape's model, as fp32 zeros in a file that takes no room on disk.
-  void write_zero_weights(const std::string& name, int layers, int64_t hidden,
-                          int64_t vocabulary) const {
+  // The weights of write_shape's model, in fp32. Only the last layer and what lies outside the
+  // layers are random, so that it has a gradient. The rest are zeros that take no room on disk.
+  void write_sparse_weights(const std::string& name, int layers, int64_t hidden,
+                            int64_t vocabulary) const {
     Words entries;
     int64_t bytes = 0;
     const auto add = [&](const std::string& module, int64_t rows, int64_t cols) {
@@ -26,7 +28,8 @@ class MemoryUse : public Program {
     };
     for (const char* module : {"model.embed_tokens", "lm_head"}) add(module, vocabulary, hidden);
     add("model.norm", hidden, 1);
-    for (int layer = 0; layer < layers; ++layer) {
+    std::vector<float> random;
+    for (int layer = layers - 1; layer >= 0; --layer) {
       const std::string block = fmt::format("model.layers.{}.", layer);
       for (const char* module : {"input_layernorm", "post_attention_layernorm"})
         add(block + module, hidden, 1);
@@ -35,11 +38,14 @@ class MemoryUse : public Program {
       for (const char* module : {"mlp.gate_proj", "mlp.up_proj"})
         add(block + module, 4 * hidden, hidden);
       add(block + "mlp.down_proj", hidden, 4 * hidden);
+      if (random.empty()) random.resize(bytes / sizeof(float));
     }
+    for (size_t i = 0; i < random.size(); ++i) random[i] = 0.1F * (random_uniform(0, i) - 0.5F);
     const std::string header = "{" + join(entries) + "}";
     const uint64_t length = header.size();
     write(name + "/model.safetensors",
-          std::string(reinterpret_cast<const char*>(&length), sizeof(length)) + header);
+          std::string(reinterpret_cast<const char*>(&length), sizeof(length)) + header +
+              std::string(reinterpret_cast<const char*>(random.data()), 4 * random.size()));
     std::filesystem::resize_file(path(name) / "model.safetensors", sizeof(length) + length + bytes);
   }
 };
@@ -47,7 +53,7 @@ class MemoryUse : public Program {
 TEST_F(MemoryUse, EachShardedRankHoldsItsShareOfTheBase) {
   if (on_gpu()) GTEST_SKIP() << "ranks that share a GPU cannot be measured apart";
   write_shape("deep", 48, 128, 64);
-  write_zero_weights("deep", 48, 128, 64);
+  write_sparse_weights("deep", 48, 128, 64);
   write("train.jsonl", token_rows({4}));
   const std::string flags =
       " --model_name_or_path deep --quantization none --max_length 4 --lora_target_modules "
@@ -67,7 +73,7 @@ TEST_F(MemoryUse, EachShardedRankHoldsItsShareOfTheBase) {
 TEST_F(MemoryUse, NoRankHoldsTheWholeModelInHostMemory) {
   if (on_gpu()) GTEST_SKIP() << "the CUDA libraries dwarf the model";
   write_shape("large", 64, 512, 64);
-  write_zero_weights("large", 64, 512, 64);
+  write_sparse_weights("large", 64, 512, 64);
   ASSERT_GE(std::filesystem::file_size(path("large/model.safetensors")), kGiB);
   write("train.jsonl", token_rows({2}));
   train("small", "--sharding full", 4);
