@@ -130,6 +130,8 @@ class Comparison:
         } | run.options
         if work.is_encoder:
             options |= {"task": "token_classification", "num_labels": len(work.config["id2label"])}
+        if work.target_length:
+            options["max_target_length"] = work.target_length
         if work.on_instructions:
             options |= {"train_file": self.examples, "shuffle": False}
         if run.name == workloads.AT_PEER_PEAK:
@@ -177,7 +179,7 @@ class Comparison:
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("runs", nargs="*", help="the runs to make, in this order (default: all but cpu/*)")
+    add("runs", nargs="*", help="the runs to make, in this order (default: all but cpu/* and compute_80/*)")
     add("--skip", nargs="+", default=[], metavar="RUN", help="runs to leave out")
     add("--list", action="store_true", help="print the chosen runs' names and stop")
     add("--program", default=str(ROOT / "build/shardtune"))
@@ -203,7 +205,7 @@ def chosen_runs(args: argparse.Namespace) -> list[Run]:
         if not matches:
             sys.exit(f"no run is named {pattern}; --list shows them")
         chosen |= matches
-    skipped = args.skip + ([] if args.runs or args.list else ["cpu/*"])
+    skipped = args.skip + ([] if args.runs or args.list else ["cpu/*", "compute_80/*"])
     return [run for name, run in chosen.items() if not any(fnmatch(name, p) for p in skipped)]
 
 

@@ -1,5 +1,6 @@
 """Writes a Hugging Face folder of random bf16 weights, as fast as the disk takes them."""
 
+import itertools
 import json
 import math
 import shutil
@@ -67,6 +68,31 @@ def encoder_shapes(config: dict[str, Any]) -> Shapes:
     for name, shape in modules.items():
         shapes |= {f"{name}.weight": shape, f"{name}.bias": shape[:1]}
     return shapes
+
+
+def t5_shapes(config: dict[str, Any]) -> Shapes:
+    hidden, inner, heads = config["d_model"], config["d_ff"], config["num_heads"]
+    width = heads * config["d_kv"]
+    attention = dict.fromkeys("qkv", (width, hidden)) | {"o": (hidden, width)}
+    parts = {
+        "SelfAttention": attention,
+        "EncDecAttention": attention,
+        "DenseReluDense": {"wi_0": (inner, hidden), "wi_1": (inner, hidden), "wo": (hidden, inner)},
+    }
+    modules: Shapes = dict.fromkeys(["shared", "lm_head"], (config["vocab_size"], hidden))
+    for stack, layers in [("encoder", "num_layers"), ("decoder", "num_decoder_layers")]:
+        modules[f"{stack}.final_layer_norm"] = (hidden,)
+        bias = f"{stack}.block.0.layer.0.SelfAttention.relative_attention_bias"
+        modules[bias] = (config["relative_attention_num_buckets"], heads)
+        names = [name for name in parts if stack == "decoder" or name != "EncDecAttention"]
+        for block, (place, part) in itertools.product(range(config[layers]), enumerate(names)):
+            path = f"{stack}.block.{block}.layer.{place}"
+            modules[f"{path}.layer_norm"] = (hidden,)
+            modules |= {f"{path}.{part}.{name}": shape for name, shape in parts[part].items()}
+    return {f"{name}.weight": shape for name, shape in modules.items()}
+
+
+SHAPES = {"CausalLM": decoder_shapes, "TokenClassification": encoder_shapes, "Seq2SeqLM": t5_shapes}
 
 
 def to_bf16(values: Any) -> bytes:
@@ -138,7 +164,7 @@ def model_folder(scratch: Path, work: Workload) -> Path:
     write_config(folder, work)
     if work.has_weights and not (folder / INDEX_FILE).exists():
         write_placeholder_tokenizer(folder, work.config["vocab_size"])
-        write_weights(folder, (encoder_shapes if work.is_encoder else decoder_shapes)(work.config))
+        write_weights(folder, SHAPES[work.kind](work.config))
     return folder
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import format_tables
 from program import ROOT, Row
 from results import DEFAULT_PATH, Results
-from workloads import LIMITS, MEMORY_CASES, OURS, PEERS, SIMULATED, WORKLOADS
+from workloads import LIMITS, MEMORY_CASES, OURS, OWN_ATTENTION, PEERS, SIMULATED, WORKLOADS
 
 DOCS = ROOT / "docs"
 GIB = 2**30
@@ -70,9 +70,9 @@ def setting_of(records: Iterable[Row]) -> str:
     )
 
 
-def speed_table(records: Records) -> str:
+def speed_table(records: Records, workloads: Iterable[str]) -> str:
     rows = []
-    for workload in ["mistral-7b", "tinyllama", "instructions", "esm2-650m"]:
+    for workload in workloads:
         for variant in ["off", "on"]:
             found = [records.get(f"{workload}/{stack}/{variant}") for stack in [OURS, *PEERS]]
             if not any(found):
@@ -164,10 +164,9 @@ def peak_table(records: Records) -> str:
                 [case.shape, "bf16" if case.quantization == "none" else case.quantization]
                 + [gigabytes(ours, key) for key in ("peak_memory_bytes", "planned_memory_bytes")]
                 + [gigabytes(peer, key) for key in ("peak_memory_bytes", "peak_allocated_bytes")]
-                + [f"{case.reported_gb:.1f}"]
             )
     header = ["model", "base", f"{OURS}, GB", "`plan`", "PEFT, reserved", "PEFT, allocated"]
-    return table([*header, "reported by PEFT's users"], rows)
+    return table(header, rows)
 
 
 def sharded_table(records: Records) -> str:
@@ -237,7 +236,8 @@ def on_one_device(results: Results, groups: Iterable[str]) -> Records:
 def sections(results: Results, images: Path) -> dict[str, list[str]]:
     import plots  # matplotlib is slow to load, and needed nowhere else
 
-    gpu = on_one_device(results, set(WORKLOADS) - {"cpu", "sharded"})
+    gpu = on_one_device(results, set(WORKLOADS) - {"cpu", "sharded", *OWN_ATTENTION})
+    own = on_one_device(results, OWN_ATTENTION)
     sharded = on_one_device(results, ["sharded"])
     peaks = on_one_device(results, ["peak"])
     formats = on_one_device(results, ["formats"])
@@ -245,7 +245,11 @@ def sections(results: Results, images: Path) -> dict[str, list[str]]:
     accuracy = list(on_one_device(results, ["accuracy"]).values())
     preferences = list(on_one_device(results, ["preferences"]).values())
     return {
-        "speed": [speed_table(gpu), setting_of(gpu.values())],
+        "speed": [
+            speed_table(gpu, ["mistral-7b", "tinyllama", "instructions", "esm2-650m"]),
+            setting_of(gpu.values()),
+        ],
+        "own-attention": [speed_table(own, OWN_ATTENTION), setting_of(own.values())],
         "memory": [memory_table(gpu), plots.speed_against_memory(gpu, images)],
         "long": [long_table(gpu)],
         "kernels": [kernel_table(gpu)],

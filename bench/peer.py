@@ -31,6 +31,11 @@ PACKAGES = {
     "liger": [*COMMON, "liger_kernel"],
     "unsloth": ["unsloth", *COMMON],
 }
+TASK_TYPES = {
+    "CausalLM": "CAUSAL_LM",
+    "TokenClassification": "TOKEN_CLS",
+    "Seq2SeqLM": "SEQ_2_SEQ_LM",
+}
 
 
 def load_with_unsloth(work: Workload, folder: str, recompute: bool) -> Any:
@@ -45,15 +50,16 @@ def load_with_unsloth(work: Workload, folder: str, recompute: bool) -> Any:
 
 def load_with_peft(work: Workload, folder: str, stack: str) -> Any:
     import peft
+    from transformers.modeling_layers import GradientCheckpointingLayer
 
     quantization = "nf4" if work.quantized else "none"
-    base = torch_side.load_base(folder, quantization, work.device, work.is_encoder)
+    base = torch_side.load_base(folder, quantization, work.device, work.kind)
     if stack == "liger":
         from liger_kernel.transformers import _apply_liger_kernel_to_instance
 
         _apply_liger_kernel_to_instance(base)
     config = peft.LoraConfig(
-        task_type="TOKEN_CLS" if work.is_encoder else "CAUSAL_LM",
+        task_type=TASK_TYPES[work.kind],
         r=LORA_RANK,
         lora_alpha=LORA_ALPHA,
         target_modules=list(work.targets),
@@ -62,8 +68,9 @@ def load_with_peft(work: Workload, folder: str, stack: str) -> Any:
     model = peft.get_peft_model(base, config, autocast_adapter_dtype=False)
     if stack == "compile":
         torch.compiler.reset()  # or the last model's shapes would make this one's dynamic
-        for block in base.esm.encoder.layer if work.is_encoder else base.model.layers:
-            block.compile()
+        for module in base.modules():
+            if isinstance(module, GradientCheckpointingLayer):  # transformers' name for a block
+                module.compile()
     return model
 
 
@@ -74,6 +81,9 @@ def batch_of(work: Workload, examples: list[Row], step: int) -> tuple[dict[str, 
         return torch_side.padded(rows, work.device), sum(len(row["input_ids"]) for row in rows)
     # The special tokens lie at the ends of the vocabulary.
     ids = torch.randint(4, work.config["vocab_size"] - 1, (work.batch, work.length)).to(work.device)
+    if work.target_length:
+        targets = ids[:, : work.target_length].contiguous()
+        return {"input_ids": ids, "labels": targets}, ids.numel() + targets.numel()
     labels = ids % len(work.config["id2label"]) if work.is_encoder else ids
     return {"input_ids": ids, "labels": labels}, ids.numel()
 

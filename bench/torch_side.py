@@ -66,11 +66,10 @@ def check_quantized(model: Any, quantization: str) -> None:
         raise RuntimeError("the model was not quantized")
 
 
-def load_base(folder: str, quantization: str, device: str, is_encoder: bool = False) -> Any:
+def load_base(folder: str, quantization: str, device: str, kind: str = "CausalLM") -> Any:
     import transformers
 
-    kind = "TokenClassification" if is_encoder else "CausalLM"
-    settings = load_settings(quantization, device, is_encoder)
+    settings = load_settings(quantization, device, kind == "TokenClassification")
     model = getattr(transformers, f"AutoModelFor{kind}").from_pretrained(folder, **settings)
     model.config.use_cache = False
     return model

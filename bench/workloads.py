@@ -33,10 +33,17 @@ class Workload:
     quantized: bool = True
     on_instructions: bool = False  # real examples, of at most `length` tokens
     has_weights: bool = True  # if not, only shardtune can run it
+    target_length: int = 0  # of an encoder-decoder
+
+    @property
+    def kind(self) -> str:
+        """Ends the name of transformers' class: AutoModelFor..."""
+        kinds = {"esm": "TokenClassification", "t5": "Seq2SeqLM"}
+        return kinds.get(self.config["model_type"], "CausalLM")
 
     @property
     def is_encoder(self) -> bool:
-        return self.config["model_type"] == "esm"
+        return self.kind == "TokenClassification"
 
     def shrunk(self) -> "Workload":
         """The same kind of work in a moment, for trying the scripts."""
@@ -46,6 +53,11 @@ class Workload:
             "num_hidden_layers": 2,
             "num_attention_heads": 4,
             "num_key_value_heads": 2,
+            "d_model": 64,
+            "d_ff": 128,
+            "num_layers": 2,
+            "num_decoder_layers": 2,
+            "num_heads": 2,
         }
         config = {key: sizes.get(key, value) for key, value in self.config.items()}
         length = self.length if self.on_instructions else 32
@@ -115,12 +127,33 @@ ESM2 = {
     "mask_token_id": 32,
     "id2label": {"0": "C", "1": "E", "2": "H"},
 }
+FLAN_T5 = {
+    "model_type": "t5",
+    "architectures": ["T5ForConditionalGeneration"],
+    "vocab_size": 32128,
+    "d_model": 1024,
+    "d_ff": 2816,
+    "d_kv": 64,
+    "num_heads": 16,
+    "num_layers": 24,
+    "num_decoder_layers": 24,
+    "relative_attention_num_buckets": 32,
+    "feed_forward_proj": "gated-gelu",
+    "tie_word_embeddings": False,
+    "dropout_rate": 0.0,
+    "pad_token_id": 0,
+    "decoder_start_token_id": 0,
+    "eos_token_id": 1,
+}
+T5_LINEARS = ("q", "k", "v", "o", "wi_0", "wi_1", "wo")
 LONG_MISTRAL = MISTRAL | {"max_position_embeddings": 2**19}
 
 WORKLOADS = {
     "mistral-7b": Workload("mistral-7b", MISTRAL, 4, 2048),
     "tinyllama": Workload("tinyllama", TINYLLAMA, 4, 512, ATTENTION),
     "esm2-650m": Workload("esm2-650m", ESM2, 8, 1024, ("query", "key", "value", "dense")),
+    "flan-t5-large": Workload("flan-t5-large", FLAN_T5, 16, 512, T5_LINEARS, target_length=128),
+    "compute_80": Workload("mistral-7b", MISTRAL, 4, 2048),
     "instructions": Workload(
         "tinyllama", TINYLLAMA, 16, 512, ATTENTION, steps=40, on_instructions=True
     ),
@@ -158,6 +191,9 @@ def our_runs(workload: str) -> list[Run]:
 AT_PEER_PEAK = "mistral-7b/shardtune/unsloth-peak"
 LEANEST_PEER = "mistral-7b/unsloth/on"
 
+# These show our own attention. The first is for a program that was built with CUDAARCHS=80-virtual.
+OWN_ATTENTION = ("compute_80", "flan-t5-large")
+
 SIMULATED = {"sharding": "full", "world_size": 8, "simulated_link_gbps": 25}
 
 RUNS = [
@@ -175,6 +211,10 @@ RUNS = [
     *peer_runs("instructions", peft="off"),
     *our_runs("esm2-650m"),
     *peer_runs("esm2-650m", peft="off on", compile="off"),
+    Run("flan-t5-large", OURS, "off", {"gradient_checkpointing": False, "profile": True}),
+    *peer_runs("flan-t5-large", peft="off", compile="off"),
+    Run("compute_80", OURS, "off", {"attention": "own", "profile": True}),
+    *peer_runs("compute_80", compile="off"),
     Run("sharded", OURS, "alone", {"gradient_checkpointing": False}),
     Run("sharded", OURS, "simulated", {"gradient_checkpointing": False} | SIMULATED),
     Run("long-131k", OURS, "78GiB", {"memory_limit": "78GiB"}),
@@ -190,7 +230,6 @@ class MemoryCase:
     shape: str  # a folder of configs/shapes
     kind: str  # ends the name of transformers' class: AutoModelFor...
     quantization: str
-    reported_gb: float  # by users of PEFT
     batch: int = 4
     length: int = 512
     target_length: int = 128
@@ -200,11 +239,11 @@ class MemoryCase:
 MEMORY_CASES = {
     f"{case.shape}-{case.quantization}": case
     for case in [
-        MemoryCase("whisper-large", "SpeechSeq2Seq", "int8", 7.5, batch=8),
-        MemoryCase("whisper-large", "SpeechSeq2Seq", "nf4", 5.1, batch=8),
-        MemoryCase("opt-6.7b", "CausalLM", "int8", 9.8),
-        MemoryCase("opt-1.3b", "CausalLM", "int8", 4.1),
-        MemoryCase("opt-1.3b", "CausalLM", "none", 12.1),
-        MemoryCase("flan-t5-large", "Seq2SeqLM", "none", 12.7, targets=("q", "v")),
+        MemoryCase("whisper-large", "SpeechSeq2Seq", "int8", batch=8),
+        MemoryCase("whisper-large", "SpeechSeq2Seq", "nf4", batch=8),
+        MemoryCase("opt-6.7b", "CausalLM", "int8"),
+        MemoryCase("opt-1.3b", "CausalLM", "int8"),
+        MemoryCase("opt-1.3b", "CausalLM", "none"),
+        MemoryCase("flan-t5-large", "Seq2SeqLM", "none", targets=("q", "v")),
     ]
 }
