@@ -3,6 +3,7 @@ project(shardtune VERSION 0.1.0 LANGUAGES C CXX
         DESCRIPTION "LoRA fine-tuning of quantized models, on one GPU or many nodes")
 
 option(SHARDTUNE_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(SHARDTUNE_UNITY "Compile each folder as one file: a quick first build, slower rebuilds" ON)
 option(SHARDTUNE_WERROR "Treat warnings as errors" OFF)
 
 include(cmake/Toolchain.cmake)

@@ -16,6 +16,17 @@ function(shardtune_compile_settings target)
   if(COLD IN_LIST ARGN)
     target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O1>)
   endif()
+  # Neighbours instantiate the same templates, so a folder's files are compiled as one.
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${SHARDTUNE_UNITY} UNITY_BUILD_MODE GROUP)
+  # This warning takes a source file that is included for a header.
+  target_compile_options(${target} PRIVATE
+    $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)
+  get_target_property(sources ${target} SOURCES)
+  foreach(source ${sources})
+    cmake_path(GET source PARENT_PATH folder)
+    cmake_path(GET folder FILENAME group)
+    set_source_files_properties(${source} PROPERTIES UNITY_GROUP "${group}")
+  endforeach()
 endfunction()
 
 # shardtune_layer(NAME [COLD] [LINK libraries...] [EXCLUDE regex])

@@ -40,9 +40,13 @@ def read_build() -> tuple[set[Path], list[str]]:
     files: set[Path] = set()
     flags = dict.fromkeys(["-std=c++20", "-fopenmp", "-w", "-ferror-limit=0"])
     for entry in json.loads(database.read_text()):
-        if not entry["file"].endswith(".cpp"):
+        path = Path(entry["file"]).resolve()
+        if path.parent.name == "Unity":
+            files |= {Path(name).resolve() for name in INCLUDE.findall(text_of(path))}
+        elif path.suffix == ".cpp":
+            files.add(path)
+        else:
             continue
-        files.add(Path(entry["file"]).resolve())
         words = shlex.split(entry["command"].replace("-isystem ", "-isystem"))
         flags |= dict.fromkeys(word for word in words if word.startswith(("-I", "-D", "-isystem")))
     return files, list(flags)

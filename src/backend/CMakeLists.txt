@@ -7,3 +7,5 @@ else()
   target_sources(shardtune_backend PRIVATE cuda/workspace.cpp cuda/attention/method.cpp)
 endif()
 add_subdirectory(cpu)
+# What the compiler inlines into a kernel should not depend on its neighbours.
+set_target_properties(shardtune_backend PROPERTIES UNITY_BUILD OFF)

@@ -9,6 +9,8 @@
 
 namespace shardtune {
 
+inline constexpr size_t kNowhere = std::string_view::npos;
+
 // "26.4 GiB", "512.0 MiB", "96 B".
 std::string format_bytes(int64_t bytes);
 

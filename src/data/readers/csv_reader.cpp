@@ -8,7 +8,6 @@
 namespace shardtune::data {
 namespace {
 
-constexpr size_t kNone = std::string_view::npos;
 constexpr size_t kMaxFields = 100'000;
 constexpr int kMaxTitleLines = 20;
 constexpr std::string_view kSeparators = ",;\t|";
@@ -67,7 +66,7 @@ class RecordParser {
     size_t at = at_ + 1;
     while (true) {
       const size_t quote = text_.find('"', at);
-      if (quote == kNone) {
+      if (quote == kNowhere) {
         record_.fault = "a quote opens a field and is never closed";
         at_ = text_.size();
         return true;
@@ -80,7 +79,7 @@ class RecordParser {
     while (at < text_.size() && text_[at] == ' ') ++at;
     if (!ends_field(at)) {
       // Tab-separated files are often written with no quoting at all.
-      if (dialect_.separator == '\t' && value.find_first_of("\t\n") == kNone) return false;
+      if (dialect_.separator == '\t' && value.find_first_of("\t\n") == kNowhere) return false;
       record_.fault = "a quoted field is not closed, or holds a quote that is not doubled (\"\")";
     }
     at_ = at;
@@ -106,7 +105,7 @@ Header header_of(std::string_view line, const std::vector<std::string>& columns,
   Header best{.dialect = {usual}};
   for (const char separator : usual + std::string(kSeparators)) {
     const size_t first = line.find(separator);
-    const Dialect dialect{separator, first != kNone && line.substr(first + 1).starts_with(' ')};
+    const Dialect dialect{separator, first != kNowhere && line.substr(first + 1).starts_with(' ')};
     const Record record = RecordParser(line, dialect).parse();
     Header header{.dialect = dialect, .columns = record.fields.size()};
     for (const Cell& field : record.fields) {
@@ -152,7 +151,7 @@ bool looks_like_data(std::string_view text, Dialect dialect) {
     const std::string_view name = trim(field.text);
     if (name.empty()) continue;
     if (name.size() > kLongestName || std::ranges::count(name, ' ') >= 3 ||
-        name.find_first_not_of("+-.0123456789") == kNone) {
+        name.find_first_not_of("+-.0123456789") == kNowhere) {
       return true;
     }
   }
@@ -236,7 +235,7 @@ class CsvReader final : public RowReader {
 
     if (std::cmp_greater(record.bytes, kMaxRowBytes)) {
       // To read on from inside a cell would make a row of each of its lines.
-      if (text.substr(0, record.bytes - 1).find('\n') != kNone) {
+      if (text.substr(0, record.bytes - 1).find('\n') != kNowhere) {
         refuse("{}, line {}: {}. If no cell there is so long, a quote is never closed",
                input_.name(), input_.line(), too_long_message());
       }

@@ -4,11 +4,10 @@
 
 #include "core/error.h"
 #include "core/json.h"
+#include "core/text.h"
 
 namespace shardtune::data {
 namespace {
-
-constexpr size_t kNone = std::string_view::npos;
 
 // A line break also ends a string, so that a lost quote spoils one row and not all that follow.
 size_t string_end(std::string_view text, size_t start) {
@@ -16,7 +15,7 @@ size_t string_end(std::string_view text, size_t start) {
     if (text[at] == '"' || text[at] == '\n') return at + 1;
     if (text[at] == '\\') ++at;
   }
-  return kNone;
+  return kNowhere;
 }
 
 bool ends_scalar(char c) { return is_space(c) || c == ',' || c == ':' || c == ']' || c == '}'; }
@@ -121,13 +120,13 @@ std::string json_of(const Cell& cell) {
 }
 
 size_t json_value_end(std::string_view text) {
-  if (text.empty()) return kNone;
+  if (text.empty()) return kNowhere;
   if (text[0] == '"') return string_end(text, 0);
   if (text[0] != '{' && text[0] != '[') {
     for (size_t at = 1; at < text.size(); ++at) {
       if (ends_scalar(text[at])) return at;
     }
-    return kNone;
+    return kNowhere;
   }
   int64_t depth = 0;
   for (size_t at = 0; at < text.size();) {
@@ -136,7 +135,7 @@ size_t json_value_end(std::string_view text) {
     if (c == '{' || c == '[') ++depth;
     if ((c == '}' || c == ']') && --depth == 0) return at;
   }
-  return kNone;
+  return kNowhere;
 }
 
 }  // namespace shardtune::data

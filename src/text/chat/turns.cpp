@@ -5,14 +5,13 @@
 #include <utility>
 
 #include "core/error.h"
+#include "core/text.h"
 #include "text/unicode.h"
 
 namespace shardtune::text {
 namespace {
 
 using jinja::Rendering;
-
-constexpr size_t kNowhere = std::string_view::npos;
 
 bool is_blank(std::string_view text) { return strip_left(text, is_space).empty(); }
 

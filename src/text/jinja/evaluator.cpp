@@ -11,8 +11,6 @@
 namespace shardtune::text::jinja {
 namespace {
 
-using Kind = Node::Kind;
-
 constexpr int kMaxCallDepth = 1000;  // in nodes, over all the macros that are running
 constexpr size_t kNoScope = SIZE_MAX;
 
@@ -93,8 +91,8 @@ class Evaluator {
   }
 
   void assign(const Node& target, Value value) {
-    if (target.kind == Kind::Variable) return define(target.name, std::move(value));
-    if (target.kind == Kind::Attribute) return evaluate(target[0]).assign(target.name, value);
+    if (target.kind == Node::Kind::Variable) return define(target.name, std::move(value));
+    if (target.kind == Node::Kind::Attribute) return evaluate(target[0]).assign(target.name, value);
     const Items parts = iterate(value);
     if (parts.size() != target.children.size()) {
       refuse("cannot unpack {} values into {} names", parts.size(), target.children.size());
@@ -121,36 +119,36 @@ class Evaluator {
 
   Flow dispatch_statement(const Node& node) {
     switch (node.kind) {
-      case Kind::Body:
+      case Node::Kind::Body:
         for (const Node& statement : node.children) {
           if (const Flow flow = execute(statement); flow != Flow::Next) return flow;
         }
         break;
-      case Kind::Output:
+      case Node::Kind::Output:
         write(evaluate(node[0]));
         break;
-      case Kind::If:
+      case Node::Kind::If:
         for (size_t i = 0; i < node.children.size(); i += 2) {
           if (evaluate(node[i]).is_true()) return execute(node[i + 1]);
         }
         break;
-      case Kind::For:
+      case Node::Kind::For:
         return run_loop(node);
-      case Kind::Set:
+      case Node::Kind::Set:
         assign(node[0], evaluate(node[1]));
         break;
-      case Kind::Macro:
+      case Node::Kind::Macro:
         define(node.name, Value::function(node.name, std::ssize(macros_)));
         macros_.emplace_back(&node, innermost());
         break;
-      case Kind::Generation: {
+      case Node::Kind::Generation: {
         const size_t begin = out_->size();
         execute_in_scope(node[0]);
         note(rendering_.generations, begin, nullptr);
         break;
       }
       default:
-        return node.kind == Kind::Break ? Flow::Break : Flow::Continue;
+        return node.kind == Node::Kind::Break ? Flow::Break : Flow::Continue;
     }
     return Flow::Next;
   }
@@ -211,30 +209,31 @@ class Evaluator {
 
   Value dispatch_expression(const Node& node) {
     switch (node.kind) {
-      case Kind::Literal:
+      case Node::Kind::Literal:
         return node.value;
-      case Kind::Variable:
+      case Node::Kind::Variable:
         return look_up(node.name);
-      case Kind::Not:
+      case Node::Kind::Not:
         return Value(!evaluate(node[0]).is_true());
-      case Kind::And:
-      case Kind::Or: {
+      case Node::Kind::And:
+      case Node::Kind::Or: {
         Value left = evaluate(node[0]);
-        return left.is_true() == (node.kind == Kind::And) ? evaluate(node[1]) : left;
+        return left.is_true() == (node.kind == Node::Kind::And) ? evaluate(node[1]) : left;
       }
-      case Kind::Conditional:
+      case Node::Kind::Conditional:
         return evaluate(node[evaluate(node[0]).is_true() ? 1 : 2]);
-      case Kind::Compare:
+      case Node::Kind::Compare:
         return Value(compare_chain(node));
-      case Kind::Call:
+      case Node::Kind::Call:
         return call(node);
-      case Kind::Filter:
-      case Kind::Test: {
+      case Node::Kind::Filter:
+      case Node::Kind::Test: {
         const Value subject = evaluate(node[0]);
-        if (node.kind == Kind::Filter) return apply_filter(node.name, subject, arguments_of(node));
+        if (node.kind == Node::Kind::Filter)
+          return apply_filter(node.name, subject, arguments_of(node));
         return Value(apply_test(node.name, subject, arguments_of(node)));
       }
-      case Kind::Capture:
+      case Node::Kind::Capture:
         return capture(node[0]);
       default:
         return combine(node, evaluate_children(node));
@@ -244,28 +243,28 @@ class Evaluator {
   // The expressions that need all of their children's values.
   static Value combine(const Node& node, Items values) {
     switch (node.kind) {
-      case Kind::List:
+      case Node::Kind::List:
         return Value(std::move(values));
-      case Kind::Tuple:
+      case Node::Kind::Tuple:
         return Value(std::move(values), Value::Kind::Tuple);
-      case Kind::Dict: {
+      case Node::Kind::Dict: {
         Entries entries;
         for (size_t i = 0; i < values.size(); i += 2)
           entries.emplace_back(values[i], values[i + 1]);
         return Value(std::move(entries));
       }
-      case Kind::Attribute:
+      case Node::Kind::Attribute:
         return get_attribute(values[0], node.name);
-      case Kind::Index:
+      case Node::Kind::Index:
         return get_item(values[0], values[1]);
-      case Kind::Slice:
+      case Node::Kind::Slice:
         return get_slice(values[0], values[1], values[2], values[3]);
-      case Kind::Unary:
+      case Node::Kind::Unary:
         if (!values[0].is_number()) values[0].refuse_as("a number");
         return apply_binary("*", Value(int64_t{node.name == "-" ? -1 : 1}), values[0]);
       default:
         for (const Node& operand : node.children) {
-          if (node.name == "+" && operand.kind == Kind::Filter && operand.name == "safe") {
+          if (node.name == "+" && operand.kind == Node::Kind::Filter && operand.name == "safe") {
             refuse("'+' on text marked safe is not supported: Jinja would escape the other side");
           }
         }
@@ -294,12 +293,12 @@ class Evaluator {
   Arguments arguments_of(const Node& call) {
     Arguments arguments;
     for (size_t i = 1; i < call.children.size(); ++i) {
-      if (call[i].kind == Kind::Keyword && call[i].name == "**") {
+      if (call[i].kind == Node::Kind::Keyword && call[i].name == "**") {
         const Value named = evaluate(call[i][0]);
         Budget::spend(named.entries().size(), kStepCost);
         arguments.named.insert(arguments.named.end(), named.entries().begin(),
                                named.entries().end());
-      } else if (call[i].kind == Kind::Keyword) {
+      } else if (call[i].kind == Node::Kind::Keyword) {
         arguments.named.emplace_back(Value(call[i].name), evaluate(call[i][0]));
       } else {
         arguments.positional.push_back(evaluate(call[i]));
@@ -309,7 +308,7 @@ class Evaluator {
   }
 
   Value call(const Node& node) {
-    if (node[0].kind == Kind::Attribute) {
+    if (node[0].kind == Node::Kind::Attribute) {
       const Value object = evaluate(node[0][0]);
       return call_method(node[0].name, object, arguments_of(node));
     }

@@ -4,12 +4,12 @@
 #include <charconv>
 
 #include "core/error.h"
+#include "core/text.h"
 #include "text/unicode.h"
 
 namespace shardtune::text::jinja {
 namespace {
 
-constexpr size_t kNowhere = std::string_view::npos;
 constexpr std::string_view kDigits = "0123456789";
 
 bool is_digit(char letter) { return letter >= '0' && letter <= '9'; }

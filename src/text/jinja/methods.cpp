@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/error.h"
+#include "core/text.h"
 #include "text/budget.h"
 #include "text/jinja/builtins.h"
 #include "text/jinja/operators.h"
@@ -11,8 +12,6 @@
 
 namespace shardtune::text::jinja {
 namespace {
-
-constexpr size_t kNowhere = std::string_view::npos;
 
 Value strip(std::string_view name, std::string_view text, const Value& chars) {
   const auto strips = [&](char32_t code) {
