@@ -18,34 +18,44 @@ class Shapes : public Program {
 };
 
 TEST_F(Shapes, EveryExampleJobIsPlannedAtItsModelsShape) {
-  const std::multimap<std::string, std::string> shapes = {
-      {"esm2-sequence", "esm2-8m"},           {"esm2-token", "esm2-8m"},
-      {"flan-t5-summaries", "flan-t5-large"}, {"llama-70b", "llama-2-70b"},
-      {"mistral-7b", "mistral-7b"},           {"mistral-7b-reviews", "mistral-7b"},
-      {"open-llama-3b", "open-llama-3b"},     {"open-llama-3b", "gpt-neo-1.3b"},
-      {"open-llama-3b", "gpt2-xl"},           {"opt-text", "opt-6.7b"},
-      {"tinyllama-gptq", "tinyllama-gptq"},   {"whisper-speech", "whisper-large"}};
+  const std::multimap<std::string, std::string> shapes = {{"esm2-sequence", "esm2-8m"},
+                                                          {"esm2-token", "esm2-8m"},
+                                                          {"flan-t5-summaries", "flan-t5-large"},
+                                                          {"llama-70b", "llama-2-70b"},
+                                                          {"mistral-7b", "mistral-7b"},
+                                                          {"mistral-7b-reviews", "mistral-7b"},
+                                                          {"open-llama-3b", "open-llama-3b"},
+                                                          {"open-llama-3b", "gpt-neo-1.3b"},
+                                                          {"open-llama-3b", "gpt2-xl"},
+                                                          {"opt-text", "opt-6.7b"},
+                                                          {"tinyllama-gptq", "tinyllama-gptq"},
+                                                          {"whisper-speech", "whisper-large"},
+                                                          {"dpo", "mistral-7b"},
+                                                          {"orpo", "mistral-7b"},
+                                                          {"simpo", "mistral-7b"},
+                                                          {"kto", "mistral-7b"},
+                                                          {"reward", "mistral-7b"}};
   for (const auto& [job, shape] : shapes) {
     EXPECT_GT(planned_bytes(shape, fmt::format("configs/{}.yaml", job)), 0) << job;
   }
 }
 
 // `held_gb` is our own figure, so that no change raises it unnoticed; lower it when one lowers it.
-// `reported_gb` is what users have measured with PEFT.
-TEST_F(Shapes, PlannedPeaksStayAtTheirFiguresAndBelowThoseReportedForPeft) {
+// `peft_gb` is PEFT's peak of allocated memory, from docs/quantization.md.
+TEST_F(Shapes, PlannedPeaksStayAtTheirFiguresAndBelowPefts) {
   struct Row {
     const char* shape;
     const char* flags;
     double held_gb;
-    double reported_gb;
+    double peft_gb;
   };
   for (const Row& row : std::initializer_list<Row>{
-           {"whisper-large", "--quantization int8 --per_device_train_batch_size 8", 3.42, 7.5},
-           {"whisper-large", "--quantization nf4 --per_device_train_batch_size 8", 2.71, 5.1},
-           {"opt-6.7b", "--quantization int8", 8.15, 9.8},
-           {"opt-1.3b", "--quantization int8", 2.07, 4.1},
-           {"opt-1.3b", "--quantization none", 3.27, 12.1},
-           {"flan-t5-large", "--quantization none", 1.97, 12.7}}) {
+           {"whisper-large", "--quantization int8 --per_device_train_batch_size 8", 3.42, 19.06},
+           {"whisper-large", "--quantization nf4 --per_device_train_batch_size 8", 2.71, 4.02},
+           {"opt-6.7b", "--quantization int8", 8.15, 15.86},
+           {"opt-1.3b", "--quantization int8", 2.07, 5.81},
+           {"opt-1.3b", "--quantization none", 3.27, 4.18},
+           {"flan-t5-large", "--quantization none", 1.97, 2.12}}) {
     const double planned_gb =
         1e-9 *
         planned_bytes(
@@ -55,7 +65,7 @@ TEST_F(Shapes, PlannedPeaksStayAtTheirFiguresAndBelowThoseReportedForPeft) {
                 "--max_length 512 --max_target_length 128",
                 row.flags));
     EXPECT_LE(planned_gb, row.held_gb) << row.shape << " " << row.flags;
-    EXPECT_LT(row.held_gb, row.reported_gb) << row.shape << " " << row.flags;
+    EXPECT_LT(row.held_gb, row.peft_gb) << row.shape << " " << row.flags;
   }
 }
 
