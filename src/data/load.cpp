@@ -31,10 +31,22 @@ Survey survey_of(const Context& context, const SourceFiles& source) {
   };
 }
 
+// Where each run of examples that a split keeps together begins, and where the last ends.
+std::vector<int64_t> units_of(const Dataset& whole, const RowLayout& layout) {
+  std::vector<int64_t> bounds = {0};
+  for (int64_t i = 1; i < whole.size(); ++i) {
+    if (!layout.split_by_row || whole[i].row != whole[i - 1].row) bounds.push_back(i);
+  }
+  bounds.push_back(whole.size());
+  return bounds;
+}
+
 // Takes evenly from a random order that is grouped by class, so each class gives its share.
 TrainingData split(const Dataset& whole, const Request& request) {
   const double share = request.settings.validation_split.value_or(0);
-  const int64_t count = whole.size();
+  const RowLayout layout = request.encoder->layout();
+  const std::vector<int64_t> bounds = units_of(whole, layout);
+  const int64_t count = std::ssize(bounds) - 1;
   // Less a little, since 0.07 * 100 is over 7 in binary.
   const auto held = static_cast<int64_t>(std::ceil(share * static_cast<double>(count) - 1e-9));
   if (held < 1 || held >= count) {
@@ -44,9 +56,9 @@ TrainingData split(const Dataset& whole, const Request& request) {
   std::vector<int64_t> order(count);
   for (int64_t i = 0; i < count; ++i)
     order[i] = shuffled_index(request.settings.data_seed, i, count);
-  if (request.encoder->layout().split_by_class) {
+  if (layout.split_by_class) {
     std::vector<int32_t> classes(count);
-    for (int64_t i = 0; i < count; ++i) classes[i] = whole[i].labels.front();
+    for (int64_t i = 0; i < count; ++i) classes[i] = whole[bounds[i]].labels.front();
     std::stable_sort(order.begin(), order.end(),
                      [&](int64_t a, int64_t b) { return classes[a] < classes[b]; });
   }
@@ -54,7 +66,10 @@ TrainingData split(const Dataset& whole, const Request& request) {
   for (int64_t i = 0; i < held; ++i) is_held[order[(2 * i + 1) * count / (2 * held)]] = true;
   std::vector<int64_t> train;
   std::vector<int64_t> validation;
-  for (int64_t i = 0; i < count; ++i) (is_held[i] ? validation : train).push_back(i);
+  for (int64_t unit = 0; unit < count; ++unit) {
+    for (int64_t i = bounds[unit]; i < bounds[unit + 1]; ++i)
+      (is_held[unit] ? validation : train).push_back(i);
+  }
   for (const std::vector<int64_t>* part : {&train, &validation}) {
     if (std::none_of(part->begin(), part->end(),
                      [&](int64_t i) { return whole.sizes(i).labels > 0; })) {

@@ -53,10 +53,9 @@ std::vector<std::string> predict(Runner& runner) {
   runner.job().enter("predicting");
   std::vector<std::string> lines;
   if (runner.objective().generates()) {
-    // Markers of calls and of reasoning are part of an answer, but Whisper's timestamps are not.
-    const bool is_speech = runner.objective().row().source == Source::Audio;
+    const bool has_markers = runner.objective().answers_have_markers();
     for (const Generated& answer :
-         generate(runner, input, is_speech ? Specials::Without : Specials::With)) {
+         generate(runner, input, has_markers ? Specials::With : Specials::Without)) {
       const Json prediction = answer.text ? Json(*answer.text) : Json(answer.ids);
       lines.push_back(line_of(input[std::ssize(lines)], {{"prediction", prediction}}));
     }

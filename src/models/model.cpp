@@ -191,7 +191,14 @@ BuiltModel Model::build(const BuildSettings& settings,
                                    models::complete(*config, facts(), settings.peft_task_type));
   };
   const auto adapter = completed(settings.adapter);
-  const auto reference = settings.reference != nullptr ? completed(settings.reference) : adapter;
+  // A new adapter adds nothing, with or without dropout. As the reference it keeps that, since an
+  // FP8 row is scaled together with its thin columns, and both passes should round alike.
+  auto reference = adapter;
+  if (settings.reference != nullptr) {
+    LoraConfig frozen = *settings.reference;
+    frozen.dropout = 0;
+    reference = completed(&frozen);
+  }
   if (!adapter && settings.head != Head::Vocabulary && facts().class_names.empty()) {
     log::warn(
         "the model has no trained classifier, so its head is random; give an adapter with "

@@ -87,6 +87,8 @@ class Objective : public data::Encoder {
   // `predict` decodes if this is true, and else describes an example's logits.
   bool generates() const { return row().head == Head::Vocabulary; }
   virtual int64_t usual_new_tokens() const;
+  // Whether special tokens, such as those around a tool call, are part of what `predict` writes.
+  virtual bool answers_have_markers() const { return true; }
   // The token that a sequence classifier passes over at the end. `tokenizer` may be null.
   virtual std::optional<int32_t> pad_id(const Tokenizer* /*tokenizer*/) const {
     return model().pad_id;

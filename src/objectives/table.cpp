@@ -92,6 +92,13 @@ const ObjectiveRow& any_row_of(std::string_view objective) {
   return *row;
 }
 
+const ObjectiveRow& row_named(std::string_view objective, std::string_view task) {
+  const auto row = std::ranges::find_if(objective_rows(), [&](const ObjectiveRow& other) {
+    return other.objective == objective && other.task == task;
+  });
+  return row != objective_rows().end() ? *row : any_row_of(objective);
+}
+
 std::vector<std::string> possible_metrics(const ObjectiveRow& row, std::optional<int64_t> outputs) {
   std::vector<std::string> names;
   for (const int64_t count : {outputs.value_or(2), outputs.value_or(1)}) {

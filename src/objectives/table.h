@@ -32,10 +32,20 @@ struct ObjectiveSettings {
   std::map<std::string, std::string> values;  // of the rows' own keys, where they were given
 };
 
+// What transformers and the hub call a task's parts, for the model card.
+struct HubNames {
+  std::string_view pipeline = "text-generation";
+  std::string_view model_class = "AutoModelForCausalLM";
+  std::string_view head = "lm_head";  // empty for a classifier, whose head is in modules_to_save
+  std::string_view processor_class;   // if a tokenizer is not enough
+  std::string_view set_up;            // Python that ends the example
+};
+
 struct ObjectiveRow {
   std::string_view objective = kSupervised;
   std::string_view task = "causal_lm";
   std::string_view peft_task_type = "CAUSAL_LM";
+  HubNames hub;
   // What the model must have.
   Head head = Head::Vocabulary;
   Source source = Source::None;
@@ -49,6 +59,8 @@ struct ObjectiveRow {
 
   bool uses(std::string_view key) const;
   bool has_reference() const { return uses("ref_adapter"); }
+  // Otherwise the objective has one task, whatever an adapter that it starts from was trained for.
+  bool is_one_of_several_tasks() const { return objective == kSupervised; }
   std::string_view name() const { return objective == kSupervised ? task : objective; }
   // "the task seq2seq", "the objective dpo".
   std::string title() const;
@@ -62,6 +74,8 @@ std::vector<std::string_view> task_names();
 bool depends_on_objective(std::string_view key);
 // The rows of one objective share their keys, so any of them will do where the task is not known.
 const ObjectiveRow& any_row_of(std::string_view objective);
+// The row that trained an adapter, by the names that it records.
+const ObjectiveRow& row_named(std::string_view objective, std::string_view task);
 
 // The names that evaluation may give, as "eval_loss". Until it is known how many outputs a
 // classifier has, those of regression are among them.

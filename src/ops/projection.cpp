@@ -120,7 +120,7 @@ ops::Projection Scope::Builder::projection(const Module& module, const std::stri
   const AdapterSpec& adapter = *treatment.adapter;
   part.lora_rank = adapter.rank();
   part.lora_scale = adapter.scale;
-  part.lora_dropout = in_reference ? 0 : adapter.dropout;
+  part.lora_dropout = adapter.dropout;
   part.dropout_key = static_cast<uint32_t>(hash_text(module.path));
   part.lora_a = declare(adapter.down, block);
   part.lora_b = declare(adapter.up, block);

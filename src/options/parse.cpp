@@ -77,6 +77,7 @@ class Builder {
   void resolve_dtype();
   void resolve_rivals(Problems& problems);
   void choose(const char* first_key, const char* second_key, bool both_allowed);
+  void resolve_best_metric();
   void check_date() const;
   void resolve_intervals();
 
@@ -257,6 +258,15 @@ void Builder::resolve_intervals() {
   }
 }
 
+void Builder::resolve_best_metric() {
+  std::string& metric = options_.run.metric_for_best_model;
+  if (!metric.starts_with("eval_")) metric.insert(0, "eval_");
+  // TRL's name, which only some objectives report.
+  if (metric == "eval_mean_token_accuracy" &&
+      std::ranges::count(possible_metrics(any_row_of(options_.goal.objective), {}), metric) == 0)
+    metric = "eval_token_accuracy";
+}
+
 void Builder::check_date() const {
   if (const Setting* date = source_of("template_date");
       date != nullptr && !is_date(options_.data.template_date)) {
@@ -270,8 +280,7 @@ Options Builder::finish(Problems& problems) {
   resolve_rivals(problems);
   resolve_intervals();
   problems.attempt([&] { check_date(); });
-  if (!options_.run.metric_for_best_model.starts_with("eval_"))
-    options_.run.metric_for_best_model.insert(0, "eval_");
+  resolve_best_metric();
   return options_;
 }
 

@@ -8,6 +8,7 @@
 #include "io/weights/weight_store.h"
 #include "options/parse.h"
 #include "setup/own_tokenizer.h"
+#include "setup/reference.h"
 
 namespace shardtune {
 namespace {
@@ -31,16 +32,15 @@ void supply(Options& options, std::string_view key, const std::string& value, co
   store_value(*spec, {.key = std::string(key), .values = {value}, .origin = file}, options);
 }
 
-// Any other objective has one task, whatever the adapter was trained for.
 void supply_task(Options& options, const std::string& task, const Path& file) {
-  if (options.goal.objective == kSupervised) supply(options, "task", task, file);
+  if (any_row_of(options.goal.objective).is_one_of_several_tasks())
+    supply(options, "task", task, file);
 }
 
 void adopt_info(const AdapterInfo& info, const Path& file, Use use, Options& options) {
   // Training on is supervised unless the options say otherwise.
   if (use != Use::Training) supply(options, "objective", info.objective, file);
-  const bool same_objective =
-      options.goal.objective == (info.objective.empty() ? kSupervised : info.objective);
+  const bool same_objective = options.goal.objective == info.objective;
   if (options.model.model_name_or_path.empty() ||
       options.model.model_name_or_path == info.model_name_or_path) {
     supply(options, "model_revision", info.model_revision, file);
@@ -174,6 +174,7 @@ AdapterInfo adapter_info_of(const Setup& setup) {
   AdapterInfo info{.model_name_or_path = config.base_model_name_or_path,
                    .model_revision = config.revision,
                    .task = options.goal.task,
+                   .objective = std::string(row.objective),
                    .quantization = setup.model.facts().stored_quantization.empty()
                                        ? text("quantization")
                                        : "none",
@@ -182,7 +183,6 @@ AdapterInfo adapter_info_of(const Setup& setup) {
                    .language = options.data.language,
                    .speech_task = row.uses("speech_task") ? text("speech_task") : "",
                    .base_fingerprint = setup.store ? setup.store->fingerprint() : 0};
-  if (row.objective != kSupervised) info.objective = row.objective;
   if (format != data::PromptFormat::Auto)
     info.prompt_format = word_for(data::kPromptFormats, format);
   if (row.head != Head::Vocabulary) {
@@ -191,7 +191,7 @@ AdapterInfo adapter_info_of(const Setup& setup) {
   }
   if (row.has_reference()) {
     info.ref_adapter = setup.reference ? setup.reference->name_or_path : kNoReference;
-    info.ref_fingerprint = fingerprint_of(setup.reference.get());
+    info.ref_fingerprint = reference_fingerprint(setup.reference.get());
   }
 
   const auto record = [&](std::string_view key) {

@@ -13,6 +13,7 @@
 #include "runtime/job/job.h"
 #include "setup/adapter_options.h"
 #include "setup/own_tokenizer.h"
+#include "setup/reference.h"
 #include "setup/resolve.h"
 #include "text/tokenizer.h"
 
@@ -61,13 +62,6 @@ Path fetch_pinned(ModelSettings& model, const Needs& needs, Job* job) {
   return fetch().path;
 }
 
-std::shared_ptr<const LoadedAdapter> load_adapter(const std::string& name, Job* job, Path& folder) {
-  root_first(job, [&] { folder = locate_adapter(name); });
-  const bool is_local = std::filesystem::exists(name);
-  return std::make_shared<const LoadedAdapter>(LoadedAdapter{
-      read_adapter_at(folder), is_local ? std::filesystem::canonical(folder).string() : name});
-}
-
 void warn_of_another_base(const Setup& setup, const LoadedAdapter* adapter) {
   if (!setup.store || adapter == nullptr || !adapter->info) return;
   if (adapter->info->base_fingerprint == 0 ||
@@ -104,27 +98,6 @@ void say_what_is_served(const Setup& setup) {
       setup.model.facts().stored_quantization.empty()) {
     log::warn(
         "the model is quantized to NF4, the default; quantization: none uses it as it is stored");
-  }
-}
-
-std::shared_ptr<const LoadedAdapter> load_reference(const Setup& setup, Use use, Job* job) {
-  const std::string& given = setup.options.goal.ref_adapter;
-  if (!setup.objective->row().has_reference()) return nullptr;
-  if (given.empty() && use == Use::Training) return setup.adapter;
-  const std::optional<AdapterInfo> none;
-  const std::optional<AdapterInfo>& info = setup.adapter ? setup.adapter->info : none;
-  const std::string name = given.empty() && info ? info->ref_adapter : given;
-  if (name.empty() || name == kNoReference) return nullptr;
-  try {
-    Path folder;
-    auto reference = load_adapter(name, job, folder);
-    if (given.empty() && fingerprint_of(reference.get()) != info->ref_fingerprint)
-      refuse("{} is no longer the reference that the adapter was trained against", name);
-    warn_of_another_base(setup, reference.get());
-    return reference;
-  } catch (const InputError& error) {
-    refuse("ref_adapter: {}{}", error.what(),
-           given.empty() ? "; set ref_adapter to where that is now" : "");
   }
 }
 
@@ -184,6 +157,14 @@ const ObjectiveRow& row_for(const Setup& setup, const Needs& needs, Job* job) {
 
 }  // namespace
 
+LoadedAdapter load_adapter(const std::string& name_or_path, Job* job) {
+  Path place;
+  root_first(job, [&] { place = locate_adapter(name_or_path); });
+  const bool is_local = std::filesystem::exists(name_or_path);
+  return {read_adapter_at(place),
+          is_local ? std::filesystem::canonical(place).string() : name_or_path, place};
+}
+
 Setup Setup::with(const Options& changed) const {
   Setup other = *this;
   other.options = changed;
@@ -209,9 +190,9 @@ Setup set_up(Options options, const Needs& needs, Job* job) {
 
   std::shared_ptr<const LoadedAdapter> adapter;
   if (!options.adapter.adapter_name_or_path.empty()) {
-    Path folder;
-    adapter = load_adapter(options.adapter.adapter_name_or_path, job, folder);
-    adopt_adapter(*adapter, folder, needs.use, options);
+    adapter = std::make_shared<const LoadedAdapter>(
+        load_adapter(options.adapter.adapter_name_or_path, job));
+    adopt_adapter(*adapter, adapter->place, needs.use, options);
   }
   const Path folder = fetch_pinned(options.model, needs, job);
   const bool serves = needs.use == Use::Evaluation || needs.use == Use::Prediction;
@@ -245,7 +226,8 @@ Setup set_up(Options options, const Needs& needs, Job* job) {
   const ObjectiveRow& row = row_for(setup, needs, job);
   resolve_objective(row, setup.model.facts(), needs, setup.options);
   setup.objective = objective_for(row, setup);
-  setup.reference = load_reference(setup, needs.use, job);
+  if (row.has_reference()) setup.reference = find_reference(setup, needs, job);
+  if (setup.reference != adapter) warn_of_another_base(setup, setup.reference.get());
   load_rows(setup, needs.rows, job);
   if (needs.use == Use::Training || needs.use == Use::Evaluation) check_best_metric(setup, needs);
   return setup.with(setup.options);  // The objective learns the classes.

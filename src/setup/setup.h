@@ -33,8 +33,15 @@ struct Carried {
   std::string model_revision;
   std::string template_date;
   std::optional<int64_t> global_batch_size;
+  // The reference model's adapter. Without tensors, the options decide.
+  std::string reference_name;
+  std::string reference_config;
+  std::vector<NamedTensor> reference_tensors;
 
-  auto fields() { return std::tie(model_revision, template_date, global_batch_size); }
+  auto fields() {
+    return std::tie(model_revision, template_date, global_batch_size, reference_name,
+                    reference_config, reference_tensors);
+  }
 };
 
 struct Needs {
@@ -50,7 +57,11 @@ struct Needs {
 // An adapter, and where it was read from.
 struct LoadedAdapter : PeftAdapter {
   std::string name_or_path;  // as it names the same adapter from any folder
+  Path place;                // its folder or checkpoint
 };
+
+// Collective, given a job.
+LoadedAdapter load_adapter(const std::string& name_or_path, Job* job);
 
 struct Setup {
   // With the adapter's defaults, the pinned revision, the task, the model's limits, the classes and
@@ -62,8 +73,8 @@ struct Setup {
   Model model;
   std::shared_ptr<const Objective> objective;
   std::shared_ptr<const LoadedAdapter> adapter;  // from adapter_name_or_path, or null
-  std::shared_ptr<const LoadedAdapter>
-      reference;  // null for the bare base, or if there is no reference
+  // Null for the bare base, or if the objective has no reference model.
+  std::shared_ptr<const LoadedAdapter> reference;
   data::TrainingData data;
   data::Dataset input;
   // Set only with a job.

@@ -77,10 +77,7 @@ RunState Loop::restore() {
     }
     return folder_->open(runner_);
   });
-  if (resumes) {
-    snapshot_->put_back();
-    runner_.load(job_.on_root([&] { return folder_->reference(); }), AdapterRole::Reference);
-  }
+  if (resumes) snapshot_->put_back();
   if (folder_ == nullptr) snapshot_.reset();
   return state;
 }

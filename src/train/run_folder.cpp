@@ -14,6 +14,7 @@
 #include "options/parse.h"
 #include "setup/adapter_options.h"
 #include "setup/own_tokenizer.h"
+#include "setup/reference.h"
 #include "train/report/model_card.h"
 #include "train/report/page.h"
 
@@ -23,7 +24,6 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr const char* kAdapterFolder = "adapter";
-constexpr const char* kReferenceFolder = "reference";
 constexpr const char* kAsideFolder = "superseded";
 constexpr const char* kConfigFile = "config.yaml";
 constexpr const char* kMetricsFile = "metrics.jsonl";
@@ -135,8 +135,15 @@ Carried RunFolder::carried(const Options& options) const {
                             options.model.model_revision == text_in(*start_, "requested_revision");
   const bool same_model = options.model.model_name_or_path.empty() ||
                           options.model.model_name_or_path == before.model.model_name_or_path;
-  return {same_request && same_model ? before.model.model_revision : "", before.data.template_date,
-          before.batch.global_batch_size};
+  Carried carried{same_request && same_model ? before.model.model_revision : "",
+                  before.data.template_date, before.batch.global_batch_size};
+  const std::string& reference = options.goal.ref_adapter;
+  if (start_->reference && (reference.empty() || reference == before.goal.ref_adapter)) {
+    carried.reference_name = start_->adapter.info.value_or(AdapterInfo{}).ref_adapter;
+    carried.reference_config = to_json_text(start_->reference->config);
+    carried.reference_tensors = start_->reference->tensors;
+  }
+  return carried;
 }
 
 void RunFolder::check_same_run(const Setup& setup) {
@@ -148,7 +155,7 @@ void RunFolder::check_same_run(const Setup& setup) {
   blank_.texts["config_fingerprint"] = hex(hash_text(read_file(setup.folder / "config.json")));
   blank_.texts["adapter_fingerprint"] = hex(fingerprint_of(setup.adapter.get()));
   blank_.texts["reference_fingerprint"] =
-      setup.reference ? hex(fingerprint_of(setup.reference.get())) : "";
+      setup.reference ? hex(reference_fingerprint(setup.reference.get())) : "";
   blank_.texts["best_by"] =
       !options.run.load_best_model_at_end
           ? ""
@@ -226,26 +233,11 @@ bool RunFolder::secure_best(int64_t step) {
   }
 }
 
-// A run keeps the reference that it began with, even if that adapter has since been replaced, as it
-// is by the run's own when both are in one folder. `eval` then needs a copy.
-void RunFolder::keep_reference(const LoadedAdapter& reference, const Options& options) {
-  PeftAdapter kept = reference;
-  bool has_changed = false;
-  if (start_ && options_from_yaml(start_->options, start_file_).goal.ref_adapter ==
-                    options.goal.ref_adapter) {
-    for (NamedTensor& tensor : kept.tensors) {
-      const NamedTensor* first = find_tensor(start_->reference, tensor.name);
-      if (first == nullptr || first->shape != tensor.shape) continue;
-      has_changed = std::exchange(tensor.bytes, first->bytes) != first->bytes || has_changed;
-    }
-  }
-  if (has_changed || is_same_file(reference.name_or_path, path_ / kAdapterFolder)) {
-    write_adapter(path_ / kReferenceFolder, kept);
-    kept = read_adapter(path_ / kReferenceFolder);
-    blank_.adapter.info->ref_adapter = fs::canonical(path_ / kReferenceFolder);
-    blank_.adapter.info->ref_fingerprint = fingerprint_of(&kept);
-  }
-  blank_.reference = std::move(kept.tensors);
+// If the run's own adapter is going to replace it, `eval` of that adapter will need a copy.
+void RunFolder::keep_reference(const LoadedAdapter& reference) {
+  blank_.reference = {.config = reference.config, .tensors = reference.tensors};
+  if (is_same_file(reference.name_or_path, path_ / kAdapterFolder))
+    write_adapter(path_ / kReferenceFolder, reference);
 }
 
 RunState RunFolder::open(const Runner& runner) {
@@ -263,7 +255,7 @@ RunState RunFolder::open(const Runner& runner) {
   RunState state = start_ ? run_state_of(*start_) : RunState();
   remove_unfinished_files(path_);
   keep_users_config(path_);
-  if (setup.reference) keep_reference(*setup.reference, options);
+  if (setup.reference) keep_reference(*setup.reference);
   if (overwrites_) clear(options);
   if (branches_) set_later_checkpoints_aside(state.step);
   if (state.best_step != kNoStep && !(keeps_best_ && secure_best(state.best_step)))

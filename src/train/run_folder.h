@@ -25,9 +25,6 @@ class RunFolder {
   // Whether that file is one of this folder's.
   bool holds_start() const;
 
-  // The tensors of the reference model's adapter, as they were when the run first started.
-  const std::vector<NamedTensor>& reference() const { return blank_.reference; }
-
   // Clears what the run replaces, writes config.yaml, and returns the state to go on from.
   RunState open(const Runner& runner);
 
@@ -49,7 +46,7 @@ class RunFolder {
   bool is_used() const;
   void clear(const Options& options);
   void set_later_checkpoints_aside(int64_t step);
-  void keep_reference(const LoadedAdapter& reference, const Options& options);
+  void keep_reference(const LoadedAdapter& reference);
   bool secure_best(int64_t step);
   void await_proof(const RunState& state);
 

@@ -6,7 +6,6 @@
 #include "backend/backend.h"
 #include "cli/program.h"
 #include "core/random.h"
-#include "io/checkpoint/checkpoint.h"
 #include "support/stored_formats.h"
 
 namespace shardtune::test {
@@ -196,14 +195,50 @@ TEST_F(Preferences, ARunKeepsItsReferenceWhenItsOwnAdapterReplacesIt) {
   fs::create_directory(path("own"));
   fs::copy(path("sft/adapter"), path("own/adapter"));
   train("own", flags + "own/adapter --max_steps 2 --overwrite_output_dir");
-  EXPECT_EQ(read_checkpoint(path("own/checkpoints/step-000002.h5")).reference.size(),
-            adapter("sft").tensors.size());
   train("own",
         flags + "own/adapter --max_steps 4 --resume_from_checkpoint own/checkpoints/step-000002.h5",
         2);
   EXPECT_LT(distance(logged("own", "loss"), logged("apart", "loss")), 10 * kReordered);
-  EXPECT_NEAR(evaluate("own").figure("eval_loss"), evaluate("apart").figure("eval_loss"),
+  fs::rename(path("own"), path("moved"));
+  EXPECT_NEAR(evaluate("moved").figure("eval_loss"), evaluate("apart").figure("eval_loss"),
               10 * kReordered);
+}
+
+TEST_F(Preferences, ACheckpointResumesAndIsScoredWithoutTheFolderOfItsReference) {
+  train("sft", "--train_file answers.jsonl");
+  train("other", "--train_file answers.jsonl --lora_r 2");
+  const std::string flags = "--objective dpo --max_steps 4 --save_steps 2 ";
+  train("started", flags + "--adapter_name_or_path sft");
+  train("named", flags + "--ref_adapter other");
+  const double loss = evaluate("named").figure("eval_loss");
+  fs::remove_all(path("sft"));
+  fs::remove_all(path("other"));
+
+  for (const std::string run : {"started", "named"}) {
+    train(run + "_again",
+          fmt::format("{} --resume_from_checkpoint {}/checkpoints/step-000002.h5", flags, run));
+    EXPECT_EQ(adapter(run + "_again").tensors, adapter(run).tensors) << run;
+  }
+  EXPECT_NEAR(succeed("eval --checkpoint named/checkpoints/step-000004.h5 --validation_file "
+                      "validation.jsonl")
+                  .figure("eval_loss"),
+              loss, kReordered);
+}
+
+TEST_F(Preferences, TrlsNameForTokenAccuracyChoosesTheBestStepOfAnyObjectiveThatHasIt) {
+  const std::string flags =
+      "--validation_split 0.3 --load_best_model_at_end --metric_for_best_model mean_token_accuracy";
+  EXPECT_THAT(train("dpo", flags + " --objective dpo").errors,
+              HasSubstr("the best eval_mean_token_accuracy was"));
+  EXPECT_THAT(train("sft", flags + " --train_file answers.jsonl").errors,
+              HasSubstr("the best eval_token_accuracy was"));
+}
+
+TEST_F(Preferences, AKtoStepWithOneKindOfAnswerShowsNoFigureForTheOther) {
+  const std::string row = R"({"prompt_ids": [5], "completion_ids": [6], "label": true})";
+  write("train.jsonl", row + "\n" + row);
+  EXPECT_THAT(train("kto", "--objective kto --max_steps 1").errors,
+              AllOf(HasSubstr("rewards/chosen"), Not(HasSubstr("rewards/rejected"))));
 }
 
 TEST_F(Preferences, ARewardModelStartsFromASupervisedAdapterAndPredictsItsScores) {

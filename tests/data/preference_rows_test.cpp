@@ -129,6 +129,33 @@ TEST_F(Pairs, KtoReadsVerdictsAndTurnsAPairIntoTwo) {
   EXPECT_THAT(refusal("a.jsonl", R"({"prompt": "1", "completion": "2"})"), HasSubstr("no `label`"));
 }
 
+TEST_F(Pairs, KtoReadsAPairAsOneWhateverOtherLabelItHas) {
+  task = "kto";
+  const Dataset dataset =
+      load("a.jsonl", R"({"prompt": "1", "chosen": "2", "rejected": "3", "label": "maths"})");
+  EXPECT_EQ(dataset.size(), 2);
+  EXPECT_THAT(dataset.findings().warnings, ElementsAre(HasSubstr("label")));
+}
+
+TEST_F(Pairs, AValidationSplitKeepsBothSidesOfAPairTogether) {
+  task = "kto";
+  settings.validation_split = 0.3;
+  const TrainingData data = load_both(folder.write(
+      "a.jsonl", repeat("{\"prompt\": \"1\", \"chosen\": \"2\", \"rejected\": \"3\"}\n", 10)));
+  ASSERT_EQ(data.validation.size(), 6);
+  for (int64_t i = 0; i < 6; i += 2) EXPECT_EQ(data.validation[i].row, data.validation[i + 1].row);
+}
+
+TEST_F(Pairs, ARewardModelCountsAnEmptySideInEveryShape) {
+  task = "reward";
+  for (const char* row :
+       {R"({"prompt": "1", "chosen": "", "rejected": "3"})", R"({"chosen": "", "rejected": "3"})",
+        R"({"prompt_ids": [5], "chosen_ids": [], "rejected_ids": [6]})"}) {
+    EXPECT_THAT(load("a.jsonl", row).findings().warnings, ElementsAre(HasSubstr("an empty answer")))
+        << row;
+  }
+}
+
 using Demonstrations = DataTest;
 
 TEST_F(Demonstrations, RowsThatOnlyMakeSenseAsPairsAreRefusedEvenIfBadRowsAreSkipped) {
@@ -165,6 +192,12 @@ TEST_F(Demonstrations, AnAnswerMarkedFalseIsNeverTrained) {
               AllOf(HasSubstr("line 2"), HasSubstr("set objective: kto")));
   settings.skip_bad_rows = true;
   EXPECT_THAT(shown("a.jsonl", rows), ElementsAre("<s>1⟦2</s>⟧"));
+  settings.label_field = "none";
+  EXPECT_EQ(load("a.jsonl", rows).size(), 2);
+  settings.label_field = "";
+  EXPECT_THAT(
+      load("a.jsonl", R"({"prompt": "1", "completion": "3", "label": 0})").findings().warnings,
+      ElementsAre(HasSubstr("objective: kto")));
   // Beside a text that answers nothing, it is a class.
   EXPECT_EQ(load("a.jsonl", R"({"text": "1", "label": false})").size(), 1);
 }

@@ -62,6 +62,7 @@ struct RowLayout {
   bool reads_chats = false;
   bool labels_are_tokens = true;
   bool split_by_class = false;     // A validation split keeps each first label's share.
+  bool split_by_row = false;       // It keeps together the examples that one row gives.
   size_t rows_per_job = SIZE_MAX;  // for rows that are slow to encode
 };
 

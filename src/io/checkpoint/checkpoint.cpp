@@ -82,12 +82,22 @@ PeftAdapter read_stored_adapter(const Hdf5Reader& in, const Path& file) {
   return adapter;
 }
 
+std::optional<PeftAdapter> read_stored_reference(const Hdf5Reader& in, const Path& file) {
+  std::vector<NamedTensor> tensors = in.tensors("reference/tensors/");
+  if (tensors.empty()) return std::nullopt;
+  return PeftAdapter{
+      .config = parse_lora_config(read_one<std::string>(in, "reference/config"), file.string()),
+      .tensors = std::move(tensors)};
+}
+
 }  // namespace
 
 void write_checkpoint(const Path& file, const Checkpoint& checkpoint) {
   const PeftAdapter& adapter = checkpoint.adapter;
+  std::vector all = {&adapter.tensors, &checkpoint.optimizer};
+  if (checkpoint.reference) all.push_back(&checkpoint.reference->tensors);
   int64_t expected_bytes = 0;
-  for (const auto* tensors : {&adapter.tensors, &checkpoint.reference, &checkpoint.optimizer}) {
+  for (const auto* tensors : all) {
     for (const NamedTensor& tensor : *tensors) {
       if (!tensor.is_finite())
         fail("{}: not written: {} is not finite", file.string(), tensor.name);
@@ -107,7 +117,10 @@ void write_checkpoint(const Path& file, const Checkpoint& checkpoint) {
   out.add("adapter/info", adapter.info ? to_json(*adapter.info).dump(Json::Style::Indented) : "");
   add_all(out, "adapter/files/", adapter.files);
   out.add_tensors(kTensors, adapter.tensors);
-  out.add_tensors("reference/", checkpoint.reference);
+  if (checkpoint.reference) {
+    out.add("reference/config", to_json_text(checkpoint.reference->config));
+    out.add_tensors("reference/tensors/", checkpoint.reference->tensors);
+  }
   out.add_tensors("optimizer/", checkpoint.optimizer);
   add_all(out, "trainer/integers/", checkpoint.integers);
   add_all(out, "trainer/numbers/", checkpoint.numbers);
@@ -138,7 +151,7 @@ Checkpoint read_checkpoint(const Path& file) {
           .position = {read_one<int64_t>(in, "data_position/epoch"),
                        read_one<int64_t>(in, "data_position/examples")},
           .adapter = read_stored_adapter(in, file),
-          .reference = in.tensors("reference/"),
+          .reference = read_stored_reference(in, file),
           .optimizer = in.tensors("optimizer/"),
           .integers = read_all<int64_t>(in, "trainer/integers/"),
           .numbers = read_all<double>(in, "trainer/numbers/"),

@@ -28,7 +28,7 @@ struct Checkpoint {
   DataPosition position;
   PeftAdapter adapter;  // write_adapter() turns it into the folder
   // The reference model's adapter, unless that is the bare base or there is no reference.
-  std::vector<NamedTensor> reference;
+  std::optional<PeftAdapter> reference;  // its config and tensors alone
   // Of any dtype. A "/" in a name makes a group: "exp_avg/<tensor's name>".
   std::vector<NamedTensor> optimizer;
   // The trainer's own state by name, kept exactly: loss scale, best metric, sums since the last

@@ -74,7 +74,7 @@ AdapterInfo read_adapter_info(const JsonObject& json) {
                    .num_labels = json.get<int64_t>("num_labels", 0),
                    .class_names = json.get<std::vector<std::string>>("class_names", {}),
                    .step = json.get<int64_t>("step", 0)};
-  for (const auto& [key, field] : kTextFields) info.*field = json.get<std::string>(key, "");
+  for (const auto& [key, field] : kTextFields) info.*field = json.get(key, info.*field);
   for (const auto& [key, field] : kHashFields) {
     const auto digits = json.get<std::string>(key, "0");
     const char* end = digits.data() + digits.size();

@@ -21,7 +21,7 @@ struct AdapterInfo {
   std::string model_name_or_path;
   std::string model_revision;
   std::string task;
-  std::string objective;  // empty for supervised training
+  std::string objective = "sft";  // which the first release did not record
   std::string ref_adapter;
   std::string quantization;
   bool double_quant = false;

@@ -185,13 +185,6 @@ class Reader {
   Encoded& result_;
 };
 
-// Whether supervised training finds an answer of the row's own, outside any pair.
-bool has_own_answer(const Context& context, const Row& row) {
-  if (row.filled(context.layout().targets) != nullptr) return true;
-  const Cell* conversation = row.filled(kConversation);
-  return conversation != nullptr && messages_of(*conversation).back().is_answer();
-}
-
 }  // namespace
 
 RowLayout preference_layout() {
@@ -200,11 +193,18 @@ RowLayout preference_layout() {
           .labels = kVerdict,
           .others = {"chosen", "rejected", "chosen_response", "rejected_response", "prompt_ids",
                      "chosen_ids", "rejected_ids", "completion_ids"},
-          .reads_chats = true};
+          .reads_chats = true,
+          .split_by_row = true};
 }
 
 bool is_pair(const Row& row) {
   return row.filled(kRejected) != nullptr || row.filled(kRejectedIds) != nullptr;
+}
+
+bool has_own_answer(const Context& context, const Row& row) {
+  if (row.filled(context.layout().targets) != nullptr) return true;
+  const Cell* conversation = row.filled(kConversation);
+  return conversation != nullptr && messages_of(*conversation).back().is_answer();
 }
 
 std::vector<Answered> read_pair(const Context& context, const Row& row, Encoded& result) {
@@ -258,10 +258,9 @@ bool check_is_demonstration(const Context& context, const Row& row) {
   if (is_pair(row) && !has_named_text && !has_own_answer(context, row)) {
     throw SettingsError(
         "it is a pair of a chosen and a rejected answer; set objective: dpo (or orpo, simpo, kto "
-        "or "
-        "reward), or name the one to learn with target_field");
+        "or reward), or name the one to learn with target_field");
   }
-  const Cell* verdict = row.filled(kVerdict);
+  const Cell* verdict = row.filled(names_or(settings.label_field, kVerdict));
   // A number may be a class, and a column that an option names is the answer itself.
   if (verdict == nullptr || number_in(verdict->text) || verdict->name == settings.target_field)
     return false;
@@ -272,8 +271,8 @@ bool check_is_demonstration(const Context& context, const Row& row) {
   if (!has_own_answer(context, row)) return false;
   if (!*is_good) {
     refuse(
-        "`{}` is false, so its answer is one to avoid; set objective: kto to learn from that, or "
-        "skip_bad_rows to leave such rows out",
+        "`{}` is false, so its answer is one to avoid; set objective: kto to learn from that, "
+        "skip_bad_rows to leave such rows out, or label_field: none if it is no verdict",
         verdict->name);
   }
   verdict->is_used = true;

@@ -19,6 +19,8 @@ struct Answered {
 data::RowLayout preference_layout();
 
 bool is_pair(const data::Row& row);
+// Whether it has a completion, or ends with an assistant's turn, outside any pair.
+bool has_own_answer(const data::Context& context, const data::Row& row);
 // The chosen answer, then the rejected one.
 std::vector<Answered> read_pair(const data::Context& context, const data::Row& row,
                                 data::Encoded& result);

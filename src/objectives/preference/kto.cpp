@@ -30,7 +30,7 @@ class Kto final : public FormulaObjective {
   // An example's target is 1 for a good answer and 0 for a bad one. A pair gives one of each.
   void encode(const data::Context& context, const data::Row& row,
               data::Encoded& result) const override {
-    if (is_pair(row) && row.filled(context.layout().labels) == nullptr) {
+    if (is_pair(row) && !has_verdict_on_answer(context, row)) {
       const std::vector<Answered> sides = read_pair(context, row, result);
       result.example = example_of(context, sides[0], true, result);
       result.further = {example_of(context, sides[1], false, result)};
@@ -83,6 +83,11 @@ class Kto final : public FormulaObjective {
   }
 
  private:
+  static bool has_verdict_on_answer(const data::Context& context, const data::Row& row) {
+    return row.filled(context.layout().labels) != nullptr &&
+           (has_own_answer(context, row) || row.filled({"completion_ids"}) != nullptr);
+  }
+
   static Example example_of(const data::Context& context, const Answered& answer, bool is_good,
                             data::Encoded& result) {
     Example example{.target = is_good ? 1.0F : 0.0F};

@@ -29,6 +29,9 @@ class Reward final : public PairObjective {
                                             : read_pair(context, row, result);
     for (const Answered& text : texts) add_scored(context, text, result);
     if (context.predicting()) return;
+    for (const Answered& text : texts) {
+      if (text.prompt_tokens == std::ssize(text.ids)) note_empty_answer(result);
+    }
     if (texts[0].ids == texts[1].ids) note_equal_sides(result);
     if (const Cell* margin = row.filled({"margin"}))
       result.example.target = Classes::value_of(*margin, *row.origin);
@@ -104,6 +107,10 @@ ObjectiveRow reward() {
   return {.objective = "reward",
           .task = "sequence_classification",
           .peft_task_type = "SEQ_CLS",
+          .hub = {"text-classification", "AutoModelForSequenceClassification", "", "",
+                  // A text is scored at its last token that is not padding.
+                  "tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token\n"
+                  "model.config.pad_token_id = tokenizer.pad_token_id"},
           .head = Head::Sequence,
           .outputs = 1,
           .learning_rate = 1e-4,

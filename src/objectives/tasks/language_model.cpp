@@ -39,9 +39,10 @@ void LanguageModel::note_unused_label(const data::Context& context, const data::
   label->is_used = true;  // This note names it.
   result.note(
       data::Fate::Kept,
-      fmt::format("found with a label column, which {} does not use (to train a classifier, "
-                  "set task: sequence_classification)",
-                  this->row().task));
+      fmt::format(
+          "found with a label column, which {} does not use (to train a classifier, "
+          "set task: sequence_classification; if it tells good answers from bad, objective: kto)",
+          this->row().task));
 }
 
 }  // namespace shardtune::objectives

@@ -73,6 +73,7 @@ class Seq2Seq final : public EncoderDecoder {
 ObjectiveRow seq2seq() {
   return {.task = "seq2seq",
           .peft_task_type = "SEQ_2_SEQ_LM",
+          .hub = {.model_class = "AutoModelForSeq2SeqLM"},
           .source = shardtune::Source::Text,
           .shared_keys = "max_length max_target_length target_field label_field label_mask_field",
           .make = make_objective<Seq2Seq>};

@@ -78,6 +78,7 @@ class SequenceClassification final : public Classifier {
 ObjectiveRow sequence_classification() {
   return {.task = "sequence_classification",
           .peft_task_type = "SEQ_CLS",
+          .hub = {"text-classification", "AutoModelForSequenceClassification", ""},
           .head = Head::Sequence,
           .shared_keys = "max_length label_field num_labels class_names",
           .make = make_objective<SequenceClassification>};

@@ -132,6 +132,9 @@ class Speech final : public EncoderDecoder {
     batch.add_features(example.audio.empty() ? noise(batch.index()) : features_of(example.audio));
   }
 
+  // Timestamps are no part of a transcript.
+  bool answers_have_markers() const override { return false; }
+
   Metrics score_texts(std::span<const Attempt> attempts) const override {
     metrics::Edits words;
     metrics::Edits characters;
@@ -170,6 +173,8 @@ class Speech final : public EncoderDecoder {
 ObjectiveRow speech() {
   return {.task = "speech",
           .peft_task_type = "",  // PEFT wraps such a model without a task.
+          .hub = {"automatic-speech-recognition", "AutoModelForSpeechSeq2Seq", "proj_out",
+                  "AutoProcessor"},
           .source = shardtune::Source::Audio,
           .shared_keys =
               "max_target_length target_field label_field label_mask_field language speech_task",

@@ -118,6 +118,7 @@ class TokenClassification final : public Classifier {
 ObjectiveRow token_classification() {
   return {.task = "token_classification",
           .peft_task_type = "TOKEN_CLS",
+          .hub = {"token-classification", "AutoModelForTokenClassification", ""},
           .head = Head::Token,
           .shared_keys = "max_length label_field label_mask_field num_labels class_names",
           .make = make_objective<TokenClassification>};

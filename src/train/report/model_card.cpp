@@ -13,20 +13,6 @@
 namespace shardtune::report {
 namespace {
 
-struct TaskNames {
-  std::string_view task;
-  std::string_view pipeline;
-  std::string_view auto_class;
-  std::string_view head;  // a classifier's is among modules_to_save
-};
-constexpr auto kTasks = std::to_array<TaskNames>({
-    {"causal_lm", "text-generation", "AutoModelForCausalLM", "lm_head"},
-    {"seq2seq", "text-generation", "AutoModelForSeq2SeqLM", "lm_head"},
-    {"speech", "automatic-speech-recognition", "AutoModelForSpeechSeq2Seq", "proj_out"},
-    {"sequence_classification", "text-classification", "AutoModelForSequenceClassification"},
-    {"token_classification", "token-classification", "AutoModelForTokenClassification"},
-});
-
 constexpr std::array kListedOptions = {"quantization",
                                        "dtype",
                                        "lora_r",
@@ -45,9 +31,8 @@ constexpr std::array kListedOptions = {"quantization",
                                        "max_grad_norm",
                                        "seed"};
 
-const TaskNames& names_of(const AdapterInfo& info) {
-  const auto* found = std::ranges::find(kTasks, info.task, &TaskNames::task);
-  return found == kTasks.end() ? kTasks[0] : *found;
+const HubNames& names_of(const AdapterInfo& info) {
+  return row_named(info.objective, info.task).hub;
 }
 
 std::string on_one_line(std::string text) {
@@ -107,9 +92,7 @@ std::string training(const PeftAdapter& adapter, const AdapterInfo& info, const 
   for (const char* key : {"train_file", "validation_file"}) add(key, last_part(run.option(key)));
   add("validation_split", run.option("validation_split"));
   add("objective", info.objective);
-  if (!info.objective.empty()) {
-    for (const Key& key : any_row_of(info.objective).keys) add(key.name, run.option(key.name));
-  }
+  for (const Key& key : any_row_of(info.objective).keys) add(key.name, run.option(key.name));
   add("prompt_format", info.prompt_format);
   add("class_names", join(info.class_names));
   add("language", info.language);
@@ -171,7 +154,7 @@ std::string python_example(const PeftAdapter& adapter, const AdapterInfo& info) 
 
   std::vector<std::string> lines = {
       "import peft\nimport torch\nimport transformers\n",
-      "base = " + call(fmt::format("transformers.{}.from_pretrained", names_of(info).auto_class),
+      "base = " + call(fmt::format("transformers.{}.from_pretrained", names_of(info).model_class),
                        arguments)};
   if (const std::optional<int64_t> rows = saved_vocabulary(adapter)) {
     lines.push_back(fmt::format("base.resize_token_embeddings({})", *rows));
@@ -181,18 +164,14 @@ std::string python_example(const PeftAdapter& adapter, const AdapterInfo& info) 
                                 literal(info.language), literal(info.speech_task)));
   }
   lines.emplace_back(R"(model = peft.PeftModel.from_pretrained(base, "."))");
-  if (info.task == "speech") {
+  if (const std::string_view processor = names_of(info).processor_class; !processor.empty()) {
     lines.push_back(
-        fmt::format("processor = transformers.AutoProcessor.from_pretrained({})", base));
+        fmt::format("processor = transformers.{}.from_pretrained({})", processor, base));
   } else {
     lines.push_back(fmt::format("tokenizer = transformers.AutoTokenizer.from_pretrained({})",
                                 adapter.has_vocabulary() ? literal(".") : base));
   }
-  if (!info.objective.empty() && info.num_labels > 0) {
-    // A text is scored at its last token that is not padding.
-    lines.emplace_back("tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token");
-    lines.emplace_back("model.config.pad_token_id = tokenizer.pad_token_id");
-  }
+  if (!names_of(info).set_up.empty()) lines.emplace_back(names_of(info).set_up);
   if (adapter.files.contains(std::string(kChatTemplateFile))) {
     lines.push_back(fmt::format(R"(tokenizer.chat_template = open("{}", encoding="utf-8").read())",
                                 kChatTemplateFile));
@@ -231,8 +210,7 @@ std::string model_card(const PeftAdapter& adapter, const History& run, int64_t s
       code(is_on_hub(info) ? info.model_name_or_path : last_part(info.model_name_or_path));
   return fmt::format(
       "{}\n# A LoRA adapter for {}\n\nTrained with shardtune for {} step{}. The licences of the "
-      "base "
-      "model and of the data apply.\n\n## Use\n\n{}\n## Results\n\n{}\n## Training\n\n{}",
+      "base model and of the data apply.\n\n## Use\n\n{}\n## Results\n\n{}\n## Training\n\n{}",
       front_matter(info), base, step, step == 1 ? "" : "s", usage(adapter, info),
       results(run, step), training(adapter, info, run));
 }
