@@ -6,14 +6,12 @@
 #include <map>
 #include <span>
 
-#include "backend/carver.h"
 #include "core/error.h"
 
 namespace shardtune::cuda {
 namespace {
 
 constexpr int kCandidates = 8;
-constexpr int kAlignment = 16;  // bytes
 constexpr int64_t kManyWaves = 6;
 
 using Layout = Handle<cublasLtMatrixLayout_t, cublasLtMatrixLayoutDestroy>;
@@ -83,7 +81,7 @@ Preference make_preference(int64_t workspace_bytes) {
   for (const auto operand :
        {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES,
         CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES}) {
-    prefer(operand, uint32_t{kAlignment});
+    prefer(operand, uint32_t{16});
   }
   return Preference(made);
 }
@@ -106,45 +104,17 @@ cublasLtMatmulAlgo_t choose(std::span<const cublasLtMatmulHeuristicResult_t> ran
   return ranked.front().algo;
 }
 
-// The matrices as cuBLASLt takes them: A, B, C and D.
-using Operands = std::array<Matrix, 4>;
-
-Operands operands_of(const Product& product) {
-  Matrix addend = product.out;
-  if (product.addend) {
-    addend.data = product.addend.data;
-    addend.stride = product.addend.stride;
-  }
-  return {product.b, product.a, addend, product.out};
-}
-
-std::array<Layout, 4> layouts_of(const Operands& operands) {
-  const auto& [b, a, c, d] = operands;
-  return {layout_of(b), layout_of(a), layout_of(c), layout_of(d)};
-}
-
-// Algorithms sum in different orders, so the choice must not depend on the room between rows: the
-// same layer has other strides in a reference model's pass, and should round alike there.
-Operands with_usual_strides(Operands operands) {
-  for (Matrix& matrix : operands) {
-    if (matrix.stride * size_of(matrix.dtype) % kAlignment == 0)
-      matrix.stride = aligned_stride(matrix.cols, matrix.dtype);
-  }
-  return operands;
-}
-
 // All that the choice of an algorithm depends on.
 using Signature = std::array<int64_t, 12>;
 
-Signature signature_of(const Product& p, const Operands& operands) {
-  const auto& [b, a, c, d] = operands;
+Signature signature_of(const Product& p) {
   return {p.out.rows,
           p.out.cols,
           p.transpose_a ? p.a.rows : p.a.cols,
-          a.stride,
-          b.stride,
-          c.stride,
-          d.stride,
+          p.a.stride,
+          p.b.stride,
+          p.out.stride,
+          p.addend.stride,
           p.transpose_a ? 1 : 0,
           p.transpose_b ? 1 : 0,
           p.bias != nullptr ? 1 : 0,
@@ -172,12 +142,18 @@ Multiplier::Multiplier(Workspace workspace) : state_(std::make_unique<State>()) 
 Multiplier::~Multiplier() = default;
 
 void Multiplier::multiply(Stream stream, const Product& product) {
+  Matrix addend = product.out;
+  if (product.addend) {
+    addend.data = product.addend.data;
+    addend.stride = product.addend.stride;
+  }
   const Operation operation = operation_of(product);
-  const Operands operands = operands_of(product);
-  const Operands usual = with_usual_strides(operands);
-  const Signature signature = signature_of(product, usual);
+  const std::array layouts = {layout_of(product.b), layout_of(product.a), layout_of(addend),
+                              layout_of(product.out)};
+  const auto& [b, a, c, d] = layouts;
+
+  const Signature signature = signature_of(product);
   if (!state_->algorithms.contains(signature)) {
-    const auto [b, a, c, d] = layouts_of(usual);
     std::array<cublasLtMatmulHeuristicResult_t, kCandidates> ranked{};
     int found = 0;
     check_cublas(cublasLtMatmulAlgoGetHeuristic(state_->handle.get(), operation.get(), b.get(),
@@ -189,11 +165,10 @@ void Multiplier::multiply(Stream stream, const Product& product) {
            signature[2]);
     state_->algorithms[signature] = choose(std::span(ranked).first(found), product.out);
   }
-  const auto [b, a, c, d] = layouts_of(operands);
   const float alpha = 1;
   const float beta = product.addend ? 1 : 0;
   check_cublas(cublasLtMatmul(state_->handle.get(), operation.get(), &alpha, product.b.data,
-                              b.get(), product.a.data, a.get(), &beta, operands[2].data, c.get(),
+                              b.get(), product.a.data, a.get(), &beta, addend.data, c.get(),
                               product.out.data, d.get(), &state_->algorithms[signature],
                               state_->workspace.data, state_->workspace.bytes, stream),
                "multiplying");
