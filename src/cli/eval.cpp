@@ -1,4 +1,7 @@
+#include <cmath>
+
 #include "cli/commands.h"
+#include "core/error.h"
 #include "infer/evaluation.h"
 #include "options/parse.h"
 
@@ -11,6 +14,9 @@ int run_eval(const Options& options, Job& job) {
   Runner runner(job, setup, [](const Setup& tried) { return with_evaluation({}, tried); });
   const std::optional<Metrics> metrics = evaluate(runner, [] { return false; });
   if (metrics && job.world().is_root()) fmt::print("{}\n", to_json_line(*metrics));
+  if (metrics && !std::isfinite(find_metric(*metrics, "eval_loss").value_or(0))) {
+    fail("the loss is not finite: the weights are broken, or overflow fp16 and need bf16 or fp32");
+  }
   return kExitDone;
 }
 

@@ -43,7 +43,7 @@ RunState run_state_of(const Checkpoint& checkpoint) {
   return {.step = checkpoint.step,
           .position = checkpoint.position,
           .skipped_steps = value_or<int64_t>(checkpoint.integers, "skipped_steps", 0),
-          .health = {value_or<int64_t>(checkpoint.integers, "broken_in_a_row", 0),
+          .health = {value_or<int64_t>(checkpoint.integers, kBrokenSteps, 0),
                      value_or(checkpoint.numbers, "first_loss", Health().first_loss)},
           .evaluated_step = value_or(checkpoint.integers, "evaluated_step", kNoStep),
           .best_step = value_or(checkpoint.integers, "best_step", kNoStep),
@@ -93,7 +93,7 @@ void Snapshot::write_to(Checkpoint& checkpoint, const RunState& state) const {
       tensors_of_parameters(engine.weights(), engine.plan().parameters, parameters());
   checkpoint.optimizer = optimizer_.layout().tensors_of(engine.weights(), moments());
   checkpoint.integers["skipped_steps"] = state.skipped_steps;
-  checkpoint.integers["broken_in_a_row"] = state.health.broken_in_a_row;
+  checkpoint.integers[kBrokenSteps] = state.health.broken_in_a_row;
   checkpoint.numbers["first_loss"] = state.health.first_loss;
   checkpoint.integers["evaluated_step"] = state.evaluated_step;
   checkpoint.integers["best_step"] = state.best_step;

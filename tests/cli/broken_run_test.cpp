@@ -48,6 +48,19 @@ TEST_F(BrokenRun, OneThatDivergesWritesNoAdapterHoweverOftenItIsRun) {
   }
 }
 
+TEST_F(BrokenRun, WhatItLeavesBehindDoesNotPassAsGoodEither) {
+  run("train run.yaml --learning_rate 1e30 --warmup_steps 0 --max_steps 18 --save_steps 5");
+  for (const char* command :
+       {"export --to exported --checkpoint", "merge --to merged --checkpoint"}) {
+    EXPECT_THAT(run(fmt::format("{} output/checkpoints/step-000005.h5", command)).errors,
+                HasSubstr("may have diverged"));
+  }
+  const Result result =
+      run("eval --adapter_name_or_path exported --validation_file validation.jsonl");
+  EXPECT_EQ(result.status, 1);
+  EXPECT_THAT(result.errors, HasSubstr("the loss is not finite"));
+}
+
 TEST_F(BrokenRun, TheLastUpdateIsTriedThoughNoStepFollowsIt) {
   const Result result = run("train run.yaml --learning_rate 1e30 --max_steps 1 --warmup_steps 0");
   EXPECT_EQ(result.status, 1);

@@ -16,6 +16,9 @@ namespace shardtune {
 
 inline constexpr int64_t kCheckpointFormatVersion = 1;
 
+// Among a checkpoint's integers: how many steps in a row, up to its own, did not train the model.
+inline constexpr const char* kBrokenSteps = "broken_in_a_row";
+
 struct DataPosition {
   int64_t epoch = 0;     // from 0
   int64_t examples = 0;  // or packs, used so far in that epoch by all ranks

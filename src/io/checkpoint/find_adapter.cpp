@@ -50,6 +50,12 @@ std::optional<Path> find_adapter(const Path& place) {
 PeftAdapter read_adapter_at(const Path& place) {
   if (fs::is_directory(place)) return read_adapter(place);
   Checkpoint checkpoint = read_checkpoint(place);
+  if (const int64_t broken = checkpoint.integers[kBrokenSteps]; broken > 0) {
+    log::warn(
+        "{} is from a run that may have diverged: its last {} step(s) had no finite loss or no "
+        "gradient. Check it with `eval`, or use an earlier checkpoint",
+        place.string(), broken);
+  }
   if (checkpoint.adapter.info) checkpoint.adapter.info->step = checkpoint.step;
   return std::move(checkpoint.adapter);
 }
