@@ -159,7 +159,11 @@ void Builder::add(const Setting& setting) {
     assign("warmup_ratio", setting, setting);
   } else if (key == "quantization" && setting.values.empty()) {
     assign(key, "none", setting);
-  } else if (setting.key != "assistant_only_loss" || parse_boolean(text) != false) {
+  } else if (setting.key == "assistant_only_loss" && parse_boolean(text) == false) {
+    // It is TRL's default, under which TRL trains whole chats but not a completion's prompt.
+    log::warn("{} has no effect; to train on the user's turns too, set train_on: all",
+              setting.describe());
+  } else {
     assign(key, setting, setting);
   }
 }

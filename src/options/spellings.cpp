@@ -34,6 +34,7 @@ std::span<const Synonym> key_synonyms() {
       {"lr_scheduler", "lr_scheduler_type"},
       {"evaluation_strategy", "eval_strategy"},
       // Axolotl
+      {"activation_checkpointing", "gradient_checkpointing"},
       {"revision_of_model", "model_revision"},
       {"lora_model_dir", "adapter_name_or_path"},
       {"peft_use_rslora", "use_rslora"},

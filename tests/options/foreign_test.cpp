@@ -21,6 +21,9 @@ class ForeignFile : public testing::Test {
         "b": {"file_name": "b.json", "formatting": "sharegpt", "ranking": true,
               "columns": {"messages": "conversations", "chosen": "chosen"}},
         "named": {"file_name": "a.json", "columns": {"prompt": "question", "response": "answer"}},
+        "texts": {"file_name": "a.json", "columns": {"prompt": "text", "response": "output"}},
+        "history": {"file_name": "a.json", "columns": {"history": "history"}},
+        "swapped": {"file_name": "a.json", "tags": {"user_tag": "gpt", "role_tag": "from"}},
         "turns": {"file_name": "a.json", "columns": {"history": "before"}},
         "remote": {"hf_hub_url": "org/rows"}})");
   }
@@ -112,7 +115,7 @@ TEST_F(ForeignFile, LlamaFactorysRunsAsItIs) {
             "\"{data/a.json,data/b.json}\"; chat_template: llama3; max_length: 99");
   EXPECT_EQ(read(common + "stage: dpo\npref_loss: orpo\npref_beta: 0.2\ndataset: b"),
             "model_name_or_path: m; quantization: none; objective: orpo; beta: 0.2; lora_r: 8; "
-            "lora_alpha: 16; train_file: data/b.json");
+            "lora_alpha: 16; train_file: data/b.json; dataset_text_field: conversations");
   EXPECT_THAT(read(common + "stage: dpo\npref_loss: hinge\ndataset: b"),
               HasSubstr("objective: dpo; loss_type: hinge"));
   EXPECT_THAT(read(common + "stage: pt\ndataset: a"), HasSubstr("train_on: all"));
@@ -121,6 +124,28 @@ TEST_F(ForeignFile, LlamaFactorysRunsAsItIs) {
   EXPECT_THAT(refusal(common + "dataset: turns,remote,absent"),
               AllOf(HasSubstr("`before`"), HasSubstr("dataset org/rows"),
                     HasSubstr("absent is not listed in data/dataset_info.json")));
+}
+
+TEST_F(ForeignFile, AMappingOfColumnsOrRolesIsFollowedOrRefused) {
+  const std::string axolotl = "base_model: m\nadapter: lora\ndatasets:\n  - {path: rows.jsonl, ";
+  EXPECT_THAT(read(axolotl + "type: completion, field: text}"),
+              HasSubstr("dataset_text_field: text"));
+  EXPECT_THAT(read(axolotl + "field_messages: conversations}"),
+              HasSubstr("dataset_text_field: conversations"));
+  EXPECT_THAT(
+      read(axolotl +
+           "field_messages: conversations}\n  - {path: more.jsonl, field_messages: messages}"),
+      Not(HasSubstr("dataset_text_field")));
+  EXPECT_NO_THROW(read(axolotl + "roles: {user: [human, user], assistant: [gpt]}}"));
+  for (const char* swapped :
+       {"roles: {user: [gpt], assistant: [human]}}", "message_field_role: value}"})
+    EXPECT_THAT(refusal(axolotl + swapped), HasSubstr("give each turn a `role`"));
+
+  const std::string factory = "model_name_or_path: m\nfinetuning_type: lora\ndataset: ";
+  EXPECT_THAT(read(factory + "texts"), HasSubstr("dataset_text_field: text; target_field: output"));
+  EXPECT_NO_THROW(read(factory + "history"));
+  EXPECT_THAT(refusal(factory + "swapped"),
+              AllOf(HasSubstr("user_tag"), Not(HasSubstr("role_tag"))));
 }
 
 TEST_F(ForeignFile, TrlsRunsAsItIs) {

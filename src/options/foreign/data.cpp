@@ -15,9 +15,14 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// The keys and roles of a turn that rows may have as they are.
+// The keys and roles of a turn that rows may have as they are, each after what it is read as.
 constexpr std::string_view kTurnWords =
-    "role from content value system user human assistant gpt tool observation function_call";
+    "role=role role=from content=content content=value system=system user=user user=human "
+    "assistant=assistant assistant=gpt assistant=model tool=tool tool=observation "
+    "observation=observation observation=tool function=function_call";
+
+// The columns that are found without being named.
+constexpr std::string_view kUsualFields = "text messages conversations";
 
 bool is_local(const std::string& name) {
   std::error_code ignored;
@@ -25,16 +30,24 @@ bool is_local(const std::string& name) {
   return fs::exists(name, ignored) || data_file.matches_whole(name);
 }
 
+// `key` is a role or a key of a turn, as in `user`, `user_tag` and `message_field_role`.
+bool is_read_as(std::string_view key, const std::string& word) {
+  if (key.ends_with("_tag")) key = key.substr(0, key.rfind('_'));
+  return has_word(kTurnWords, fmt::format("{}={}", key.substr(key.rfind('_') + 1), word));
+}
+
 bool has_only_turn_words(const Setting& setting) {
-  return std::ranges::all_of(setting.values,
-                             [](const std::string& word) { return has_word(kTurnWords, word); }) &&
+  return std::ranges::all_of(
+             setting.values,
+             [&](const std::string& word) { return is_read_as(setting.key, word); }) &&
          std::ranges::all_of(setting.members, has_only_turn_words);
 }
 
 // Gathers the files for one of our two keys.
 class Sources {
  public:
-  Sources(Translation& file, const char* key) : file_(file), key_(key) {
+  Sources(Translation& file, const char* key, bool is_alone)
+      : file_(file), key_(key), is_alone_(is_alone) {
     const std::optional<Setting> own = file.find(key);
     is_replaced_ = own && own->overrides;
   }
@@ -119,6 +132,12 @@ class Sources {
     }
   }
 
+  // One option serves all the files, so with several a usual name is left for each to show.
+  void add_field(const Setting& source, const std::string& column) {
+    if ((is_alone_ && !is_replaced_) || !has_word(kUsualFields, column))
+      file_.set(source, "dataset_text_field", column);
+  }
+
   void add_detail(const Setting& detail) {
     const std::string& key = detail.key;
     const std::string value = detail.text();
@@ -128,9 +147,7 @@ class Sources {
       reject(detail,
              "remove it, and give the rows the columns of one of the shapes in docs/data.md");
     } else if (has_word("field field_messages", key)) {
-      if (!has_word("text messages conversations", value)) {
-        file_.set(detail, "dataset_text_field", value);
-      }
+      add_field(detail, value);
     } else if (has_word("field_chosen field_rejected field_prompt field_tools", key)) {
       const std::string column = key.substr(key.find('_') + 1);
       if (value != column) reject(detail, fmt::format("rename that column to `{}`", column));
@@ -159,9 +176,14 @@ class Sources {
     for (const std::string& role : columns.keys()) {
       add_column(names, role, columns.get<std::string>(role, ""));
     }
+    if (columns.has("response") &&
+        columns.get<std::string>("prompt", "instruction") != "instruction") {
+      file_.set(names, "target_field", columns.get<std::string>("response"));
+      file_.set(names, "prompt_format", "chat");
+    }
     const auto tags = entry.get<JsonObject>("tags", {});
     for (const std::string& tag : tags.keys()) {
-      if (has_word(kTurnWords, tags.get<std::string>(tag, ""))) continue;
+      if (is_read_as(tag, tags.get<std::string>(tag, ""))) continue;
       reject(names, fmt::format("{} has its own {}; give each turn a `role` and a `content`",
                                 entry.source(), tag));
     }
@@ -169,13 +191,12 @@ class Sources {
 
   void add_column(const Setting& names, const std::string& role, const std::string& column) {
     if (column.empty() ||
-        has_word("prompt=instruction prompt=text query=input response=output kto_tag=label "
-                 "messages=messages messages=conversations system=system tools=tools "
-                 "chosen=chosen rejected=rejected",
+        has_word("prompt=instruction query=input response=output history=history kto_tag=label "
+                 "system=system tools=tools chosen=chosen rejected=rejected",
                  role + "=" + column)) {
       return;
     }
-    if (has_word("prompt messages", role)) return file_.set(names, "dataset_text_field", column);
+    if (has_word("prompt messages", role)) return add_field(names, column);
     if (role == "response") {
       file_.set(names, "target_field", column);
       return file_.set(names, "prompt_format", "chat");
@@ -188,10 +209,21 @@ class Sources {
 
   Translation& file_;
   const char* key_;
+  bool is_alone_;     // the file names one dataset in all
   bool is_replaced_;  // by a flag, so that the file's datasets do not matter
   Setting source_;
   std::vector<std::string> paths_;
 };
+
+size_t count_datasets(const Translation& file) {
+  size_t count = 0;
+  for (const char* key : {"datasets", "test_datasets", "dataset", "eval_dataset"}) {
+    if (const std::optional<Setting> list = file.find(key))
+      count +=
+          list->members.size() + (list->values.empty() ? 0 : split_words(list->text(), ',').size());
+  }
+  return count;
+}
 
 }  // namespace
 
@@ -199,13 +231,14 @@ void translate_data(Translation& file) {
   const std::optional<Setting> dataset_dir = file.take("dataset_dir");
   const Path folder = dataset_dir ? dataset_dir->text() : "data";
 
-  Sources train(file, "train_file");
+  const bool is_alone = count_datasets(file) == 1;
+  Sources train(file, "train_file", is_alone);
   if (const auto list = file.take("datasets")) train.add_entries(*list);
   if (const auto name = file.take("dataset_name")) train.add_name(*name, name->text());
   if (const auto names = file.take("dataset")) train.add_catalogued(*names, folder);
   train.finish();
 
-  Sources validation(file, "validation_file");
+  Sources validation(file, "validation_file", is_alone);
   if (const auto list = file.take("test_datasets")) validation.add_entries(*list);
   if (const auto names = file.take("eval_dataset")) validation.add_catalogued(*names, folder);
   validation.finish();
