@@ -11,6 +11,10 @@ namespace shardtune {
 
 inline constexpr size_t kNowhere = std::string_view::npos;
 
+inline bool contains(std::string_view text, std::string_view piece) {
+  return text.find(piece) != kNowhere;
+}
+
 // "26.4 GiB", "512.0 MiB", "96 B".
 std::string format_bytes(int64_t bytes);
 

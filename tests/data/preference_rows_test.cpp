@@ -78,6 +78,8 @@ TEST_F(Pairs, PairsThatAreCutEqualOrEmptyAreCounted) {
 }
 
 TEST_F(Pairs, ABrokenPairIsRefusedWithItsCause) {
+  EXPECT_THAT(refusal("a.jsonl", R"({"input": {"messages": []}, "preferred_output": []})"),
+              HasSubstr("`preferred_output` as `chosen`"));
   EXPECT_THAT(refusal("a.jsonl", R"({"prompt": "1", "chosen": "2", "rejected": null})"),
               HasSubstr("no `rejected`"));
   EXPECT_THAT(
@@ -190,6 +192,8 @@ TEST_F(Demonstrations, AnAnswerMarkedFalseIsNeverTrained) {
   EXPECT_THAT(load("a.jsonl", good).findings().warnings, IsEmpty());
   EXPECT_THAT(refusal("a.jsonl", rows),
               AllOf(HasSubstr("line 2"), HasSubstr("set objective: kto")));
+  EXPECT_THAT(refusal("a.jsonl", R"({"prompt": "1", "completion": "3", "kto_tag": 0})"),
+              HasSubstr("set objective: kto"));
   settings.skip_bad_rows = true;
   EXPECT_THAT(shown("a.jsonl", rows), ElementsAre("<s>1⟦2</s>⟧"));
   settings.label_field = "none";

@@ -91,6 +91,64 @@ TEST_F(Unseen, ASystemColumnIsInARawPromptOnce) {
               ElementsAre("<s>Be brief\n\nP⟦C</s>⟧", "<s>[Be brief]P⟦C</s>⟧"));
 }
 
+TEST_F(Unseen, AWordThatASystemTextSharesWithItsPromptByChanceIsKept) {
+  EXPECT_THAT(
+      shown("a.jsonl", R"({"system": "French", "prompt": "French toast?", "completion": "C"})"),
+      ElementsAre("<s>French\n\nFrench toast?⟦C</s>⟧"));
+}
+
+TEST_F(Unseen, ASourceColumnOfProseIsNamed) {
+  EXPECT_THAT(warnings(R"({"text": "T", "source": "Camel AI"})"), IsEmpty());
+  EXPECT_THAT(
+      warnings(R"({"text": "T", "source": "An article about lemons that is to be summed up."})"),
+      ElementsAre(HasSubstr("`source`")));
+}
+
+TEST_F(Unseen, EveryKeyOfATurnAndOfItsPartsIsUsedNamedOrRefused) {
+  const auto with_answer = [](const std::string& keys) {
+    return R"({"messages": [{"role": "user", "content": "Q"}, {"role": "assistant", )" + keys +
+           "}]}";
+  };
+  const auto with_part = [&](const std::string& key) {
+    return with_answer(R"("content": [{"type": "text", "text": "A", )" + key + "}]");
+  };
+  EXPECT_THAT(warnings(with_answer(R"("content": "A", "label": false, "score": 0)")),
+              ElementsAre(HasSubstr("`label`, `score`")));
+  EXPECT_THAT(warnings(with_part(R"("citations": ["C"])")), ElementsAre(HasSubstr("citations")));
+  EXPECT_THAT(warnings(with_part(R"("train": true, "image": null)")), IsEmpty());
+  for (const char* mark : {R"("train": false)", R"("weight": 0)"})
+    EXPECT_THAT(refusal("a.jsonl", with_part(mark)), HasSubstr("only whole turns"));
+  EXPECT_THAT(refusal("a.jsonl", with_part(R"("image": "cat.png")")), HasSubstr("only text"));
+}
+
+TEST_F(Unseen, AnAnswerBesideATextOrAnOpenConversationIsNotPassedOver) {
+  EXPECT_THAT(
+      shown("a.jsonl", R"({"messages": [{"role": "user", "content": "1"}], "completion": "2"})"),
+      ElementsAre("<s>user: 1</s>assistant: ⟦2</s>⟧"));
+  EXPECT_THAT(shown("a.jsonl", R"({"text": "1 2", "completion": "2"})"),
+              ElementsAre("<s>⟦1 2</s>⟧"));
+  const std::string row = R"({"text": "1", "completion": "2"})";
+  EXPECT_THAT(refusal("a.jsonl", row), HasSubstr("set target_field: completion"));
+  settings.target_field = "completion";
+  EXPECT_THAT(shown("a.jsonl", row), ElementsAre("<s>1⟦2</s>⟧"));
+}
+
+TEST_F(Unseen, TheAnswersOfAHistoryAreLearned) {
+  EXPECT_THAT(shown("a.jsonl", R"({"history": [["1", "2"]], "instruction": "3", "output": "4"})"),
+              ElementsAre("<s>user: 1</s>assistant: ⟦2</s>⟧user: 3</s>assistant: ⟦4</s>⟧"));
+}
+
+TEST_F(Unseen, ARowThatIsMarkedAsNotForTrainingIsLeftOutByEveryObjectiveOnAnswers) {
+  for (const char* objective : {"causal_lm", "dpo", "kto", "reward"}) {
+    use(objective);
+    std::string rows;
+    for (const char* mark :
+         {R"("weight": 1)", R"("weight": 0.0)", R"("weight": false)", R"("train": false)"})
+      rows += fmt::format(R"({{"text": "T", "chosen": "12", "rejected": "13", {}}})", mark) + "\n";
+    EXPECT_EQ(load("a.jsonl", rows).findings().skipped_rows, 3) << objective;
+  }
+}
+
 TEST_F(Unseen, WhatATemplateLosesIsCountedOnEveryRunAndForEveryObjective) {
   const std::string answer =
       R"([{"role": "assistant", "content": "A", "reasoning_content": "Because"}])";

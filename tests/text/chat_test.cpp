@@ -49,6 +49,11 @@ TEST(Chat, BuiltInTemplatesKeepTheirTextAndTrainOnlyAnswers) {
   }
 }
 
+TEST(Chat, BuiltInTemplatesMapNoFilterOverAListSinceLlamaCppCannot) {
+  for (const std::string& name : builtin_chat_template_names())
+    EXPECT_THAT(builtin(name), testing::Not(testing::ContainsRegex(R"(map\(['"])"))) << name;
+}
+
 TEST(Chat, ToolCallsAreTrainedAsObjectsAndToolResultsAreNot) {
   const ChatFormat format = format_of(builtin("chatml"));
   EXPECT_THAT(trained_runs(format, kToolUse),

@@ -192,6 +192,7 @@ Encoded encode_row(const Context& context, const Row& row) {
     result.end_id = context.end_id();
   } else {
     context.request().encoder->encode(context, row, result);
+    if (context.layout().reads_chats && !context.predicting()) note_withheld_row(row, result);
     note_unused_columns(context, row, result);
   }
   complete(result.example, context, row);

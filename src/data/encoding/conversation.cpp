@@ -2,6 +2,7 @@
 
 #include <array>
 #include <optional>
+#include <set>
 #include <utility>
 
 #include "core/error.h"
@@ -37,6 +38,7 @@ constexpr auto kLossSwitches =
     std::to_array<std::pair<std::string_view, bool>>({{"weight", false},
                                                       {"train", false},
                                                       {"training", false},
+                                                      {"trainable", false},
                                                       {"loss", false},
                                                       {"loss_mask", false},
                                                       {"step_loss_mask", false},
@@ -69,7 +71,24 @@ std::optional<bool> withholds(const Cell& cell) {
 struct Content {
   std::string text;
   std::string reasoning;
+  std::set<std::string> other_keys;  // of its parts
 };
+
+// What a part of text holds beside its type and its text.
+void read_other_keys(const Row& part, const Cell* text, Content& content) {
+  for (const Cell& cell : part.cells) {
+    const std::string key = column_key(cell.name);
+    if (&cell == text || key == "type" || cell.is_empty()) continue;
+    if (key.starts_with("image") || key.starts_with("audio") || key.starts_with("video"))
+      refuse("only text can be trained on, and a part of its content has `{}`", cell.name);
+    const std::optional<bool> withheld = withholds(cell);
+    if (withheld == true) {
+      refuse("`{}` keeps a part of its content from training, but only whole turns can be left out",
+             cell.name);
+    }
+    if (!withheld) content.other_keys.insert(cell.name);
+  }
+}
 
 // A list of parts, such as [{"type": "text", "text": "Hi"}]. Nothing if it is a list of other
 // things.
@@ -97,6 +116,7 @@ std::optional<Content> content_of_parts(const Cell& list, bool may_be_data) {
     } else {
       refuse("only text can be trained on, and its content has the part {}", excerpt(item.text));
     }
+    read_other_keys(part, text, content);
   }
   if (may_be_data && content.text.empty()) return std::nullopt;
   return content;
@@ -153,7 +173,10 @@ class MessageReader {
     }
     message_.content = parts ? parts->text : text_of(cell);
     add("content", Json(message_.content).dump());
-    if (parts && !parts->reasoning.empty()) add("reasoning_content", Json(parts->reasoning).dump());
+    if (!parts) return;
+    if (!parts->reasoning.empty()) add("reasoning_content", Json(parts->reasoning).dump());
+    // No template reads these, so each is named as left out.
+    for (const std::string& key : parts->other_keys) add("content[]." + key, "true");
   }
 
   void add_other(const Cell& cell) {

@@ -1,5 +1,6 @@
 #include "data/encoding/prompt.h"
 
+#include "core/text.h"
 #include "data/encoding/columns.h"
 #include "data/readers/json.h"
 
@@ -52,11 +53,11 @@ Prompt read_prompt(const Context& context, const Row& row, const Cell& cell, Pro
   }
   if (!prompt.turns.empty())
     refuse("`history` needs a chat template and prompt_format chat or auto");
-  // A prompt that was rendered elsewhere holds its system text already.
+  // A prompt that was rendered elsewhere holds its system text already. One word may be chance.
   const std::string system = optional_text(row, {"system"});
-  if (!system.empty() && (is_alpaca || question.find(system) == std::string::npos)) {
-    prompt.text = system + "\n\n";
-  }
+  const bool is_held =
+      !is_alpaca && contains(question, contains(system, " ") ? system : system + "\n");
+  if (!system.empty() && !is_held) prompt.text = system + "\n\n";
   if (prompt.format == PromptFormat::Alpaca) {
     prompt.text += alpaca_prompt(question, input);
   } else {

@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <string_view>
 
+#include "core/text.h"
+#include "data/encoding/columns.h"
+
 namespace shardtune::data {
 namespace {
 
@@ -28,9 +31,11 @@ bool is_one_of(std::string_view key, std::initializer_list<std::string_view> key
   return std::ranges::count(keys, key) > 0;
 }
 
-bool is_bookkeeping(const Row& row, std::string_view key) {
-  return is_one_of(key, {"", "id", "idx", "index", "uid", "uuid", "source", "data_source",
-                         "dataset", "url", "license", "unnamed:_0", "__index_level_0__"}) ||
+bool is_bookkeeping(const Row& row, std::string_view key, std::string_view text) {
+  constexpr size_t kMostWordsInAName = 8;
+  if (key == "source") return split_words(text).size() <= kMostWordsInAName;
+  return is_one_of(key, {"", "id", "idx", "index", "uid", "uuid", "data_source", "dataset", "url",
+                         "license", "unnamed:_0", "__index_level_0__"}) ||
          key.ends_with("_id") || (key == "header" && row.origin->is_fasta);
 }
 
@@ -43,6 +48,17 @@ const Omission::Kind& kind_of(std::string_view key) {
 
 }  // namespace
 
+void note_withheld_row(const Row& row, Encoded& result) {
+  for (const char* name : {"weight", "train"}) {
+    const Cell* cell = row.filled({name});
+    if (cell == nullptr || cell->is_used) continue;
+    const std::optional<bool> is_on = truth_in(cell->text);
+    cell->is_used = is_on.has_value();
+    if (is_on == false)
+      result.note(Fate::Skipped, fmt::format("left out for a `{}` of 0 or false", name));
+  }
+}
+
 void note_unused_columns(const Context& context, const Row& row, Encoded& result) {
   const auto is_among = [](const Names& names, std::string_view key) {
     return std::ranges::any_of(names, [&](const auto& name) { return column_key(name) == key; });
@@ -54,7 +70,7 @@ void note_unused_columns(const Context& context, const Row& row, Encoded& result
     const bool is_answer = is_among(context.layout().targets, key) ||
                            is_among(context.layout().labels, key) ||
                            key == column_key(context.settings().label_mask_field);
-    if (is_bookkeeping(row, key) || (context.predicting() && is_answer)) continue;
+    if (is_bookkeeping(row, key, cell.text) || (context.predicting() && is_answer)) continue;
     result.omissions.push_back({&kind_of(key), cell.name});
   }
 }

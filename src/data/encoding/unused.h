@@ -9,4 +9,7 @@ namespace shardtune::data {
 // this is or where it came from.
 void note_unused_columns(const Context& context, const Row& row, Encoded& result);
 
+// Leaves out a row that is marked as a turn may be, as with `weight: 0` or `train: false`.
+void note_withheld_row(const Row& row, Encoded& result);
+
 }  // namespace shardtune::data

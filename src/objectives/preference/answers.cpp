@@ -211,6 +211,11 @@ std::vector<Answered> read_pair(const Context& context, const Row& row, Encoded&
   const Reader reader(context, row, result);
   if (const Cell* chosen = row.filled(kChosenIds))
     return reader.tokenized({chosen, &require_side(row, kRejectedIds)});
+  if (row.find("preferred_output") != nullptr) {
+    throw SettingsError(
+        "it is in OpenAI's shape; write the `messages` of its `input` as `prompt`, "
+        "`preferred_output` as `chosen` and `non_preferred_output` as `rejected`");
+  }
   if (std::ranges::none_of(kChosen, [&](const std::string& name) { return row.find(name); })) {
     throw SettingsError(fmt::format(
         "it is no pair of `chosen` and `rejected`; its columns are {}; set objective: {}",
@@ -261,9 +266,10 @@ bool check_is_demonstration(const Context& context, const Row& row) {
         "or reward), or name the one to learn with target_field");
   }
   const Cell* verdict = row.filled(names_or(settings.label_field, kVerdict));
-  // A number may be a class, and a column that an option names is the answer itself.
-  if (verdict == nullptr || number_in(verdict->text) || verdict->name == settings.target_field)
-    return false;
+  if (verdict == nullptr || verdict->name == settings.target_field) return false;
+  if (number_in(verdict->text) && column_key(verdict->name) == "label" &&
+      settings.label_field.empty())
+    return false;  // It may be a class.
   const std::optional<bool> is_good = truth_in(verdict->text);
   if (!is_good) return false;
   if (row.filled({"completion_ids"}) != nullptr && !has_named_text)

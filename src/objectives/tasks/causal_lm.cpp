@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/text.h"
 #include "data/encoding/columns.h"
 #include "data/encoding/prompt.h"
 #include "objectives/preference/answers.h"
@@ -49,7 +50,12 @@ class CausalEncoder {
     const Cell* turns = row_.filled({"messages", "conversations"});
     // Configurations from elsewhere say `text` by default, whatever the rows hold.
     const bool is_chosen = !chosen.empty() && (chosen != "text" || row_.find(chosen) != nullptr);
-    if (!is_chosen && turns != nullptr) return from_messages(messages_of(*turns), 0);
+    const Cell* answer = row_.filled(context_.layout().targets);
+    if (!is_chosen && turns != nullptr) {
+      std::vector<Message> messages = messages_of(*turns);
+      if (answer != nullptr && !messages.back().is_answer()) return from_prompt(*turns);
+      return from_messages(std::move(messages), 0);
+    }
 
     const Names inputs = is_chosen
                              ? Names{chosen}
@@ -70,7 +76,15 @@ class CausalEncoder {
       return from_messages(messages_of(input), 0);
     }
     // `predict` takes bare text as a prompt in the adapter's format.
-    context_.predicting() ? from_prompt(input) : from_text(input);
+    if (context_.predicting()) return from_prompt(input);
+    if (!is_chosen && answer != nullptr && answer->is_string() &&
+        !contains(input.text, trim(answer->text))) {
+      throw SettingsError(fmt::format(
+          "its `{0}` is no part of its `{1}`; set target_field: {0} to learn it as the answer to "
+          "that, or dataset_text_field: {1} to learn the text alone",
+          answer->name, input.name));
+    }
+    from_text(input);
   }
 
   void from_tokens() {
@@ -117,6 +131,10 @@ class CausalEncoder {
     const Cell* answer =
         context_.predicting() ? row_.filled(targets) : &require(row_, targets, "target_field");
     Prompt read = read_prompt(context_, row_, prompt);
+    // A prompt's own answers are context, but those of `history` are learned, as in LLaMA-Factory.
+    if (holds_turns(prompt) && !trains_all()) {
+      for (Message& turn : read.turns) turn.trained = false;
+    }
     if (read.format == PromptFormat::Chat) return from_turns(std::move(read.turns), answer);
     result_.format = read.format;
     from_pair(read.text, answer != nullptr ? text_of(*answer) : "");
@@ -154,7 +172,7 @@ class CausalEncoder {
     from_messages(std::move(turns), prompt_turns);
   }
 
-  // Answers among the first `prompt_turns` are context, and are not trained.
+  // `predict` answers the first `prompt_turns`, if there are any.
   void from_messages(std::vector<Message> turns, size_t prompt_turns) {
     const ChatFormat& chat = context_.chat();
     result_.format = PromptFormat::Chat;
@@ -167,9 +185,7 @@ class CausalEncoder {
       example_.ids = chat.encode_prompt(conversation_of(turns, row_), &result_.omissions);
       return;
     }
-    for (size_t i = 0; i < turns.size(); ++i) {
-      Message& turn = turns[i];
-      if (i < prompt_turns && !trains_all()) turn.trained = false;
+    for (const Message& turn : turns) {
       if (turn.is_answer() && turn.trained && turn.is_blank) note_empty_answer(result_);
     }
     ChatTokens tokens = chat.encode(conversation_of(turns, row_));
@@ -234,10 +250,6 @@ class CausalLm final : public LanguageModel {
   void encode(const Context& context, const Row& row, Encoded& result) const override {
     const bool is_approved = !context.predicting() && check_is_demonstration(context, row);
     CausalEncoder(context, row, result).encode();
-    if (const Cell* weight = row.filled({"weight"});
-        weight != nullptr && number_in(weight->text) == 0.0 && !context.predicting()) {
-      result.note(Fate::Skipped, "left out for a `weight` of 0");
-    }
     if (!is_approved) note_unused_label(context, row, result);
   }
 

@@ -90,10 +90,13 @@ bool is_bookkeeping(const Value& message, const Value& key) {
          (key == "name" && is_result(message));
 }
 
+// Null or empty. False and 0 do say something.
+bool says_nothing(const Value& value) { return !value.is_true() && !value.is_number(); }
+
 void check_message(const Value& message, std::string_view source, Finder& finder,
                    std::vector<Omission>& found) {
   for (const auto& [key, value] : message.entries()) {
-    if (is_bookkeeping(message, key) || !value.is_true()) continue;
+    if (is_bookkeeping(message, key) || says_nothing(value)) continue;
     if (key == "content") {
       if (finder.shows(value)) continue;
       found.push_back(is_answer(message)
@@ -144,9 +147,8 @@ std::vector<Omission> find_omissions(const Chat& chat, std::string_view source,
     found.push_back({&kTools, name.string()});
   }
   for (const auto& [name, value] : chat.variables) {
-    if (value.is_true() || value.is_number()) {
-      if (!mentions(source, name.string())) found.push_back({&kVariable, name.string()});
-    }
+    if (!says_nothing(value) && !mentions(source, name.string()))
+      found.push_back({&kVariable, name.string()});
   }
   return found;
 }

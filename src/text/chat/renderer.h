@@ -5,6 +5,7 @@
 #include <string>
 #include <string_view>
 
+#include "core/text.h"
 #include "text/chat/messages.h"
 #include "text/jinja/evaluator.h"
 
@@ -38,8 +39,6 @@ class Renderer {
 // Whether a template's source has `name` as a whole word, without which it cannot read it.
 bool mentions(std::string_view source, std::string_view name);
 
-inline bool contains(std::string_view text, std::string_view piece) {
-  return text.find(piece) != std::string_view::npos;
-}
+using shardtune::contains;  // which the one for values would hide
 
 }  // namespace shardtune::text
