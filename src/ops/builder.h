@@ -14,6 +14,7 @@ namespace shardtune {
 struct Scope::Builder {
   Graph graph;
   Policy policy;
+  bool has_reference = false;
   bool in_reference = false;
 
   // Adds a node with one new output, and returns that.

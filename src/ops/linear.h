@@ -44,10 +44,11 @@ class Linear final : public ProjectionOp {
   std::string_view name() const override { return "linear"; }
   std::vector<WeightId> weights() const override { return projections().all_weights(); }
   int addend_input() const override { return kAddend; }
-  // In place, cuBLASLt rounds the product before it adds. Whether the addend is free depends on the
-  // plan, and a forward pass must give the same bits under any, and as a reference model's.
+  // In place, cuBLASLt rounds the product before it adds. Twins must give the same bits, and only
+  // the reference's addend would always be free.
   std::vector<int> may_overwrite(int /*output*/) const override {
-    return is_backward_ ? std::vector<int>{kAddend} : std::vector<int>{};
+    if (!is_backward_ && projections().parts.front().has_twin) return {};
+    return {kAddend};
   }
   int64_t workspace_bytes(const Graph& graph, const Node& node,
                           const Sizing& sizing) const override;

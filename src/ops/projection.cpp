@@ -103,7 +103,8 @@ ops::Projection Scope::Builder::projection(const Module& module, const std::stri
   const bool is_dense = whole || treatment.layout.format == Format::Dense;
 
   ops::Projection part{.layout = is_dense ? dense(out, in, whole) : treatment.layout,
-                       .trained_whole = whole};
+                       .trained_whole = whole,
+                       .has_twin = has_reference};
   ST_ASSERT(part.layout.rows == out && part.layout.cols == in);
   part.weight = declare({.name = module.path + ".weight",
                          .source = stored_as + ".weight",

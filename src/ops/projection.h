@@ -14,6 +14,7 @@ struct Projection {
   WeightId lora_b = kNoWeight;
   PackedLayout layout;
   bool trained_whole = false;
+  bool has_twin = false;  // It runs in a reference model's pass and in the policy's.
   int64_t lora_rank = 0;
   float lora_scale = 0;
   float lora_dropout = 0;

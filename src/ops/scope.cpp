@@ -171,7 +171,7 @@ void Scope::result(const std::string& name, Value value) const {
 
 Value Scope::as_reference(const std::function<Value()>& pass) const {
   ST_ASSERT(builder_->graph.blocks == 0);
-  builder_->in_reference = true;
+  builder_->has_reference = builder_->in_reference = true;
   const Value value = pass();
   builder_->in_reference = false;
   builder_->graph.blocks = 0;  // Both passes number their blocks alike.
