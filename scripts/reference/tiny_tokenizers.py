@@ -42,6 +42,14 @@ def train_byte_level() -> None:
     (FOLDER / "whole_words.json").write_text(json.dumps(saved, ensure_ascii=False))
 
 
+def train_word_piece() -> None:
+    """Cased, so that it has pieces for text whose case and accents are kept, or not."""
+    tokenizer = tokenizers.BertWordPieceTokenizer(lowercase=False)
+    tokenizer.train_from_iterator(CORPUS, vocab_size=300, min_frequency=1)
+    tokenizer.save_model(str(FOLDER), "bert")
+    tokenizer.save(str(FOLDER / "bert.json"), pretty=False)
+
+
 def train_sentencepiece(name: str, **options: object) -> None:
     model = io.BytesIO()
     sentencepiece.SentencePieceTrainer.train(
@@ -75,6 +83,7 @@ def convert_llama() -> None:
 
 def train() -> None:
     train_byte_level()
+    train_word_piece()
     llama = {"byte_fallback": True, "remove_extra_whitespaces": False}
     llama_like = {"model_type": "bpe", "normalization_rule_name": "identity", "vocab_size": 400}
     train_sentencepiece("llama", allow_whitespace_only_pieces=True, **llama, **llama_like)
@@ -130,6 +139,7 @@ def family_cases() -> list[Json]:
     llama = {"tokenizer_class": "LlamaTokenizer"}
     roles = {"bos_token": "<s>", "eos_token": "</s>", "unk_token": "<unk>"}
     spm, user_spm = {"tokenizer.model": "llama.model"}, {"tokenizer.model": "user_defined.model"}
+    lines = {"vocab.txt": "bert-vocab.txt"}
     markers = ["<|im_start|>", "<|startoftranscript|>", "<|notimestamps|>"]
     listed = {"added_tokens_decoder": {"420": added("<|im_start|>", special=True)}}
     opt = case("opt", "opt", pair, add_bos_token=True)
@@ -154,6 +164,12 @@ def family_cases() -> list[Json]:
         case("t5", "t5", {json_file: "t5.json"}, extra_ids=3, clean_up_tokenization_spaces=True),
         case("t5 from its model", "t5", {"spiece.model": "t5.model"}),
         case("esm", "esm", {"vocab.txt": "vocab.txt"}),
+        case("bert", "bert", {json_file: "bert.json"}),
+        case("cased bert", "bert", lines, do_lower_case=False, tokenize_chinese_chars=False),
+        case("bert with accents", "bert", lines, strip_accents=False),
+        case("roberta", "roberta", {json_file: "byte_level.json"}),
+        case("roberta with a prefix space", "roberta", pair, add_prefix_space=True),
+        case("xlm-roberta", "xlm-roberta", {json_file: "t5.json"}),
     ]
 
 
@@ -181,6 +197,7 @@ def component_cases() -> list[Json]:
         words("digits", {"type": "Digits", "individual_digits": True}),
         words("punctuation", {"type": "Punctuation", "behavior": "Contiguous"}),
         *(words(form, normalizer={"type": form}) for form in ["NFD", "NFKC", "NFKD", "Lowercase"]),
+        variant("word piece", "bert.json"),
         variant("added tokens", "llama.json", added_tokens=tokens),
         variant("metaspace", "t5.json", normalizer=strip, pre_tokenizer=metaspace),
         variant(

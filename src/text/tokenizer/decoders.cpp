@@ -108,11 +108,24 @@ Decoder fuse(const std::string& separator) {
   return [=](Tokens& tokens) { tokens = {join(tokens, separator)}; };
 }
 
+Decoder join_word_pieces(const std::string& prefix, bool closes_up) {
+  const Pattern needless_space = Pattern::regex(" (?=[.?!,]|n't|'(?:m|s|ve|re))");
+  return [=](Tokens& tokens) {
+    for (size_t i = 1; i < tokens.size(); ++i) {
+      std::string& token = tokens[i];
+      token = token.starts_with(prefix) ? token.substr(prefix.size()) : " " + token;
+      if (closes_up) token = replace_all(token, needless_space, "");
+    }
+  };
+}
+
 Decoder make_decoder(const Value& step) {
   const std::string& type = step["type"].string();
   if (type == "ByteLevel") return decode_byte_level;
   if (type == "ByteFallback") return decode_byte_fallback;
   if (type == "Fuse") return fuse("");
+  if (type == "WordPiece")
+    return join_word_pieces(step["prefix"].string(), step.flag("cleanup", true));
   if (type == "Replace") {
     const std::string& content = step["content"].string();
     return replace(Pattern::from_json(step["pattern"]), content, content);

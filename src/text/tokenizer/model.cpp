@@ -68,6 +68,7 @@ std::unique_ptr<Model> make_model(ModelSpec& spec) {
   if (spec.vocabulary.size() == 0) refuse("the vocabulary is empty");
   if (spec.type == ModelSpec::Type::Bpe) return make_bpe(spec);
   if (spec.type == ModelSpec::Type::Unigram) return make_unigram(spec);
+  if (spec.type == ModelSpec::Type::WordPiece) return make_word_piece(spec);
   return std::make_unique<WordLevel>(spec);
 }
 

@@ -35,16 +35,18 @@ class Vocabulary {
 };
 
 struct ModelSpec {
-  enum class Type : uint8_t { Bpe, Unigram, WordLevel };
+  enum class Type : uint8_t { Bpe, Unigram, WordLevel, WordPiece };
 
   Type type = Type::Bpe;
   Vocabulary vocabulary;
   std::vector<std::pair<std::string, std::string>> merges;  // of BPE, the first to apply first
   std::vector<double> scores;                               // of Unigram, by id
-  std::optional<std::string> unknown;  // without one, BPE leaves unknown characters out
-  bool fuse_unknown = false;           // a run of unknown characters is one token
-  bool byte_fallback = false;          // or they are spelled as <0x00> to <0xFF>
-  bool ignore_merges = false;          // a word in the vocabulary is taken whole
+  std::optional<std::string> unknown;    // without one, BPE leaves unknown characters out
+  bool fuse_unknown = false;             // a run of unknown characters is one token
+  bool byte_fallback = false;            // or they are spelled as <0x00> to <0xFF>
+  bool ignore_merges = false;            // a word in the vocabulary is taken whole
+  std::string continuing_prefix = "##";  // of WordPiece, on every piece but a word's first
+  size_t longest_word = 100;             // of WordPiece, in characters; a longer one is unknown
 };
 
 struct WordToken {
@@ -82,5 +84,6 @@ class Model {
 std::unique_ptr<Model> make_model(ModelSpec& spec);
 std::unique_ptr<Model> make_bpe(ModelSpec& spec);
 std::unique_ptr<Model> make_unigram(ModelSpec& spec);
+std::unique_ptr<Model> make_word_piece(ModelSpec& spec);
 
 }  // namespace shardtune::text

@@ -25,19 +25,27 @@ std::string decode_base64(std::string_view text) {
   return bytes;
 }
 
-Stage replace(Pattern pattern, std::string content) {
-  return [pattern = std::move(pattern), content = std::move(content)](const Piece& piece,
-                                                                      const PieceSink& sink) {
+// Calls rewrite(changed, begin, end) in place of each match.
+template <typename Rewrite>
+Stage at_matches(Pattern pattern, Rewrite rewrite) {
+  return [pattern = std::move(pattern), rewrite](const Piece& piece, const PieceSink& sink) {
     Rewriter changed(piece);
     size_t done = 0;
     while (const auto match = pattern.find(piece.text, done)) {
       changed.keep(done, match->begin);
-      changed.put(content, match->begin, match->end);
+      rewrite(changed, match->begin, match->end);
       done = match->end;
     }
     changed.keep(done, piece.size());
     sink(changed.piece());
   };
+}
+
+Stage replace(Pattern pattern, std::string content) {
+  return at_matches(std::move(pattern),
+                    [content = std::move(content)](Rewriter& changed, size_t begin, size_t end) {
+                      changed.put(content, begin, end);
+                    });
 }
 
 Stage prepend(std::string prefix) {
@@ -66,6 +74,31 @@ void lowercase(const Piece& piece, const PieceSink& sink) {
   sink(changed.piece());
 }
 
+void add_bert_stages(const Value& step, std::vector<Stage>& stages) {
+  constexpr std::string_view kUnprintable = R"([\x{FFFD}\p{Cf}\p{Co}]|(?![\t\n\r])\p{Cc})";
+  constexpr std::string_view kIdeograph =
+      R"([\x{3400}-\x{4DBF}\x{4E00}-\x{9FFF}\x{F900}-\x{FAFF}\x{20000}-\x{2A6DF})"
+      R"(\x{2A700}-\x{2B81F}\x{2B920}-\x{2CEAF}\x{2F800}-\x{2FA1F}])";
+  if (step.flag("clean_text", true)) {
+    stages.push_back(replace(Pattern::regex(kUnprintable), ""));
+    stages.push_back(replace(Pattern::regex(R"([^\S ])"), " "));
+  }
+  if (step.flag("handle_chinese_chars", true)) {
+    stages.push_back(
+        at_matches(Pattern::regex(kIdeograph), [](Rewriter& changed, size_t begin, size_t end) {
+          changed.put(" ", begin, end);
+          changed.keep(begin, end);
+          changed.put(" ", begin, end);
+        }));
+  }
+  const bool lowers = step.flag("lowercase", true);
+  if (step.flag("strip_accents", lowers)) {
+    stages.push_back(unicode_normalizer("NFD"));
+    stages.push_back(replace(Pattern::regex(R"(\p{Mn})"), ""));
+  }
+  if (lowers) stages.emplace_back(lowercase);
+}
+
 Stage make_normalizer(const Value& step) {
   const std::string& type = step["type"].string();
   if (type == "NFC" || type == "NFD" || type == "NFKC" || type == "NFKD") {
@@ -90,7 +123,11 @@ Stage make_normalizer(const Value& step) {
 std::vector<Stage> make_normalizers(const Value& normalizer) {
   std::vector<Stage> stages;
   for (const Value& step : steps_of(normalizer, "normalizers")) {
-    stages.push_back(make_normalizer(step));
+    if (step["type"] == "BertNormalizer") {
+      add_bert_stages(step, stages);
+    } else {
+      stages.push_back(make_normalizer(step));
+    }
   }
   return stages;
 }

@@ -11,6 +11,8 @@ namespace {
 constexpr std::string_view kGpt2Words =
     R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
 
+constexpr std::string_view kPunctuation = R"([\p{P}$+<=>^`|~])";
+
 // What becomes of the delimiters at which a text is split.
 enum class Behavior : uint8_t { Removed, Isolated, MergedWithPrevious, MergedWithNext, Contiguous };
 
@@ -131,10 +133,13 @@ std::vector<Stage> stages_of(const Value& step) {
     stages.push_back(split(Pattern::regex(each ? R"(\p{N})" : R"(\p{N}+)"), Behavior::Isolated));
   } else if (type == "Punctuation") {
     const Value& behavior = step["behavior"];
-    stages.push_back(split(Pattern::regex(R"([\p{P}$+<=>^`|~])"),
+    stages.push_back(split(Pattern::regex(kPunctuation),
                            behavior_named(behavior.is_set() ? behavior.string() : "Isolated")));
   } else if (type == "WhitespaceSplit") {
     stages.push_back(split(Pattern::regex(R"(\s+)"), Behavior::Removed));
+  } else if (type == "BertPreTokenizer") {
+    stages.push_back(split(Pattern::regex(R"(\s+)"), Behavior::Removed));
+    stages.push_back(split(Pattern::regex(kPunctuation), Behavior::Isolated));
   } else if (type == "Whitespace") {
     const std::string word = R"(\p{L}\p{M}\p{Nd}\p{Nl}\p{Pc}\x{200C}\x{200D})";
     stages.push_back(

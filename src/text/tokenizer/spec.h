@@ -25,6 +25,7 @@ struct TokenizerSpec {
   // What goes around a text: an integer is an id, and a string is a token.
   Items prefix;
   Items suffix;
+  bool is_from_json = false;
   bool cleans_up_spaces = false;  // decoding closes up "it 's" and "end ."
 };
 

@@ -88,8 +88,14 @@ ModelSpec read_model(const Value& json) {
   } else if (type == "WordLevel") {
     model.type = ModelSpec::Type::WordLevel;
     add_tokens(model, json["vocab"]);
+  } else if (type == "WordPiece") {
+    model.type = ModelSpec::Type::WordPiece;
+    model.continuing_prefix = json["continuing_subword_prefix"].string();
+    model.longest_word = json["max_input_chars_per_word"].integer();
+    add_tokens(model, json["vocab"]);
   } else {
-    refuse("the tokenizer model '{}' is not supported; BPE, Unigram and WordLevel are", type);
+    refuse("the tokenizer model '{}' is not supported; BPE, Unigram, WordLevel and WordPiece are",
+           type);
   }
   return model;
 }
@@ -135,7 +141,8 @@ TokenizerSpec read_tokenizer_json(const Value& json) {
   TokenizerSpec spec{.model = read_model(json["model"]),
                      .normalizer = json["normalizer"],
                      .pre_tokenizer = json["pre_tokenizer"],
-                     .decoder = json["decoder"]};
+                     .decoder = json["decoder"],
+                     .is_from_json = true};
   if (json["added_tokens"].is_set()) {
     for (const Value& token : json["added_tokens"].items()) {
       spec.added.push_back(read_added_token(token, false));
