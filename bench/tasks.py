@@ -91,6 +91,17 @@ TRIALS = {
     "esm2-token": protein_trial(
         "token_classification", "proteins/secondary_structure.csv", {"labels": "labels"}
     ),
+    "bert-base": Trial(
+        "google-bert/bert-base-uncased",
+        "sequence_classification",
+        "reviews/train.csv",
+        {"text": "text", "label": "label"},
+        "accuracy",
+        ["query", "value"],
+        (240, 60),
+        batch=8,
+        options={"max_length": 128},
+    ),
     "flan-t5-small": Trial(
         "google/flan-t5-small",
         "seq2seq",

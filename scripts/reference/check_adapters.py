@@ -3,7 +3,7 @@
 
 For each family and task it trains a tiny model in NF4 with the built program, and loads it by
 running the example in its model card. It then compares `eval` and `predict` with PEFT under two
-seeds, so that a head left out of the adapter would show.
+seeds, so that a head left out of the adapter would show, and with transformers on the merged model.
 The cases in PRETRAINED do the same with real models from the hub, and run only when named.
 
 usage: check_adapters.py [CASE...]    SHARDTUNE names the program; the default is build/shardtune
@@ -34,11 +34,12 @@ CLASSES = ["neg", "neu", "pos"]
 TRANSCRIPTS = ["The dog sleeps.", "Paris", "This film is good."]
 SAMPLE_RATE = 16000
 
-DECODERS = ("llama", "mistral", "qwen2", "qwen3", "gpt2", "gpt_neo", "opt_post_norm")
+DECODERS = ("llama", "mistral", "qwen2", "qwen3", "smollm3", "gpt2", "gpt_neo", "opt_post_norm")
+ENCODERS = ("esm", "bert", "roberta")
 CASES = (
-    {name: Case(name) for name in (*DECODERS, "open_llama", "opt")}
-    | {f"{name}_sequence": Case(name, SEQUENCE) for name in (*DECODERS, "esm")}
-    | {f"{name}_token": Case(name, TOKEN) for name in (*DECODERS[:-1], "esm")}
+    {name: Case(name) for name in (*DECODERS, "open_llama", "opt", "granite")}
+    | {f"{name}_sequence": Case(name, SEQUENCE) for name in (*DECODERS, *ENCODERS)}
+    | {f"{name}_token": Case(name, TOKEN) for name in (*DECODERS[:-1], *ENCODERS)}
     | {name: Case(name, "seq2seq") for name in ("t5", "flan_t5")}
     | {
         "esm_regression": Case("esm", SEQUENCE, num_labels=1),
@@ -55,6 +56,9 @@ PRETRAINED = {
         "EleutherAI/gpt-neo-125m": "causal_lm",
         "HuggingFaceTB/SmolLM2-135M-Instruct": "causal_lm",
         "facebook/esm2_t6_8M_UR50D": SEQUENCE,
+        "google-bert/bert-base-uncased": SEQUENCE,
+        "FacebookAI/roberta-base": SEQUENCE,
+        "FacebookAI/xlm-roberta-base": SEQUENCE,
         "google/flan-t5-small": "seq2seq",
         "openai/whisper-tiny": "speech",
     }.items()
@@ -90,8 +94,9 @@ def text_rows(case: Case, tokenizer: Any) -> tuple[list[Row], list[Tensors]]:
     for index, text in enumerate(CORPUS.strip().splitlines()):
         if case.task == SEQUENCE:
             protein = "".join(letter for letter in text.upper() if letter in "ACDEFGHIKLMNPQRSTVWY")
-            rows.append({"sequence": protein, "label": CLASSES[index % 3]})
-            tokenized.append({"input_ids": tokenizer.encode(protein), "label": index % 3})
+            sequence = protein if "esm" in case.model else text
+            rows.append({"sequence": sequence, "label": CLASSES[index % 3]})
+            tokenized.append({"input_ids": tokenizer.encode(sequence), "label": index % 3})
         elif case.task == "seq2seq":
             rows.append({"source": text, "target": text[:20]})
             ids, labels = tokenizer.encode(text), tokenizer.encode(text[:20])
@@ -172,6 +177,13 @@ def load_as_the_card_says(adapter: Path, case: Case) -> Any:
     return model
 
 
+def merged_loss(adapter: Path, case: Case, batches: list[Tensors]) -> float:
+    folder = adapter.parent / "merged"
+    shardtune("merge", adapter_name_or_path=adapter, to=folder, dtype="fp32")
+    model = getattr(transformers, reference.TASKS[case.task][0]).from_pretrained(folder)
+    return reference.forward_and_backward(model, case.task, batches)[0]
+
+
 def check(name: str, case: Case, scratch: Path) -> bool:
     rows, batches = rows_of(name, case, scratch)
     data, inputs = scratch / "rows.jsonl", scratch / "inputs.jsonl"
@@ -210,8 +222,12 @@ def check(name: str, case: Case, scratch: Path) -> bool:
         loss_gap = max(loss_gap, abs(loss - metrics["eval_loss"]))
         for batch, line in zip(batches, lines, strict=True):
             prediction_gap = max(prediction_gap, distance(model, case, batch, line))
-    print(f"{name:24} loss differs by {loss_gap:.1e}, predictions by {prediction_gap:.1e}")
-    return max(loss_gap, prediction_gap) < TOLERANCE
+    merged_gap = abs(merged_loss(adapter, case, batches) - metrics["eval_loss"])
+    print(
+        f"{name:24} loss differs by {loss_gap:.1e}, predictions by {prediction_gap:.1e}, "
+        f"the merged loss by {merged_gap:.1e}"
+    )
+    return max(loss_gap, prediction_gap, merged_gap) < TOLERANCE
 
 
 def main() -> None:

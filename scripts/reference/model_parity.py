@@ -125,6 +125,17 @@ CASES = {
     "qwen2_sequence": Case("qwen2", SEQUENCE, FEW),
     "qwen3": Case("qwen3"),
     "qwen3_token": Case("qwen3", TOKEN, FEW),
+    "granite": Case("granite"),
+    "smollm3": Case("smollm3"),
+    "smollm3_window": Case(
+        "smollm3",
+        lora=FEW,
+        config={"use_sliding_window": True, "sliding_window": 4}
+        | dict.fromkeys(
+            ["layer_types", "no_rope_layers", "rope_parameters", "tie_word_embeddings"]
+        ),
+    ),
+    "smollm3_sequence": Case("smollm3", SEQUENCE, FEW),
     "gpt2": Case("gpt2"),
     "gpt2_layer_scale": Case(
         "gpt2",
@@ -139,6 +150,16 @@ CASES = {
     "opt": Case("opt"),
     "opt_post_norm": Case("opt_post_norm"),
     "opt_sequence": Case("opt_post_norm", SEQUENCE, targets("q_proj", "v_proj")),
+    "bert_sequence": Case("bert", SEQUENCE),
+    "bert_token": Case(
+        "bert",
+        TOKEN,
+        targets("query", "value", modules_to_save=["token_type_embeddings", "position_embeddings"]),
+    ),
+    "roberta_sequence": Case("roberta", SEQUENCE),
+    "xlm_roberta_token": Case(
+        "roberta", TOKEN, targets("key", "dense"), config={"model_type": "xlm-roberta"}
+    ),
     "esm_sequence": Case("esm", SEQUENCE),
     "esm_regression": Case("esm", SEQUENCE, targets("query", "value"), num_labels=1),
     "esm_token": Case("esm", TOKEN, targets("query", "key", "value", "dense")),
@@ -239,6 +260,8 @@ def make_rows(case: Case, config: Config, generator: torch.Generator) -> list[Ro
         ids = tokens(length)
         if config["model_type"] == "esm" and length == 12:
             ids[3] = ids[7] = config["mask_token_id"]
+        if case.model == "roberta" and length == 12:
+            ids[5] = config["pad_token_id"]
         if case.task == "causal_lm":
             prompt = length // 3 if index % 2 else 0
             rows.append({"input_ids": ids, "labels": [IGNORED] * prompt + ids[prompt:]})
@@ -423,6 +446,8 @@ def main() -> None:
             write_model(name, FIXTURES / name)
         write_adamw_run()
     for name in sys.argv[1:] or CASES:
+        if not (FIXTURES / CASES[name].model).exists():
+            write_model(CASES[name].model, FIXTURES / CASES[name].model)
         with tempfile.TemporaryDirectory() as scratch:
             shutil.copytree(FIXTURES / CASES[name].model, scratch, dirs_exist_ok=True)
             write_case(name, CASES[name], Path(scratch))

@@ -5,6 +5,7 @@ the loss. Widths are multiples of 8, which a GPU needs.
 """
 
 import json
+import string
 import zlib
 from pathlib import Path
 from typing import Any
@@ -41,6 +42,25 @@ RESIDUES = [
     "<null_1>",
     "<mask>",
 ]
+WORD_PIECES = [
+    *(
+        "[PAD]",
+        "[UNK]",
+        "[CLS]",
+        "[SEP]",
+        "[MASK]",
+        ".",
+        ",",
+        "?",
+        "the",
+        "film",
+        "is",
+        "good",
+        "bad",
+    ),
+    *string.ascii_lowercase,
+    *(f"##{letter}" for letter in string.ascii_lowercase),
+]
 
 IDS = {"pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
 DECODER = IDS | {
@@ -74,6 +94,14 @@ ESM = {
     "layer_norm_eps": 1e-5,
     "token_dropout": True,
     "position_embedding_type": "rotary",
+}
+BERT = {
+    "vocab_size": 67,
+    "hidden_size": 32,
+    "intermediate_size": 48,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 2,
+    "max_position_embeddings": 66,
 }
 T5 = {
     "model_type": "t5",
@@ -127,6 +155,16 @@ MODELS: dict[str, Config] = {
     "qwen2": DECODER | {"model_type": "qwen2", "tie_word_embeddings": True},
     "qwen3": DECODER
     | {"model_type": "qwen3", "head_dim": 24, "num_attention_heads": 4, "num_key_value_heads": 2},
+    "granite": DECODER
+    | {
+        "model_type": "granite",
+        "tie_word_embeddings": True,
+        "embedding_multiplier": 3.0,
+        "residual_multiplier": 0.6,
+        "attention_multiplier": 0.15,
+        "logits_scaling": 2.5,
+    },
+    "smollm3": DECODER | {"model_type": "smollm3", "no_rope_layer_interval": 2},
     "gpt2": {
         "model_type": "gpt2",
         "vocab_size": TEXT_VOCABULARY,
@@ -151,6 +189,8 @@ MODELS: dict[str, Config] = {
     },
     "opt": OPT,
     "opt_post_norm": OPT | {"do_layer_norm_before": False, "word_embed_proj_dim": 16},
+    "bert": BERT | {"model_type": "bert"},
+    "roberta": BERT | {"model_type": "roberta", "type_vocab_size": 1, "layer_norm_eps": 1e-5},
     "esm": ESM,
     "esm_absolute": ESM | {"position_embedding_type": "absolute", "emb_layer_norm_before": True},
     # Few buckets and a short reach put short rows in the logarithmic and the last buckets.
@@ -179,6 +219,8 @@ MODELS: dict[str, Config] = {
 }
 
 PRETRAINING_CLASS = {
+    "bert": "AutoModelForPreTraining",
+    "roberta": "AutoModelForMaskedLM",
     "esm": "AutoModelForMaskedLM",
     "t5": "AutoModelForSeq2SeqLM",
     "whisper": "AutoModelForSpeechSeq2Seq",
@@ -241,6 +283,9 @@ def write_tokenizer(name: str, folder: Path) -> None:
         template = "<|startoftranscript|> <|notimestamps|> $A <|endoftext|>"
         write_byte_level_tokenizer(folder, SPEECH_SPECIALS, template)
         settings |= dict.fromkeys(("pad_token", "bos_token", "eos_token"), "<|endoftext|>")
+    elif name == "bert":
+        (folder / "vocab.txt").write_text("\n".join(WORD_PIECES))
+        settings = {"tokenizer_class": "BertTokenizer"}
     elif name.startswith("esm"):
         (folder / "vocab.txt").write_text("\n".join(RESIDUES))
         settings = {"tokenizer_class": "EsmTokenizer"}

@@ -25,6 +25,15 @@ HeadSpec classifier(std::string name, bool bias) {
   return {std::move(name), {.bias = bias, .classifier = true}};
 }
 
+HeadSpec two_layer_classifier() {
+  HeadSpec head = classifier("classifier.out_proj", true);
+  head.before = [](Scope root, Value x) {
+    x = root.linear("classifier.dense", x, root.width(x), {.bias = true, .is_head = true});
+    return root.activation(Activation::Tanh, x);
+  };
+  return head;
+}
+
 Heads decoder_heads(const Vocabulary& vocabulary, const std::string& token_head) {
   Heads heads = {{Head::Vocabulary, vocabulary.head_spec()},
                  {Head::Sequence, classifier("score", false)}};
@@ -34,6 +43,23 @@ Heads decoder_heads(const Vocabulary& vocabulary, const std::string& token_head)
 
 Scope layer_block(Scope g, std::string_view stack, int64_t index) {
   return g.block(fmt::format("{}.{}", stack, index));
+}
+
+Value positions_from_pad(Scope g, int32_t pad_id) {
+  return g.integer_input(Axis::Tokens, [pad_id](const MicroBatch& batch, std::span<int32_t> rows) {
+    const TokenStream& tokens = batch.tokens;
+    int32_t row = pad_id;
+    for (size_t i = 0; i < tokens.ids.size(); ++i) {
+      if (tokens.positions[i] == 0) row = pad_id;
+      rows[i] = tokens.ids[i] == pad_id ? pad_id : ++row;
+    }
+  });
+}
+
+int64_t count_positions_from_pad(const Config& config, int32_t pad_id, int64_t rows) {
+  if (pad_id < 0 || pad_id + 1 >= rows)
+    config.reject("pad_token_id", "learned positions count from it, up to max_position_embeddings");
+  return rows - pad_id - 1;
 }
 
 AttentionShape scaled_attention(int64_t heads, int64_t head_dim, bool causal) {

@@ -32,9 +32,13 @@ Family read_llama(const Config& config);
 Family read_mistral(const Config& config);
 Family read_qwen2(const Config& config);
 Family read_qwen3(const Config& config);
+Family read_granite(const Config& config);
+Family read_smollm3(const Config& config);
 Family read_gpt2(const Config& config);
 Family read_gpt_neo(const Config& config);
 Family read_opt(const Config& config);
+Family read_bert(const Config& config);
+Family read_roberta(const Config& config);
 Family read_esm(const Config& config);
 Family read_t5(const Config& config);
 Family read_whisper(const Config& config);
@@ -55,12 +59,19 @@ Vocabulary read_vocabulary(const Config& config, std::string embedding, std::str
                            bool tied_by_default, std::optional<int32_t> padding_id = {});
 
 HeadSpec classifier(std::string name, bool bias);
+// RoBERTa's, for sequences.
+HeadSpec two_layer_classifier();
 
 // `token_head` is the name of its token classifier; empty if transformers has none.
 Heads decoder_heads(const Vocabulary& vocabulary, const std::string& token_head);
 
 // "<stack>.<index>", as a new block.
 Scope layer_block(Scope g, std::string_view stack, int64_t index);
+
+// Rows of a table of positions that count on from the pad id. A pad token takes that row itself.
+Value positions_from_pad(Scope g, int32_t pad_id);
+// How many tokens such a table has room for.
+int64_t count_positions_from_pad(const Config& config, int32_t pad_id, int64_t rows);
 
 // Attention with as many key heads as query heads, and scores divided by sqrt(head_dim).
 AttentionShape scaled_attention(int64_t heads, int64_t head_dim, bool causal);

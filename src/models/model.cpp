@@ -18,16 +18,21 @@ using models::Config;
 using models::Family;
 
 constexpr auto kFamilies = std::to_array<std::pair<std::string_view, Family (*)(const Config&)>>({
+    {"bert", models::read_bert},
     {"esm", models::read_esm},
     {"gpt2", models::read_gpt2},
     {"gpt_neo", models::read_gpt_neo},
+    {"granite", models::read_granite},
     {"llama", models::read_llama},
     {"mistral", models::read_mistral},
     {"opt", models::read_opt},
     {"qwen2", models::read_qwen2},
     {"qwen3", models::read_qwen3},
+    {"roberta", models::read_roberta},
+    {"smollm3", models::read_smollm3},
     {"t5", models::read_t5},
     {"whisper", models::read_whisper},
+    {"xlm-roberta", models::read_roberta},
 });
 
 // Settings that transformers honours in any family.

@@ -87,7 +87,8 @@ Scaling read_scaling(const Config& config, const Config& settings, int64_t head_
 
 }  // namespace
 
-RopeSettings read_rope(const Config& config, int64_t head_dim, int64_t max_positions) {
+RopeSettings read_rope(const Config& config, int64_t head_dim, int64_t max_positions,
+                       double default_theta) {
   const Config settings(
       config.get(config.is_set("rope_scaling") ? "rope_scaling" : "rope_parameters", JsonObject()));
   for (const Config* place : {&config, &settings}) {
@@ -103,7 +104,8 @@ RopeSettings read_rope(const Config& config, int64_t head_dim, int64_t max_posit
     refuse("{}: rotary positions need an even head size, not {}", config.source(), head_dim);
   }
 
-  const double theta = settings.positive("rope_theta", config.positive("rope_theta", 10000));
+  const double theta =
+      settings.positive("rope_theta", config.positive("rope_theta", default_theta));
   const Scaling scaling = read_scaling(config, settings, head_dim, theta, max_positions);
   Rope rope{.head_dim = head_dim, .magnitude = static_cast<float>(scaling.magnitude)};
   for (int64_t i = 0; i < head_dim / 2; ++i) {

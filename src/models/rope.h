@@ -14,6 +14,7 @@ struct RopeSettings {
 };
 
 // Reads rope_parameters, or rope_theta and rope_scaling.
-RopeSettings read_rope(const Config& config, int64_t head_dim, int64_t max_positions);
+RopeSettings read_rope(const Config& config, int64_t head_dim, int64_t max_positions,
+                       double default_theta = 10000);
 
 }  // namespace shardtune::models

@@ -56,7 +56,8 @@ INSTANTIATE_TEST_SUITE_P(, MergeOfEachKind,
                                          "mistral_whole_modules", "qwen2_lora_on_tied_head",
                                          "qwen2_whole_tied_head", "qwen3", "gpt2", "gpt2_token",
                                          "gpt_neo", "opt_post_norm", "t5", "flan_t5",
-                                         "esm_sequence", "esm_regression"),
+                                         "esm_sequence", "esm_regression", "bert_sequence",
+                                         "xlm_roberta_token", "granite"),
                          [](const auto& info) { return info.param; });
 
 // An adapter from PEFT says nothing of quantization, so the base is used as it is stored.

@@ -18,7 +18,9 @@ class Shapes : public Program {
 };
 
 TEST_F(Shapes, EveryExampleJobIsPlannedAtItsModelsShape) {
-  const std::multimap<std::string, std::string> shapes = {{"esm2-sequence", "esm2-8m"},
+  const std::multimap<std::string, std::string> shapes = {{"bert-entities", "bert-base"},
+                                                          {"bert-reviews", "bert-base"},
+                                                          {"esm2-sequence", "esm2-8m"},
                                                           {"esm2-token", "esm2-8m"},
                                                           {"flan-t5-summaries", "flan-t5-large"},
                                                           {"llama-70b", "llama-2-70b"},

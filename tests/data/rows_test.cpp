@@ -334,6 +334,19 @@ TEST_F(Classifier, ResidueLabelsLineUpAfterSpecialTokensMasksAndCuts) {
               ElementsAre("<cls> M K⟦E⟧ L⟦C⟧ <eos>"));
 }
 
+TEST_F(Classifier, AWordsLabelGoesOnItsFirstToken) {
+  use_model("bert", "token_classification");
+  const std::string words = R"({"text": "The fig's", "tokens": ["The", "fig's"])";
+  EXPECT_THAT(shown("a.jsonl", words + R"(, "ner_tags": ["O", "B"]})"),
+              ElementsAre("[CLS] the⟦O⟧ f⟦B⟧ ##i ##g [UNK] s [SEP]"));
+  EXPECT_THAT(load("a.jsonl", words + "}", Purpose::Prediction)[0].labels,
+              ElementsAre(-100, 0, 0, -100, -100, -100, -100, -100));
+  EXPECT_THAT(refusal("a.jsonl", words + R"(, "tags": ["O", "B", "B"]})"),
+              HasSubstr("3 labels for 2 words"));
+  EXPECT_THAT(refusal("a.jsonl", R"({"tokens": ["a", "\u200b"], "tags": [0, 1]})"),
+              HasSubstr("a character that the tokenizer drops"));
+}
+
 TEST_F(Classifier, FastaLabelsComeFromAPatternOrASecondFile) {
   const Path sequences = folder.write("s.fasta", ">a L=x\nMK\n>b\nLV\n");
   const auto why = [&](const Source& source) { return refusal_of([&] { load_source(source); }); };

@@ -42,15 +42,6 @@ void fill_token_scales(const TokenStream& tokens, int32_t mask_id, std::span<flo
   }
 }
 
-// Rows count on from the pad id, and a pad token takes that row itself.
-void fill_position_rows(const TokenStream& tokens, int32_t pad_id, std::span<int32_t> rows) {
-  int32_t row = pad_id;
-  for (size_t i = 0; i < tokens.ids.size(); ++i) {
-    if (tokens.positions[i] == 0) row = pad_id;
-    rows[i] = tokens.ids[i] == pad_id ? pad_id : ++row;
-  }
-}
-
 Value embed(Scope g, const Esm& c, const Sequences& tokens) {
   EmbedOptions options{.padding_id = c.pad_id};
   if (c.token_dropout) {
@@ -61,11 +52,7 @@ Value embed(Scope g, const Esm& c, const Sequences& tokens) {
   }
   Value x = g.embed("word_embeddings", tokens.ids, c.vocabulary, c.hidden, options);
   if (!c.rope) {
-    const Value rows = g.integer_input(
-        Axis::Tokens, [pad_id = c.pad_id](const MicroBatch& batch, std::span<int32_t> out) {
-          fill_position_rows(batch.tokens, pad_id, out);
-        });
-    x = g.embed("position_embeddings", rows, c.position_rows, c.hidden,
+    x = g.embed("position_embeddings", positions_from_pad(g, c.pad_id), c.position_rows, c.hidden,
                 {.addend = x, .padding_id = c.pad_id});
   }
   return c.input_norm ? g.layer_norm("layer_norm", x, c.norm_eps) : x;
@@ -93,15 +80,6 @@ Value forward(Scope root, const Esm& c) {
     x = block(layer_block(root, "esm.encoder.layer", i), c, x, tokens);
   }
   return root.layer_norm("esm.encoder.emb_layer_norm_after", x, c.norm_eps);
-}
-
-Heads heads_of(const Esm& c) {
-  HeadSpec pooled = classifier("classifier.out_proj", true);
-  pooled.before = [hidden = c.hidden](Scope root, Value x) {
-    x = root.linear("classifier.dense", x, hidden, {.bias = true, .is_head = true});
-    return root.activation(Activation::Tanh, x);
-  };
-  return {{Head::Sequence, pooled}, {Head::Token, classifier("classifier", true)}};
 }
 
 // transformers uses the stored frequencies, and those may have been rounded to 16 bits.
@@ -143,16 +121,14 @@ Family read_esm(const Config& config) {
         .input_norm = config.get("emb_layer_norm_before", false),
         .norm_eps = config.epsilon("layer_norm_eps", 1e-12),
         .attention = scaled_attention(config.size("num_attention_heads"), head_dim, false)};
-  if (positions == "rotary") {
-    c.rope = read_frequencies(config, head_dim);
-  } else if (c.pad_id < 0 || c.pad_id + 1 >= c.position_rows) {
-    config.reject("pad_token_id", "learned positions count from it, up to max_position_embeddings");
-  }
-  return {{.max_positions = c.rope ? c.position_rows : c.position_rows - c.pad_id - 1,
-           .pooling = Pooling::FirstToken,
-           .peft_default_targets = {"query", "value"}},
-          [c](Scope root) { return forward(root, c); },
-          heads_of(c)};
+  if (positions == "rotary") c.rope = read_frequencies(config, head_dim);
+  return {
+      {.max_positions =
+           c.rope ? c.position_rows : count_positions_from_pad(config, c.pad_id, c.position_rows),
+       .pooling = Pooling::FirstToken,
+       .peft_default_targets = {"query", "value"}},
+      [c](Scope root) { return forward(root, c); },
+      {{Head::Sequence, two_layer_classifier()}, {Head::Token, classifier("classifier", true)}}};
 }
 
 }  // namespace shardtune::models

@@ -1,26 +1,15 @@
 // Llama, and the families that differ from it in a few settings: Mistral, Qwen2 and Qwen3.
 
+#include "models/families/llama.h"
+
 #include "core/error.h"
-#include "models/family.h"
 #include "models/rope.h"
 
 namespace shardtune::models {
 namespace {
 
-// What sets a family apart, and its defaults for the keys that a config may leave out.
-struct Variant {
-  bool qkv_bias = false;
-  bool output_bias = false;
-  bool mlp_bias = false;
-  bool head_norms = false;
-  std::vector<int64_t> windows;  // for each layer; 0 for none
-  std::optional<int64_t> default_kv_heads;
-  std::optional<int64_t> default_head_dim;
-  int64_t default_positions = 0;
-};
-
 struct Llama {
-  Variant variant;
+  LlamaVariant variant;
   Vocabulary vocabulary;
   int64_t hidden = 0;
   int64_t ffn_width = 0;
@@ -30,9 +19,11 @@ struct Llama {
   Rope rope;
 };
 
-Value self_attention(Scope g, const Llama& c, Value x, const Sequences& tokens, int64_t window) {
+Value scaled(Scope g, Value x, float factor) { return factor == 1 ? x : g.scale(x, factor); }
+
+Value self_attention(Scope g, const Llama& c, Value x, const Sequences& tokens, int64_t layer) {
   AttentionShape shape = c.attention;
-  shape.window = window;
+  shape.window = c.variant.windows[layer];
   const LinearOptions qkv{.bias = c.variant.qkv_bias};
   Value q = g.linear("q_proj", x, shape.heads * shape.head_dim, qkv);
   Value k = g.linear("k_proj", x, shape.kv_heads * shape.head_dim, qkv);
@@ -41,7 +32,8 @@ Value self_attention(Scope g, const Llama& c, Value x, const Sequences& tokens, 
     q = g.rms_norm("q_norm", q, c.norm_eps, shape.head_dim);
     k = g.rms_norm("k_norm", k, c.norm_eps, shape.head_dim);
   }
-  std::tie(q, k) = g.rope(q, k, tokens.positions, c.rope);
+  if (c.variant.without_rope.empty() || !c.variant.without_rope[layer])
+    std::tie(q, k) = g.rope(q, k, tokens.positions, c.rope);
   const Value h = g.attention(q, k, v, tokens, tokens, shape);
   return g.linear("o_proj", h, c.hidden, {.bias = c.variant.output_bias});
 }
@@ -55,23 +47,25 @@ Value feed_forward(Scope g, const Llama& c, Value x) {
 
 Value forward(Scope root, const Llama& c) {
   const Sequences tokens = root.tokens();
-  Value x = c.vocabulary.embed(root, tokens.ids, c.hidden);
+  Value x = scaled(root, c.vocabulary.embed(root, tokens.ids, c.hidden), c.variant.embedding_scale);
   for (int64_t i = 0; i < std::ssize(c.variant.windows); ++i) {
     const Scope g = layer_block(root, "model.layers", i);
     Value h = g.rms_norm("input_layernorm", x, c.norm_eps);
-    x = g.add(x, self_attention(g.scope("self_attn"), c, h, tokens, c.variant.windows[i]));
+    h = self_attention(g.scope("self_attn"), c, h, tokens, i);
+    x = g.add(x, scaled(g, h, c.variant.branch_scale));
     h = g.rms_norm("post_attention_layernorm", x, c.norm_eps);
-    x = g.add(x, feed_forward(g.scope("mlp"), c, h));
+    x = g.add(x, scaled(g, feed_forward(g.scope("mlp"), c, h), c.variant.branch_scale));
   }
-  return root.rms_norm("model.norm", x, c.norm_eps);
+  return scaled(root, root.rms_norm("model.norm", x, c.norm_eps), c.variant.output_scale);
 }
 
-AttentionShape read_attention(const Config& config, const Variant& variant) {
+AttentionShape read_attention(const Config& config, const LlamaVariant& variant) {
   const int64_t heads = config.size("num_attention_heads");
   const int64_t head_dim = config.has("head_dim") || variant.default_head_dim
                                ? config.size("head_dim", variant.default_head_dim)
                                : config.quotient("hidden_size", "num_attention_heads");
   AttentionShape shape = scaled_attention(heads, head_dim, true);
+  shape.scale = variant.score_scale.value_or(shape.scale);
   constexpr std::string_view kKey = "num_key_value_heads";
   shape.kv_heads =
       config.size(kKey, config.contains(kKey) ? heads : variant.default_kv_heads.value_or(heads));
@@ -82,8 +76,18 @@ AttentionShape read_attention(const Config& config, const Variant& variant) {
   return shape;
 }
 
-// Layers from `first_sliding` on have the window, unless layer_types says which do.
-std::vector<int64_t> read_windows(const Config& config, bool enabled, int64_t first_sliding) {
+std::vector<int64_t> read_qwen_windows(const Config& config) {
+  const auto first = config.get<int64_t>("max_window_layers", 28);
+  return read_windows(config, config.get("use_sliding_window", false),
+                      [first](int64_t layer) { return layer >= first; });
+}
+
+bool every_layer(int64_t /*layer*/) { return true; }
+
+}  // namespace
+
+std::vector<int64_t> read_windows(const Config& config, bool enabled,
+                                  const std::function<bool(int64_t layer)>& slides) {
   const bool off = !enabled || (config.contains("sliding_window") && !config.has("sliding_window"));
   const int64_t window = off ? 0 : config.size("sliding_window", 4096);
   const auto types = config.find<std::vector<std::string>>("layer_types");
@@ -92,55 +96,51 @@ std::vector<int64_t> read_windows(const Config& config, bool enabled, int64_t fi
     config.reject("layer_types", "it must have one entry for each of num_hidden_layers");
   }
   for (int64_t i = 0; i < std::ssize(windows); ++i) {
-    const bool slides = types ? (*types)[i] == "sliding_attention" : i >= first_sliding;
-    if (types && (slides ? off : (*types)[i] != "full_attention")) {
+    const bool has_window = types ? (*types)[i] == "sliding_attention" : slides(i);
+    if (types && (has_window ? off : (*types)[i] != "full_attention")) {
       config.reject("layer_types", "a layer is full_attention, or sliding_attention with a window");
     }
-    windows[i] = slides ? window : 0;
+    windows[i] = has_window ? window : 0;
   }
   return windows;
 }
 
-std::vector<int64_t> read_qwen_windows(const Config& config) {
-  return read_windows(config, config.get("use_sliding_window", false),
-                      config.get<int64_t>("max_window_layers", 28));
-}
-
-Family read_variant(const Config& config, const Variant& variant) {
+Family read_variant(const Config& config, const LlamaVariant& variant) {
   if (!config.get("token_classification_bias", true)) {
     config.reject("token_classification_bias", "a token classifier has a bias");
   }
   const AttentionShape attention = read_attention(config, variant);
-  const RopeSettings rotary =
-      read_rope(config, attention.head_dim,
-                config.size("max_position_embeddings", variant.default_positions));
-  const Llama c{.variant = variant,
-                .vocabulary = read_vocabulary(config, "model.embed_tokens", "lm_head", false,
-                                              config.token("pad_token_id")),
-                .hidden = config.size("hidden_size"),
-                .ffn_width = config.size("intermediate_size"),
-                .norm_eps = config.epsilon("rms_norm_eps", 1e-6),
-                .activation = config.activation("hidden_act", "silu"),
-                .attention = attention,
-                .rope = rotary.rope};
+  const RopeSettings rotary = read_rope(
+      config, attention.head_dim, config.size("max_position_embeddings", variant.default_positions),
+      variant.default_theta);
+  const Llama c{
+      .variant = variant,
+      .vocabulary = read_vocabulary(config, "model.embed_tokens", "lm_head",
+                                    variant.tied_by_default, config.token("pad_token_id")),
+      .hidden = config.size("hidden_size"),
+      .ffn_width = config.size("intermediate_size"),
+      .norm_eps = config.epsilon("rms_norm_eps", 1e-6),
+      .activation = config.activation("hidden_act", "silu"),
+      .attention = attention,
+      .rope = rotary.rope};
   return {{.max_positions = rotary.max_positions, .peft_default_targets = {"q_proj", "v_proj"}},
           [c](Scope root) { return forward(root, c); },
           decoder_heads(c.vocabulary, "score")};
 }
 
-}  // namespace
-
-Family read_llama(const Config& config) {
+LlamaVariant read_llama_variant(const Config& config) {
   const bool bias = config.get("attention_bias", false);
-  return read_variant(config, {.qkv_bias = bias,
-                               .output_bias = bias,
-                               .mlp_bias = config.get("mlp_bias", false),
-                               .windows = read_windows(config, false, 0),
-                               .default_positions = 2048});
+  return {.qkv_bias = bias,
+          .output_bias = bias,
+          .mlp_bias = config.get("mlp_bias", false),
+          .windows = read_windows(config, false, every_layer),
+          .default_positions = 2048};
 }
 
+Family read_llama(const Config& config) { return read_variant(config, read_llama_variant(config)); }
+
 Family read_mistral(const Config& config) {
-  return read_variant(config, {.windows = read_windows(config, true, 0),
+  return read_variant(config, {.windows = read_windows(config, true, every_layer),
                                .default_kv_heads = 8,
                                .default_positions = 131072});
 }

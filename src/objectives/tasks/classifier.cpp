@@ -155,7 +155,8 @@ Head head_for_labels(const Request& request, const ModelFacts& model) {
   int per_token = 0;
   survey_rows(context, source, [&](const Row& row) {
     const Cell* label = row.filled(context.layout().labels);
-    if (label != nullptr && is_per_token(*label, optional_text(row, context.layout().inputs)))
+    if (label == nullptr ? row.filled({"ner_tags", "tags"}) != nullptr
+                         : is_per_token(*label, optional_text(row, context.layout().inputs)))
       ++per_token;
     return ++rows < kRowsToLookAt;
   });

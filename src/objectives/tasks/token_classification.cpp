@@ -1,10 +1,12 @@
-// A class for each token, or for each residue of a protein.
+// A class for each token, each word, or each residue of a protein.
 
 #include <algorithm>
 
+#include "core/text.h"
 #include "core/utf8.h"
 #include "data/encoding/columns.h"
 #include "data/encoding/context.h"
+#include "data/readers/json.h"
 #include "objectives/preview.h"
 #include "objectives/tasks/classifier.h"
 
@@ -22,26 +24,74 @@ std::vector<int32_t> class_ids(const Context& context, const Cell& cell) {
   return ids;
 }
 
-// A token takes the label of its first residue, which is any character but a space. So labels stay
-// in line when residues are spaced out, or when unknown ones merge into one token.
-std::vector<int32_t> labels_by_token(std::string_view text, const Encoding& encoding,
-                                     const Cell& cell, const std::vector<int32_t>& labels) {
-  std::vector<int64_t> residue_starts;
-  for (int64_t at = 0; at < std::ssize(text); ++at) {
-    if (!is_space(text[at]) && !continues_character(text[at])) residue_starts.push_back(at);
+// A text, and where each of the parts that have a label begins.
+struct Parts {
+  std::string text;
+  std::vector<int64_t> starts;
+  bool are_words = false;
+};
+
+// A residue is any character but a space. So labels stay in line when residues are spaced out.
+Parts residues_of(std::string text) {
+  Parts parts{std::move(text)};
+  for (int64_t at = 0; at < std::ssize(parts.text); ++at) {
+    if (!is_space(parts.text[at]) && !continues_character(parts.text[at]))
+      parts.starts.push_back(at);
   }
-  if (labels.size() != residue_starts.size()) {
-    if (labels.size() == encoding.ids.size()) return labels;
-    refuse("`{}` has {} labels for {} residues; it needs one for each", cell.name, labels.size(),
-           residue_starts.size());
+  return parts;
+}
+
+const Cell* find_words(const Context& context, const Row& row) {
+  const Cell* cell =
+      row.filled(names_or(context.settings().dataset_text_field, {"tokens", "words"}));
+  if (cell == nullptr || !is_list(*cell)) return nullptr;
+  // A text may stand in brackets too, and a list of numbers is no list of words.
+  return contains(cell->text, "\"") && !context.reads_proteins() ? cell : nullptr;
+}
+
+Parts words_of(const Cell& list) {
+  Parts parts{.are_words = true};
+  list.is_used = true;
+  for (const Cell& word : json_elements(list.text)) {
+    if (!parts.text.empty()) parts.text += ' ';
+    parts.starts.push_back(std::ssize(parts.text));
+    parts.text += trim(word.text);
+    if (trim(word.text).empty()) refuse("word {} of `{}` is empty", parts.starts.size(), list.name);
   }
+  return parts;
+}
+
+// A token takes the label of the first part that begins in it, so of a word's tokens only the first
+// has one.
+std::vector<int32_t> labels_by_token(const Parts& parts, const Encoding& encoding,
+                                     const std::vector<int32_t>& labels) {
   std::vector<int32_t> by_token;
-  auto residue = residue_starts.begin();
+  auto start = parts.starts.begin();
   for (const ByteRange range : encoding.offsets) {
-    residue = std::lower_bound(residue, residue_starts.end(), range.begin);
-    const bool has_one = residue != residue_starts.end() && *residue < range.end;
-    by_token.push_back(has_one ? labels[residue++ - residue_starts.begin()] : kIgnoredLabel);
+    start = std::lower_bound(start, parts.starts.end(), range.begin);
+    const bool has_one = start != parts.starts.end() && *start < range.end;
+    by_token.push_back(has_one ? labels[start++ - parts.starts.begin()] : kIgnoredLabel);
   }
+  return by_token;
+}
+
+// Without a cell they are 0, wherever a prediction is wanted.
+std::vector<int32_t> place_labels(const Parts& parts, const Encoding& encoding, const Cell* cell,
+                                  std::vector<int32_t> labels) {
+  if (cell == nullptr)
+    labels.assign(parts.are_words ? parts.starts.size() : encoding.ids.size(), 0);
+  const bool are_per_token = !parts.are_words && labels.size() == encoding.ids.size();
+  if (are_per_token && (cell == nullptr || labels.size() != parts.starts.size())) return labels;
+  if (labels.size() != parts.starts.size()) {
+    refuse("`{}` has {} labels for {} {}; it needs one for each", cell->name, labels.size(),
+           parts.starts.size(), parts.are_words ? "words" : "residues");
+  }
+  const std::vector<int32_t> by_token = labels_by_token(parts, encoding, labels);
+  const auto count = [](const std::vector<int32_t>& all) {
+    return std::ssize(all) - std::ranges::count(all, kIgnoredLabel);
+  };
+  if (parts.are_words && count(by_token) < count(labels))
+    refuse("one of its words begins with a character that the tokenizer drops, or shares a token");
   return by_token;
 }
 
@@ -50,8 +100,9 @@ class TokenClassification final : public Classifier {
   using Classifier::Classifier;
 
   RowLayout layout() const override {
-    return {
-        .inputs = {"text", "sequence"}, .labels = {"labels", "label"}, .labels_are_tokens = false};
+    return {.inputs = {"text", "sequence", "tokens", "words"},
+            .labels = {"labels", "label", "ner_tags", "tags"},
+            .labels_are_tokens = false};
   }
 
   void encode(const Context& context, const Row& row, Encoded& result) const override {
@@ -71,18 +122,14 @@ class TokenClassification final : public Classifier {
     }
 
     const Tokenizer& tokenizer = context.tokenizer();
-    const std::string text = input_text(context, row);
-    Encoding encoding = tokenizer.encode_with_offsets(text);
-    if (cell == nullptr) {
-      example.labels.assign(encoding.ids.size(), 0);
-    } else {
-      if (!settings.label_mask_field.empty()) {
-        apply_mask(require(row, {settings.label_mask_field}, "label_mask_field"), labels);
-      }
-      example.labels = labels_by_token(text, encoding, *cell, labels);
-    }
+    const Cell* words = find_words(context, row);
+    const Parts parts = words != nullptr ? words_of(*words) : residues_of(input_text(context, row));
+    Encoding encoding = tokenizer.encode_with_offsets(parts.text);
+    if (cell != nullptr && !settings.label_mask_field.empty())
+      apply_mask(require(row, {settings.label_mask_field}, "label_mask_field"), labels);
+    example.labels = place_labels(parts, encoding, cell, std::move(labels));
     example.labels.insert(example.labels.begin(), context.add_start(encoding.ids), kIgnoredLabel);
-    example.ids = context.encode_input(text, result);
+    example.ids = context.encode_input(parts.text, result);
     example.labels.resize(example.ids.size() - tokenizer.suffix().size(), kIgnoredLabel);
     example.labels.resize(example.ids.size(), kIgnoredLabel);
   }

@@ -1,0 +1,13 @@
+# BERT with one class for each text, from the columns `text` and `label`.
+#   shardtune train configs/bert-reviews.yaml --train_file reviews.csv
+model_name_or_path: google-bert/bert-base-uncased
+task: sequence_classification
+quantization: none
+lora_target_modules: [query, value]
+per_device_train_batch_size: 16
+learning_rate: 1.0e-3
+num_train_epochs: 3
+validation_split: 0.2
+save_strategy: epoch
+load_best_model_at_end: true
+output_dir: output/bert-reviews

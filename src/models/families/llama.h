@@ -1,0 +1,35 @@
+#pragma once
+// Llama's pass, for the families that differ from it in a few settings.
+
+#include "models/family.h"
+
+namespace shardtune::models {
+
+// What sets a family apart, and its defaults for the keys that a config may leave out.
+struct LlamaVariant {
+  bool qkv_bias = false;
+  bool output_bias = false;
+  bool mlp_bias = false;
+  bool head_norms = false;
+  std::vector<int64_t> windows;    // for each layer; 0 for none
+  std::vector<bool> without_rope;  // for each layer, if any is
+  float embedding_scale = 1;
+  float branch_scale = 1;  // of what attention and the feed-forward add
+  float output_scale = 1;
+  std::optional<float> score_scale;  // if it is not 1 / sqrt(head_dim)
+  std::optional<int64_t> default_kv_heads;
+  std::optional<int64_t> default_head_dim;
+  int64_t default_positions = 0;
+  double default_theta = 10000;
+  bool tied_by_default = false;
+};
+
+// Llama's own, from attention_bias and mlp_bias.
+LlamaVariant read_llama_variant(const Config& config);
+Family read_variant(const Config& config, const LlamaVariant& variant);
+
+// The layers for which `slides` is true have the window, unless layer_types says which do.
+std::vector<int64_t> read_windows(const Config& config, bool enabled,
+                                  const std::function<bool(int64_t layer)>& slides);
+
+}  // namespace shardtune::models
