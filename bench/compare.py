@@ -179,7 +179,11 @@ class Comparison:
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("runs", nargs="*", help="the runs to make, in this order (default: all but cpu/* and compute_80/*)")
+    add(
+        "runs",
+        nargs="*",
+        help="the runs to make, in this order (default: all but cpu/* and compute_80/*)",
+    )
     add("--skip", nargs="+", default=[], metavar="RUN", help="runs to leave out")
     add("--list", action="store_true", help="print the chosen runs' names and stop")
     add("--program", default=str(ROOT / "build/shardtune"))

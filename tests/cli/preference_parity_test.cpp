@@ -1,5 +1,5 @@
 // Each preference objective against TRL's trainer for it, from the same rows and the same adapter.
-// scripts/reference/preferences.py writes the cases.
+// scripts/reference/preference_parity.py writes the cases.
 
 #include <algorithm>
 

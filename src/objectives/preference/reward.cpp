@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "data/encoding/columns.h"
+#include "data/encoding/prompt.h"
 #include "objectives/preference/pair_objective.h"
 #include "objectives/preview.h"
 #include "objectives/tasks/classifier.h"
