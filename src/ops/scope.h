@@ -133,8 +133,8 @@ class Scope {
 
   // Lets programs hand a value back to the host.
   void result(const std::string& name, Value value) const;
-  // Records `pass` as the reference model: it shares the frozen weights, has frozen copies of the
-  // trainable ones, and no dropout. It comes before the pass that is trained.
+  // Records `pass` as the reference model: it shares the frozen weights, and has frozen copies of
+  // the trainable ones. It comes before the pass that is trained.
   Value as_reference(const std::function<Value()>& pass) const;
 
  private:
