@@ -86,7 +86,7 @@ std::vector<int32_t> place_labels(const Parts& parts, const Encoding& encoding, 
     refuse("`{}` has {} labels for {} {}; it needs one for each", cell->name, labels.size(),
            parts.starts.size(), parts.are_words ? "words" : "residues");
   }
-  const std::vector<int32_t> by_token = labels_by_token(parts, encoding, labels);
+  std::vector<int32_t> by_token = labels_by_token(parts, encoding, labels);
   const auto count = [](const std::vector<int32_t>& all) {
     return std::ssize(all) - std::ranges::count(all, kIgnoredLabel);
   };
