@@ -76,6 +76,15 @@ Bucket together(const Bucket& a, const Bucket& b) {
           .longest_source = std::max(a.longest_source, b.longest_source)};
 }
 
+Bucket pad_for_cpu(Bucket sizes) {
+  constexpr int64_t kRowMultiple = 4;
+  if (sizes.tokens == 0) return {};
+  sizes.labels = std::max<int64_t>(sizes.labels, 1);
+  for (const auto size : {&Bucket::tokens, &Bucket::source_tokens, &Bucket::labels})
+    sizes.*size = round_up(sizes.*size, kRowMultiple);
+  return sizes;
+}
+
 Bucket round_to_bucket(const Bucket& sizes, const Bucket& limits) {
   ST_ASSERT(limits.holds(sizes));
   if (sizes.tokens == 0) return {};

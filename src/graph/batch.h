@@ -60,5 +60,8 @@ Bucket widest(const Bucket& a, const Bucket& b);
 
 // Rounds sizes up to one of a few buckets, but not past `limits`, which must hold them.
 Bucket round_to_bucket(const Bucket& sizes, const Bucket& limits);
+// The CPU gains nothing from few buckets, so it pads only enough to fill its vectors. Padding
+// changes how sums round, so no limit cuts it short: a plan has room for its limits padded.
+Bucket pad_for_cpu(Bucket sizes);
 
 }  // namespace shardtune

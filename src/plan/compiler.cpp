@@ -149,6 +149,8 @@ Plan Compiler::compile(const Choice& choice) const {
       std::max(kPrepareUpdateWorkspaceBytes,
                loading_bytes(*plan.model, programs->shards, request.world_size));
 
+  const Bucket room =
+      request.target.kind == DeviceKind::Cpu ? pad_for_cpu(request.limits) : request.limits;
   for (const ProgramSpec& spec : request.programs) {
     Graph graph = graphs_[programs->table.size()];
     if (spec.trains) {
@@ -159,8 +161,8 @@ Plan Compiler::compile(const Choice& choice) const {
     insert_gathers(graph, programs->shards, request.world_size);
     if (spec.trains && request.world_size > 1) insert_reductions(graph, plan.parameters);
     // Evaluation leaves FP8 out, so that it measures the adapter as it will be served.
-    const Program& program = programs->table.emplace_back(assign_offsets(
-        std::move(graph), {request.target, request.limits, spec.trains && request.fp8}));
+    const Program& program = programs->table.emplace_back(
+        assign_offsets(std::move(graph), {request.target, room, spec.trains && request.fp8}));
     programs->arena_bytes = std::max(programs->arena_bytes, program.device_bytes);
     programs->host_arena_bytes = std::max(programs->host_arena_bytes, program.host_bytes);
     plan.memory.activations = std::max(plan.memory.activations, program.activation_bytes);

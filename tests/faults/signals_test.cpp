@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "core/random.h"
+#include "core/text.h"
 #include "faults/fixture.h"
 #include "io/checkpoint/checkpoint.h"
 #include "parallel/environment.h"
@@ -33,6 +34,7 @@ class StopSignal : public Accident {
       return ranks == 1 ? Words{"OMP_NUM_THREADS=2"} + one_rank(words) : two_ranks(words);
     };
     const int64_t signals = environment_number("SHARDTUNE_TEST_SIGNALS").value_or(12);
+    Words stops;
     for (int64_t round = 0; round < signals; ++round) {
       SCOPED_TRACE(fmt::format("round {}", round));
       const size_t done = rows_in(output_).size();
@@ -43,6 +45,7 @@ class StopSignal : public Accident {
       const int rank = static_cast<int>(random_bits(round, 1) % 2);
       ASSERT_TRUE(ranks == 1 ? ::kill(job.pid(), signal) == 0 : job.signal_rank(rank, signal));
       ASSERT_NO_FATAL_FAILURE(expect_saved_stop(job));
+      stops.push_back(std::to_string(rows_in(output_).size()));
     }
 
     const int steps = static_cast<int>(rows_in(output_).size()) + 2;
@@ -53,7 +56,11 @@ class StopSignal : public Accident {
       Process job(words);
       ASSERT_EQ(job.wait(), 0) << job.errors();
     }
-    EXPECT_EQ(rows_in(output_), rows_in(unbroken));
+    const std::vector<std::string> rows = rows_in(output_);
+    const std::vector<std::string> expected = rows_in(unbroken);
+    ASSERT_EQ(rows.size(), expected.size());
+    for (size_t row = 0; row < rows.size(); ++row)
+      ASSERT_EQ(rows[row], expected[row]) << "it was stopped after the steps " << join(stops);
     EXPECT_TRUE(adapter_in(output_) == adapter_in(unbroken));
     fmt::print("{} stops in {} steps\n", signals, steps);
   }

@@ -99,14 +99,26 @@ TEST_P(Parity, RecomputeReachesEveryAdapterFromItsUsualStart) {
   }
 }
 
+// A run's limits follow from its max_steps, which a resume may raise.
+TEST(CpuPadding, DoesNotDependOnHowMuchRoomThePlanHas) {
+  const ReferenceCase reference("llama");
+  for (size_t rows = 1; rows <= reference.rows.size(); ++rows) {
+    const MicroBatch batch = reference.batch(0, rows);
+    CaseRun tight(reference, {.limits = sizes_of(batch), .has_room_to_spare = false});
+    CaseRun roomy(reference, {});
+    EXPECT_TRUE(tight.step({batch}).gradients == roomy.step({batch}).gradients) << rows << " rows";
+  }
+}
+
 class Bf16Parity : public Parity {};
 
 // The error of the loss is taken over each label's, since errors can cancel in their mean.
 TEST_P(Bf16Parity, ErrorIsAtMostTwicePefts) {
   // Turing has only fp16, which should do no worse.
   const DType dtype = describe_gpu(0).compute_capability < 80 ? DType::F16 : DType::BF16;
-  if (dtype == DType::F16 && std::get<1>(GetParam()).find("t5") != std::string::npos)
-    GTEST_SKIP() << "T5 is refused in fp16";
+  const std::string& family = case_.model.facts().family;
+  if (dtype == DType::F16 && (family == "t5" || family.starts_with("gemma")))
+    GTEST_SKIP() << family << " is refused in fp16";
   for (const Conditions& conditions : all_conditions(dtype)) {
     const std::string base = base_of(conditions);
     CaseRun run(case_, conditions);

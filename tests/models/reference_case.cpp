@@ -125,12 +125,13 @@ CaseRun::CaseRun(const ReferenceCase& reference, const Conditions& conditions)
                                       .adapter_was_saved = true});
   check_adapter_fits(reference.adapter, reference.folder, weights_of(*built.graph),
                      &reference.store, AdapterRole::Start);
-  // Room to spare, so that the batches leave rows and segments unused.
   Bucket limits = conditions.limits.value_or(sizes_of(reference.batch()));
-  limits.tokens += 11;
-  limits.labels += 5;
-  limits.segments += 2;
-  if (limits.source_tokens > 0) limits.source_tokens += 2 * limits.longest_source;
+  if (conditions.has_room_to_spare) {
+    limits.tokens += 11;
+    limits.labels += 5;
+    limits.segments += 2;
+    if (limits.source_tokens > 0) limits.source_tokens += 2 * limits.longest_source;
+  }
   engine_ = std::make_unique<Engine>(
       *backend_, world_,
       make_plan(built.graph, {.target = backend_->target(),

@@ -56,7 +56,8 @@ struct Conditions {
   Recompute recompute = Recompute::Off;
   bool cuda_graphs = false;
   std::optional<DecodeLimits> decoding;
-  std::optional<Bucket> limits;  // for batches other than the case's own
+  std::optional<Bucket> limits;   // for batches other than the case's own
+  bool has_room_to_spare = true;  // so that the batches leave rows and segments unused
 };
 
 // The case's model with its adapter loaded, and an arena full of NaN.

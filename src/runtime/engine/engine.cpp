@@ -17,7 +17,6 @@ namespace {
 
 constexpr int kBatchesInFlight = 4;
 constexpr size_t kMostGraphs = 64;  // Each holds a little device memory.
-constexpr int64_t kCpuRowMultiple = 4;
 
 int64_t input_bytes(const Programs& programs) {
   return std::ranges::max_element(programs.table, {}, &Program::input_bytes)->input_bytes;
@@ -74,18 +73,12 @@ struct Engine::State {
     return executors[&spec - plan.request.programs.data()];
   }
 
-  // The CPU gains nothing from few buckets, so it pads only enough to fill its vectors.
   Bucket bucket_for(const MicroBatch& batch, const Bucket& sizes) const {
     const Bucket& limits = plan.request.limits;
-    Bucket own = sizes_of(batch);
+    const Bucket own = sizes_of(batch);
     ST_ASSERT(sizes.holds(own) && limits.holds(sizes));
-    if (plan.request.target.kind == DeviceKind::Cuda) return round_to_bucket(sizes, limits);
-    if (own.tokens == 0) return {};
-    own.labels = std::max<int64_t>(own.labels, 1);
-    for (const auto size : {&Bucket::tokens, &Bucket::source_tokens, &Bucket::labels}) {
-      own.*size = std::min(round_up(own.*size, kCpuRowMultiple), limits.*size);
-    }
-    return own;
+    return plan.request.target.kind == DeviceKind::Cuda ? round_to_bucket(sizes, limits)
+                                                        : pad_for_cpu(own);
   }
 
   void feed(Executor& executor, const MicroBatch& batch, const Bucket& bucket) {
