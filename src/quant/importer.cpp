@@ -63,4 +63,29 @@ PackedLayout affine_layout(int64_t rows, int64_t cols, int bits, int64_t group_s
   return {.format = Format::Affine, .rows = rows, .cols = cols, .group = group, .bits = bits};
 }
 
+void check_group_index(const ModuleTensors& tensors, std::string_view suffix,
+                       const PackedLayout& layout, std::string_view key) {
+  if (!layout.has_group_index && !tensors.find(suffix)) return;
+  const bool wide = tensors.require(suffix).dtype == DType::I64;
+  tensors.require(suffix, wide ? DType::I64 : DType::I32, {layout.cols});
+  int64_t k = 0;
+  for (const float stored : tensors.floats(suffix)) {
+    if (stored < 0 || stored >= static_cast<float>(layout.groups_per_row())) {
+      refuse("{}.{} names group {}, but there are {}", tensors.where(), suffix, stored,
+             layout.groups_per_row());
+    }
+    if (!layout.has_group_index && static_cast<int64_t>(stored) != k++ / layout.group) {
+      refuse("{}.{} is out of order, but {} is false; set it in quantization_config",
+             tensors.where(), suffix, key);
+    }
+  }
+}
+
+void fill_group_index(const ModuleTensors& tensors, std::string_view suffix,
+                      const WritableSections& out) {
+  if (!out.layout.has_group_index) return;
+  std::ranges::transform(tensors.floats(suffix), out.group_index,
+                         [](float group) { return static_cast<int32_t>(group); });
+}
+
 }  // namespace shardtune

@@ -64,6 +64,22 @@ inline constexpr int64_t kOneGroupPerRow = -1;  // as a group size
 // The Affine layout for a group size as settings files give it.
 PackedLayout affine_layout(int64_t rows, int64_t cols, int bits, int64_t group_size);
 
+// For act-order, where a tensor names each input's group. Without the setting `key`, which the
+// layout follows, such a tensor may be there all the same, but must be in order.
+void check_group_index(const ModuleTensors& tensors, std::string_view suffix,
+                       const PackedLayout& layout, std::string_view key);
+void fill_group_index(const ModuleTensors& tensors, std::string_view suffix,
+                      const WritableSections& out);
+
+struct CompressedSettings {
+  int bits = 4;
+  int64_t group_size = kOneGroupPerRow;
+  bool is_packed = true;  // into int32; otherwise a value is an int8
+  bool is_symmetric = true;
+  bool has_one_scale = false;  // for the whole matrix
+  bool act_order = false;
+};
+
 struct GptqSettings {
   // Version 1 files hold each zero point less one, and its two writers undo that differently.
   enum class Zeros : uint8_t {
@@ -83,5 +99,6 @@ std::unique_ptr<Importer> bitsandbytes_8bit_importer();
 std::unique_ptr<Importer> gptq_importer(const GptqSettings& settings);
 std::unique_ptr<Importer> marlin_importer(int64_t group_size);
 std::unique_ptr<Importer> awq_importer(int64_t group_size);
+std::unique_ptr<Importer> compressed_tensors_importer(const CompressedSettings& settings);
 
 }  // namespace shardtune

@@ -71,7 +71,7 @@ TEST(StoredSettings, ThatContradictTheTensorsOrAreUnknownAreRefusedByName) {
   const std::vector<std::array<const char*, 3>> cases = {
       {"awq", "", "has no quantization_config"},
       {"awq", R"("quant_method": "hqq")", "hqq"},
-      {"awq", R"("quant_method": "compressed-tensors")", "compressed-tensors"},
+      {"awq", R"("quant_method": "compressed-tensors")", "config_groups"},
       {"awq", R"("quant_method": "awq", "version": "GEMV")", "GEMV"},
       {"awq", R"("quant_method": "awq", "group_size": 64)", "qzeros is int32 [4, 8]"},
       {"awq", R"("quant_method": "gptq", "group_size": 32)", "qweight is int32 [128, 8]"},
@@ -87,6 +87,27 @@ TEST(StoredSettings, ThatContradictTheTensorsOrAreUnknownAreRefusedByName) {
       {"bnb_nf4", R"("load_in_8bit": true)", "call for int8"}};
   for (const auto& [format, settings, message] : cases) {
     EXPECT_THAT(refusal_with(format, settings), HasSubstr(message)) << settings;
+  }
+}
+
+TEST(StoredSettings, OfCompressedTensorsAreRefusedWhereTheyMeanOtherNumbers) {
+  const std::vector<std::array<const char*, 3>> cases = {
+      {R"("num_bits": 4)", "", "(accepted)"},
+      {R"("num_bits": 5)", "", "num_bits"},
+      {R"("num_bits": 8)", "", "call for int32 [64, 32]"},
+      {R"("num_bits": 8, "type": "float")", "", "int weights"},
+      {R"("num_bits": 4, "strategy": "block")", "", "block"},
+      {R"("num_bits": 4, "symmetric": false)", "", "weight_zero_point is missing"},
+      {R"("num_bits": 4, "actorder": "group")", "", "weight_g_idx is missing"},
+      {R"("num_bits": 4)", R"(, "ignore": ["re:.*mlp"])", "no scheme is for it"},
+      {R"("num_bits": 4)", R"(, "transform_config": {"config_groups": {}})", "transform_config"},
+      {R"("num_bits": 4)", R"(, "sparsity_config": {"format": "sparse-24-bitmask"})", "sparse-24"}};
+  for (const auto& [weights, more, message] : cases) {
+    const std::string settings = fmt::format(
+        R"("quant_method": "compressed-tensors", "format": "pack-quantized", "config_groups":
+           {{"group_0": {{"targets": ["Linear"], "weights": {{"group_size": 32, {}}}}}}}{})",
+        weights, more);
+    EXPECT_THAT(refusal_with("compressed_w4", settings), HasSubstr(message)) << settings;
   }
 }
 

@@ -1,5 +1,6 @@
 #pragma once
-// One tiny Llama in every stored format, from scripts/reference/stored_formats.py.
+// One tiny Llama in every stored format, from stored_formats.py and compressed_formats.py in
+// scripts/reference.
 
 #include <array>
 
@@ -8,8 +9,9 @@
 namespace shardtune::test {
 
 inline constexpr std::array kStoredFormats = {
-    "bnb_nf4", "bnb_fp4",      "bnb_int8",     "gptq_2", "gptq_3", "gptq_4_act_order",
-    "gptq_8",  "gptqmodel_v1", "gptqmodel_v2", "marlin", "awq"};
+    "bnb_nf4",         "bnb_fp4",      "bnb_int8",     "gptq_2", "gptq_3", "gptq_4_act_order",
+    "gptq_8",          "gptqmodel_v1", "gptqmodel_v2", "marlin", "awq",    "compressed_w4",
+    "compressed_mixed"};
 
 inline Path stored_format_path(std::string_view name) {
   return source_path("tests/fixtures/weights/formats") / name;

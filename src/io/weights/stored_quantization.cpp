@@ -10,18 +10,14 @@
 #include "core/json.h"
 #include "core/regex.h"
 #include "core/text.h"
+#include "io/weights/quantization_settings.h"
 #include "quant/importer.h"
 
 namespace shardtune {
 
-struct StoredQuantization::Settings {
-  std::string description;
-  std::function<std::unique_ptr<Importer>(std::string_view module)> importer_for;
-  std::function<bool(std::string_view module)> skips;
-};
-
 namespace {
 
+using namespace quantization_settings;
 using Settings = StoredQuantization::Settings;
 
 std::optional<JsonObject> find_source(const Path& folder) {
@@ -34,34 +30,6 @@ std::optional<JsonObject> find_source(const Path& folder) {
     }
   }
   return std::nullopt;
-}
-
-std::string lower_text(const JsonObject& json, std::string_view key, std::string fallback) {
-  return lower_case(json.get<std::string>(key, std::move(fallback)));
-}
-
-// The first of a setting's two names that is present.
-std::string_view key_of(const JsonObject& json, std::string_view name, std::string_view other) {
-  return json.has(name) || !json.has(other) ? name : other;
-}
-
-[[noreturn]] void refuse_setting(const JsonObject& json, std::string_view key,
-                                 std::string_view supported) {
-  refuse(
-      "{}: \"{}\": {} is not supported, only {}; use such a copy of the model, or the "
-      "unquantized one",
-      json.source(), key, json.text_of(key), supported);
-}
-
-int64_t read_group_size(const JsonObject& json, int64_t fallback) {
-  const std::string_view key = key_of(json, "group_size", "q_group_size");
-  const auto size = json.get<int64_t>(key, fallback);
-  if (size < 1 && size != kOneGroupPerRow) refuse_setting(json, key, "positive sizes and -1");
-  return size;
-}
-
-std::string describe_groups(int64_t size) {
-  return size == kOneGroupPerRow ? "one group a row" : fmt::format("groups of {}", size);
 }
 
 bool names_any(const std::vector<std::string>& names, std::string_view module) {
@@ -119,10 +87,7 @@ Settings read_marlin(const JsonObject& json) {
 
 // The settings that GPTQModel's "dynamic" may override for some modules.
 GptqSettings override_gptq(const JsonObject& json, GptqSettings settings) {
-  const std::string_view key = key_of(json, "bits", "w_bit");
-  const auto bits = json.get<int64_t>(key, settings.bits);
-  if (bits != 2 && bits != 3 && bits != 4 && bits != 8) refuse_setting(json, key, "2, 3, 4 and 8");
-  settings.bits = static_cast<int>(bits);
+  settings.bits = read_bits_setting(json, key_of(json, "bits", "w_bit"), settings.bits);
   settings.group_size = read_group_size(json, settings.group_size);
   settings.act_order = json.get<bool>("desc_act", settings.act_order);
   const std::map<std::string, DType> words = {
@@ -194,7 +159,8 @@ Settings read_settings(const JsonObject& json) {
   if (method == "gptq") return read_gptq(json);
   if (method == "marlin") return read_marlin(json);
   if (method == "awq") return read_awq(json);
-  refuse_setting(json, "quant_method", "bitsandbytes, gptq and awq");
+  if (method == "compressed-tensors") return read_compressed_tensors(json);
+  refuse_setting(json, "quant_method", "bitsandbytes, gptq, awq and compressed-tensors");
 }
 
 }  // namespace

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <cstring>
 
-#include "core/error.h"
 #include "quant/importer.h"
 
 namespace shardtune {
@@ -26,29 +25,13 @@ class Gptq final : public Importer {
     tensors.require("qweight", settings_.word, {words_for(cols), rows});
     tensors.require("qzeros", settings_.word, {stored.groups_per_row(), words_for(rows)});
     tensors.require("scales", DType::F16, {stored.groups_per_row(), rows});
-    if (stored.has_group_index || tensors.find("g_idx")) check_group_index(tensors, stored);
+    check_group_index(tensors, "g_idx", stored, "desc_act");
     return stored;
   }
 
  private:
   int64_t words_for(int64_t values) const {
     return ceil_div(values * settings_.bits, 8 * size_of(settings_.word));
-  }
-
-  static void check_group_index(const ModuleTensors& tensors, const PackedLayout& layout) {
-    const bool wide = tensors.require("g_idx").dtype == DType::I64;
-    tensors.require("g_idx", wide ? DType::I64 : DType::I32, {layout.cols});
-    int64_t k = 0;
-    for (const float stored : tensors.floats("g_idx")) {
-      if (stored < 0 || stored >= static_cast<float>(layout.groups_per_row())) {
-        refuse("{}.g_idx names group {}, but there are {}", tensors.where(), stored,
-               layout.groups_per_row());
-      }
-      if (!layout.has_group_index && static_cast<int64_t>(stored) != k++ / layout.group) {
-        refuse("{}.g_idx is out of order, but desc_act is false; set it in quantization_config",
-               tensors.where());
-      }
-    }
   }
 
   void fill(const ModuleTensors& tensors, const WritableSections& out) const override {
@@ -60,10 +43,7 @@ class Gptq final : public Importer {
     for (int64_t n = 0; n < layout.rows; ++n) {
       for (int64_t g = 0; g < groups; ++g) out.scales[n * groups + g] = scales[g * layout.rows + n];
     }
-    if (layout.has_group_index) {
-      std::ranges::transform(tensors.floats("g_idx"), out.group_index,
-                             [](float group) { return static_cast<int32_t>(group); });
-    }
+    fill_group_index(tensors, "g_idx", out);
   }
 
   // Transposes words, a cache line of each stored row at a time.
