@@ -68,6 +68,20 @@ def text_trial(model: str, targets: list[str]) -> Trial:
     )
 
 
+def review_trial(model: str, targets: list[str]) -> Trial:
+    return Trial(
+        model,
+        "sequence_classification",
+        "reviews/train.csv",
+        {"text": "text", "label": "label"},
+        "accuracy",
+        targets,
+        (240, 60),
+        batch=8,
+        options={"max_length": 128},
+    )
+
+
 def protein_trial(task: str, file: str, columns: dict[str, str]) -> Trial:
     return Trial(
         "facebook/esm2_t6_8M_UR50D",
@@ -91,17 +105,8 @@ TRIALS = {
     "esm2-token": protein_trial(
         "token_classification", "proteins/secondary_structure.csv", {"labels": "labels"}
     ),
-    "bert-base": Trial(
-        "google-bert/bert-base-uncased",
-        "sequence_classification",
-        "reviews/train.csv",
-        {"text": "text", "label": "label"},
-        "accuracy",
-        ["query", "value"],
-        (240, 60),
-        batch=8,
-        options={"max_length": 128},
-    ),
+    "bert-base": review_trial("google-bert/bert-base-uncased", ["query", "value"]),
+    "modernbert-base": review_trial("answerdotai/ModernBERT-base", ["Wqkv"]),
     "flan-t5-small": Trial(
         "google/flan-t5-small",
         "seq2seq",

@@ -34,17 +34,33 @@ CLASSES = ["neg", "neu", "pos"]
 TRANSCRIPTS = ["The dog sleeps.", "Paris", "This film is good."]
 SAMPLE_RATE = 16000
 
-DECODERS = ("llama", "mistral", "qwen2", "qwen3", "smollm3", "gpt2", "gpt_neo", "opt_post_norm")
-ENCODERS = ("esm", "bert", "roberta")
+WITH_EVERY_HEAD = (
+    "llama",
+    "mistral",
+    "ministral3",
+    "qwen2",
+    "qwen3",
+    "smollm3",
+    "phi3",
+    "gpt2",
+    "gpt_neo",
+)
+DECODERS = (*WITH_EVERY_HEAD, "opt_post_norm", "gemma3_text", "gemma3")
+ENCODERS = ("esm", "bert", "roberta", "modernbert")
 CASES = (
-    {name: Case(name) for name in (*DECODERS, "open_llama", "opt", "granite")}
+    {
+        name: Case(name)
+        for name in (*DECODERS, "open_llama", "opt", "granite", "mistral3", "idefics3")
+    }
     | {f"{name}_sequence": Case(name, SEQUENCE) for name in (*DECODERS, *ENCODERS)}
-    | {f"{name}_token": Case(name, TOKEN) for name in (*DECODERS[:-1], *ENCODERS)}
+    | {f"{name}_token": Case(name, TOKEN) for name in (*WITH_EVERY_HEAD, *ENCODERS)}
     | {name: Case(name, "seq2seq") for name in ("t5", "flan_t5")}
     | {
         "esm_regression": Case("esm", SEQUENCE, num_labels=1),
         "whisper": Case("whisper_30s", "speech"),
         "llama_whole": Case("llama", lora={"modules_to_save": "embed_tokens,lm_head,norm"}),
+        "gemma3_whole": Case("gemma3", lora={"modules_to_save": "embed_tokens,lm_head,norm"}),
+        "mistral3_whole": Case("mistral3", lora={"modules_to_save": "norm"}),
         "qwen2_tied_whole": Case("qwen2", lora={"modules_to_save": "embed_tokens,lm_head"}),
         "qwen2_tied_lora": Case("qwen2", lora={"lora_target_modules": "v_proj,lm_head"}),
     }
@@ -55,6 +71,8 @@ PRETRAINED = {
         "openai-community/gpt2": "causal_lm",
         "EleutherAI/gpt-neo-125m": "causal_lm",
         "HuggingFaceTB/SmolLM2-135M-Instruct": "causal_lm",
+        "HuggingFaceTB/SmolVLM-256M-Instruct": "causal_lm",
+        "answerdotai/ModernBERT-base": SEQUENCE,
         "facebook/esm2_t6_8M_UR50D": SEQUENCE,
         "google-bert/bert-base-uncased": SEQUENCE,
         "FacebookAI/roberta-base": SEQUENCE,
@@ -142,8 +160,9 @@ def expected_answer(model: Any, case: Case, batch: Tensors) -> object:
     if case.task == "speech":
         start = [model.config.decoder_start_token_id, *batch["labels"][0, :3].tolist()]
     ids = reference.greedy_answer(model, case.task, batch, start)
-    if model.config.eos_token_id in ids:
-        ids = ids[: ids.index(model.config.eos_token_id)]
+    end = model.config.get_text_config().eos_token_id
+    if end in ids:
+        ids = ids[: ids.index(end)]
     tokenizer = tokenizer_of(folder_of(case))
     return tokenizer.decode(ids, skip_special_tokens=case.task == "speech") if tokenizer else ids
 
@@ -180,7 +199,9 @@ def load_as_the_card_says(adapter: Path, case: Case) -> Any:
 def merged_loss(adapter: Path, case: Case, batches: list[Tensors]) -> float:
     folder = adapter.parent / "merged"
     shardtune("merge", adapter_name_or_path=adapter, to=folder, dtype="fp32")
-    model = getattr(transformers, reference.TASKS[case.task][0]).from_pretrained(folder)
+    loader = reference.class_for(folder, case.task)
+    model, report = loader.from_pretrained(folder, output_loading_info=True)
+    assert not report["missing_keys"], report
     return reference.forward_and_backward(model, case.task, batches)[0]
 
 

@@ -84,6 +84,7 @@ LLAMA3 = {
 }
 YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 256}
 FEW = targets("q_proj", "v_proj", "down_proj")
+IN_TEXT_MODEL = {"target_modules": r"model\.(language|text)_model\..*\.(q|v|down)_proj"}
 SHORT_WINDOW = {"sliding_window": 4, "max_window_layers": 1, "layer_types": None}
 
 CASES = {
@@ -136,6 +137,24 @@ CASES = {
         ),
     ),
     "smollm3_sequence": Case("smollm3", SEQUENCE, FEW),
+    "gemma3_text": Case("gemma3_text"),
+    "gemma3_text_v4": Case(
+        "gemma3_text",
+        lora=FEW,
+        config={"rope_theta": 500.0, "rope_local_base_freq": 50.0, "sliding_window_pattern": 2}
+        | {"rope_scaling": {"rope_type": "linear", "factor": 4.0}, "attn_logit_softcapping": 0.5}
+        | dict.fromkeys(["layer_types", "rope_parameters", "tie_word_embeddings"]),
+    ),
+    "gemma3_text_whole_norms": Case(
+        "gemma3_text", lora=targets("v_proj", modules_to_save=["q_norm", "input_layernorm", "norm"])
+    ),
+    "gemma3": Case("gemma3", lora=IN_TEXT_MODEL),
+    "gemma3_sequence": Case("gemma3", SEQUENCE, IN_TEXT_MODEL),
+    "ministral3": Case("ministral3"),
+    "mistral3": Case("mistral3", lora=IN_TEXT_MODEL),
+    "idefics3": Case("idefics3", lora=IN_TEXT_MODEL),
+    "phi3": Case("phi3"),
+    "phi3_token": Case("phi3", TOKEN, targets("qkv_proj")),
     "gpt2": Case("gpt2"),
     "gpt2_layer_scale": Case(
         "gpt2",
@@ -160,6 +179,15 @@ CASES = {
     "xlm_roberta_token": Case(
         "roberta", TOKEN, targets("key", "dense"), config={"model_type": "xlm-roberta"}
     ),
+    "modernbert_sequence": Case("modernbert", SEQUENCE),
+    "modernbert_v4": Case(
+        "modernbert",
+        SEQUENCE,
+        targets("Wqkv"),
+        config={"global_rope_theta": 500.0, "local_rope_theta": 50.0, "classifier_pooling": "cls"}
+        | {"global_attn_every_n_layers": 3, "layer_types": None, "rope_parameters": None},
+    ),
+    "modernbert_token": Case("modernbert", TOKEN, targets("Wo", modules_to_save=["mlp_norm"])),
     "esm_sequence": Case("esm", SEQUENCE),
     "esm_regression": Case("esm", SEQUENCE, targets("query", "value"), num_labels=1),
     "esm_token": Case("esm", TOKEN, targets("query", "key", "value", "dense")),
@@ -193,6 +221,13 @@ def set_up_libraries() -> None:
     layers.has_avx512bf16 = lambda: False
 
 
+def class_for(folder: Path, task: str) -> Any:
+    is_multimodal = "text_config" in json.loads((folder / "config.json").read_text())
+    if is_multimodal and task == "causal_lm":
+        return transformers.AutoModelForImageTextToText
+    return getattr(transformers, TASKS[task][0])
+
+
 def load_base(
     folder: Path, task: str, num_labels: int, dtype: torch.dtype, double_quant: bool | None
 ) -> Any:
@@ -210,7 +245,7 @@ def load_base(
             # By default a classifier may be quantized, and then PEFT cannot train it.
             llm_int8_skip_modules=["classifier", "score"] if task in (SEQUENCE, TOKEN) else None,
         )
-    return getattr(transformers, TASKS[task][0]).from_pretrained(folder, **settings)
+    return class_for(folder, task).from_pretrained(folder, **settings)
 
 
 def load_adapted(
@@ -226,7 +261,8 @@ def save_adapter(model: Any, folder: Path) -> None:
     model.save_pretrained(folder, save_embedding_layers=False)
     (folder / "README.md").unlink()
     config = json.loads((folder / "adapter_config.json").read_text())
-    config["target_modules"].sort()
+    if isinstance(config["target_modules"], list):
+        config["target_modules"].sort()
     write_json(folder / "adapter_config.json", config | {"base_model_name_or_path": None})
 
 
@@ -249,6 +285,8 @@ def write_random_adapter(case: Case, folder: Path, to: Path, generator: torch.Ge
 
 
 def make_rows(case: Case, config: Config, generator: torch.Generator) -> list[Row]:
+    config = config.get("text_config", config)
+
     def integers(low: int, high: int, count: int) -> list[int]:
         return [int(value) for value in torch.randint(low, high, (count,), generator=generator)]
 

@@ -4,6 +4,7 @@ Weights are far larger than a real initialization's, so that a wrong mask, scale
 the loss. Widths are multiples of 8, which a GPU needs.
 """
 
+import copy
 import json
 import string
 import zlib
@@ -103,6 +104,37 @@ BERT = {
     "num_attention_heads": 2,
     "max_position_embeddings": 66,
 }
+GEMMA3 = DECODER | {
+    "model_type": "gemma3_text",
+    "num_hidden_layers": 3,
+    "sliding_window_pattern": 3,
+    "sliding_window": 4,
+    "head_dim": 24,
+    "query_pre_attn_scalar": 20,
+    "rope_scaling": {"rope_type": "linear", "factor": 8.0},
+}
+# A short context puts most queries past the first.
+MINISTRAL3 = DECODER | {
+    "model_type": "ministral3",
+    "head_dim": 16,
+    "rope_parameters": {
+        "rope_type": "yarn",
+        "rope_theta": 10000.0,
+        "factor": 128.0,
+        "original_max_position_embeddings": 8,
+        "mscale": 1.0,
+        "mscale_all_dim": 1.0,
+        "llama_4_scaling_beta": 0.3,
+    },
+}
+VISION = {
+    "hidden_size": 8,
+    "intermediate_size": 8,
+    "num_hidden_layers": 1,
+    "num_attention_heads": 1,
+    "image_size": 8,
+    "patch_size": 2,
+}
 T5 = {
     "model_type": "t5",
     "vocab_size": 67,
@@ -165,6 +197,26 @@ MODELS: dict[str, Config] = {
         "logits_scaling": 2.5,
     },
     "smollm3": DECODER | {"model_type": "smollm3", "no_rope_layer_interval": 2},
+    "gemma3_text": GEMMA3,
+    "gemma3": {
+        "model_type": "gemma3",
+        "text_config": GEMMA3 | {"final_logit_softcapping": 0.5},  # which the whole model ignores
+        "vision_config": VISION | {"vision_use_head": False},
+        "mm_tokens_per_image": 4,
+    },
+    "ministral3": MINISTRAL3,
+    "mistral3": {
+        "model_type": "mistral3",
+        "text_config": MINISTRAL3,
+        "vision_config": VISION | {"head_dim": 8},
+        "tie_word_embeddings": False,
+    },
+    "idefics3": {
+        "model_type": "idefics3",
+        "text_config": DECODER | {"model_type": "llama"},
+        "vision_config": VISION,
+    },
+    "phi3": DECODER | {"model_type": "phi3", "sliding_window": 6},
     "gpt2": {
         "model_type": "gpt2",
         "vocab_size": TEXT_VOCABULARY,
@@ -191,6 +243,17 @@ MODELS: dict[str, Config] = {
     "opt_post_norm": OPT | {"do_layer_norm_before": False, "word_embed_proj_dim": 16},
     "bert": BERT | {"model_type": "bert"},
     "roberta": BERT | {"model_type": "roberta", "type_vocab_size": 1, "layer_norm_eps": 1e-5},
+    "modernbert": BERT
+    | IDS
+    | {
+        "model_type": "modernbert",
+        "cls_token_id": 1,
+        "sep_token_id": 2,
+        "num_hidden_layers": 3,
+        "global_attn_every_n_layers": 2,
+        "local_attention": 6,
+        "classifier_pooling": "mean",
+    },
     "esm": ESM,
     "esm_absolute": ESM | {"position_embedding_type": "absolute", "emb_layer_norm_before": True},
     # Few buckets and a short reach put short rows in the logarithmic and the last buckets.
@@ -221,10 +284,11 @@ MODELS: dict[str, Config] = {
 PRETRAINING_CLASS = {
     "bert": "AutoModelForPreTraining",
     "roberta": "AutoModelForMaskedLM",
+    "modernbert": "AutoModelForMaskedLM",
     "esm": "AutoModelForMaskedLM",
     "t5": "AutoModelForSeq2SeqLM",
     "whisper": "AutoModelForSpeechSeq2Seq",
-}
+} | dict.fromkeys(("gemma3", "mistral3", "idefics3"), "AutoModelForImageTextToText")
 
 
 def generator_for(name: str) -> torch.Generator:
@@ -242,7 +306,7 @@ def randomize(model: Any, generator: torch.Generator) -> None:
             if name == "bias":
                 values = 0.2 * noise
             elif parameter.dim() == 1:
-                values = 1 + 0.2 * noise
+                values = (0 if "Gemma" in type(module).__name__ else 1) + 0.2 * noise
             elif isinstance(module, torch.nn.Embedding):
                 values = 0.5 * noise
             else:
@@ -296,7 +360,7 @@ def write_tokenizer(name: str, folder: Path) -> None:
 
 def write_model(name: str, folder: Path) -> None:
     settings = MODELS[name]
-    config = transformers.AutoConfig.for_model(**settings)
+    config = transformers.AutoConfig.for_model(**copy.deepcopy(settings))
     auto_class = PRETRAINING_CLASS.get(config.model_type, "AutoModelForCausalLM")
     model = getattr(transformers, auto_class).from_config(config)
     if name == "flan_t5":

@@ -170,6 +170,11 @@ def family_cases() -> list[Json]:
         case("roberta", "roberta", {json_file: "byte_level.json"}),
         case("roberta with a prefix space", "roberta", pair, add_prefix_space=True),
         case("xlm-roberta", "xlm-roberta", {json_file: "t5.json"}),
+        case("gemma 3", "gemma3", {json_file: "llama.json"}, tokenizer_class="GemmaTokenizer"),
+        case("gemma 3 with roles", "gemma3_text", {json_file: "llama.json"}, **roles),
+        case("phi 3", "phi3", {json_file: "llama.json"}, **llama, **roles),
+        case("phi 4", "phi3", {json_file: "whole_words.json"}, tokenizer_class="GPT2Tokenizer"),
+        case("mistral 3", "mistral3", {json_file: "llama.json"}, **llama, **roles),
     ]
 
 

@@ -27,8 +27,9 @@ struct Turns {
 struct Request {
   Settings settings;  // with lengths that are within the model's limits
   const Encoder* encoder = nullptr;
-  Path tokenizer_folder;   // opened only if a row holds text
-  int64_t vocabulary = 0;  // the embedding's rows; other ids are refused
+  Path tokenizer_folder;             // opened only if a row holds text
+  int64_t vocabulary = 0;            // the embedding's rows; other ids are refused
+  bool model_is_multimodal = false;  // so a row's images are surely meant for it
 
   // These do not change the result.
   Path cache_folder;                  // empty: the user's

@@ -30,10 +30,21 @@ DType choose_dtype(const Setup& setup, const JsonObject& config) {
   return trained == "fp16" || (trained != "bf16" && stored == "float16") ? DType::F16 : DType::BF16;
 }
 
+// Sets a key of the text model, which a multimodal one keeps apart.
+void set_text_key(const Setup& setup, Json& config, const std::string& key, const Json& value) {
+  if (!setup.model.facts().is_multimodal()) return config.set(key, value);
+  Json text = JsonObject(config, "config.json").get<Json>("text_config");
+  text.set(key, value);
+  config.set("text_config", text);
+}
+
 void describe_classifier(const Setup& setup, const JsonObject& original, Json& config) {
-  const std::string family = Regex(R"(\["(\w+?)(?:For[A-Z]|LMHead|Model))")
-                                 .match_start(original.text_of("architectures"), 1)
-                                 .value_or(setup.model.facts().family);
+  const ModelFacts& facts = setup.model.facts();
+  const std::string family = !facts.classifier_stem.empty()
+                                 ? facts.classifier_stem
+                                 : Regex(R"(\["(\w+?)(?:For[A-Z]|LMHead|Model))")
+                                       .match_start(original.text_of("architectures"), 1)
+                                       .value_or(facts.family);
   const bool per_token = setup.objective->row().head == Head::Token;
   config.set("architectures", Json::array({fmt::format("{}For{}Classification", family,
                                                        per_token ? "Token" : "Sequence")}));
@@ -55,12 +66,14 @@ void describe_classifier(const Setup& setup, const JsonObject& original, Json& c
                              ? std::make_unique<Tokenizer>(Tokenizer::open(setup.tokenizer_folder))
                              : nullptr;
   if (const std::optional<int32_t> pad = setup.objective->pad_id(tokenizer.get()))
-    config.set("pad_token_id", *pad);
+    set_text_key(setup, config, "pad_token_id", *pad);
 }
 
 // T5 scales what enters its head only while the head is tied, so the factor moves into the head.
-void untie_head(const JsonObject& original, MergedTensors& merged, Json& config) {
+void untie_head(const Setup& setup, const JsonObject& original, MergedTensors& merged,
+                Json& config) {
   config.set("tie_word_embeddings", false);
+  set_text_key(setup, config, "tie_word_embeddings", false);
   if (original.get<std::string>("model_type") != "t5" ||
       !original.get("scale_decoder_outputs", true)) {
     return;
@@ -83,7 +96,7 @@ Json merged_config(const Setup& setup, const JsonObject& original, DType dtype) 
   const char* type = dtype == DType::F32 ? "float32" : dtype == DType::F16 ? "float16" : "bfloat16";
   config.set("torch_dtype", type);
   config.set("dtype", type);
-  config.set("vocab_size", setup.model.facts().vocabulary);
+  set_text_key(setup, config, "vocab_size", setup.model.facts().vocabulary);
   config.set(kMergedInfoKey, to_json(merged_info_of(setup)));
   if (!setup.objective->generates()) describe_classifier(setup, original, config);
   return config;
@@ -159,7 +172,7 @@ void write_folder(const Setup& setup, const BuiltModel& built, const Path& to) {
   const DType dtype = choose_dtype(setup, original);
   Json config = merged_config(setup, original, dtype);
   MergedTensors merged = merged_tensors(setup, built);
-  if (merged.head_was_untied) untie_head(original, merged, config);
+  if (merged.head_was_untied) untie_head(setup, original, merged, config);
   const data::Settings& data = setup.options.data;
   std::optional<ChatTemplate> chat = find_chat_template(setup.tokenizer_folder, data.chat_template);
   if (chat && !data.chat_template_kwargs.empty()) {

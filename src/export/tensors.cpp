@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "core/error.h"
+#include "core/text.h"
 #include "io/weights/weight_store.h"
 #include "models/adapter/lora.h"
 #include "ops/scope.h"
@@ -106,6 +107,24 @@ std::vector<const StoredTensor*> bystanders(const WeightStore& store,
   return found;
 }
 
+// All of a multimodal folder but its text model and head.
+std::vector<const StoredTensor*> other_towers(const WeightStore& store, const ModelFacts& facts) {
+  const std::string text_model = facts.text_model.substr(facts.text_model.rfind('.') + 1);
+  std::vector<const StoredTensor*> found;
+  for (const StoredTensor& tensor : store.tensors()) {
+    const std::string_view top = top_of(tensor.name);
+    if (contains(tensor.name, text_model) || top == "lm_head" || top == "score") continue;
+    if (!is_floating(tensor.dtype)) {
+      refuse(
+          "{}: {} is quantized, and only the text model can be unpacked; merge into the "
+          "unquantized model, with model_name_or_path",
+          tensor.file.string(), tensor.name);
+    }
+    found.push_back(&tensor);
+  }
+  return found;
+}
+
 }  // namespace
 
 MergedTensors merged_tensors(const Setup& setup, const BuiltModel& built) {
@@ -120,7 +139,7 @@ MergedTensors merged_tensors(const Setup& setup, const BuiltModel& built) {
   std::set<std::string> written;
   const auto add = [&](const std::string& name, const Parameter& parameter) {
     if (!written.insert(name).second) return;
-    merged.tensors.push_back({name, parameter.weight->shape,
+    merged.tensors.push_back({store.spelling_of(name), parameter.weight->shape,
                               [&setup, parameter] { return merged_values(setup, parameter); }});
   };
   // Tied parameters stay one tensor, unless training has moved any of them.
@@ -138,7 +157,9 @@ MergedTensors merged_tensors(const Setup& setup, const BuiltModel& built) {
   for (const Parameter& parameter : parameters) {
     add(parameter.weight->source, {parameter.weight->source, parameter.weight});
   }
-  for (const StoredTensor* tensor : bystanders(store, parameters)) {
+  const ModelFacts& facts = setup.model.facts();
+  for (const StoredTensor* tensor :
+       facts.is_multimodal() ? other_towers(store, facts) : bystanders(store, parameters)) {
     merged.tensors.push_back(
         {tensor->name, tensor->shape, [&store, tensor] { return store.read_floats(*tensor); }});
   }

@@ -32,6 +32,14 @@ bool same_values(const WeightStore& store, const StoredTensor& a, const StoredTe
 
 }  // namespace
 
+Config Config::with_defaults(std::string_view defaults) const {
+  Json all = json();
+  for (const auto& [key, value] : Json::parse(defaults, "the defaults").members()) {
+    if (!contains(key)) all.set(key, value);
+  }
+  return Config({all, source()}, store_, body_);
+}
+
 int64_t Config::size(std::string_view key, std::optional<int64_t> fallback) const {
   const auto value = fallback ? get<int64_t>(key, *fallback) : get<int64_t>(key);
   if (value < 1 || value > kLargestSize) {

@@ -18,8 +18,11 @@ namespace models {
 
 class Config : public JsonObject {
  public:
-  explicit Config(JsonObject json, const WeightStore* store = nullptr)
-      : JsonObject(std::move(json)), store_(store) {}
+  explicit Config(JsonObject json, const WeightStore* store = nullptr, std::string body = "model")
+      : JsonObject(std::move(json)), store_(store), body_(std::move(body)) {}
+
+  // With the members of that JSON object, for the keys that it lacks.
+  Config with_defaults(std::string_view defaults) const;
 
   // Positive whole numbers. Without a fallback the key is required.
   int64_t size(std::string_view key, std::optional<int64_t> fallback = {}) const;
@@ -43,9 +46,12 @@ class Config : public JsonObject {
   std::string tied_to(const std::string& module, const std::vector<std::string>& group) const;
   // Null when planning from config.json alone.
   const WeightStore* store() const { return store_; }
+  // The path of the module that holds the layers, for a family that multimodal models contain.
+  const std::string& body() const { return body_; }
 
  private:
   const WeightStore* store_;
+  std::string body_;
 };
 
 }  // namespace models

@@ -21,7 +21,8 @@ enum class Pooling : uint8_t {
 };
 
 struct ModelFacts {
-  std::string family;  // config.json's model_type
+  std::string family;      // config.json's model_type
+  std::string text_model;  // its path within a multimodal model; empty for any other
   std::vector<Head> heads;
   std::optional<Head> own_head;  // the folder's; none for a bare encoder
   Source source = Source::None;
@@ -41,10 +42,18 @@ struct ModelFacts {
   int64_t source_rows = 0;
 
   float initializer_range = 0.02F;
-  std::vector<std::string> peft_default_targets;
+  std::vector<std::string> peft_default_targets;  // empty if PEFT has none
+  // Of the names of transformers' classifiers, where that of the language model has another.
+  std::string classifier_stem;
   bool fan_in_fan_out = false;
   // For the log, how a folder that is already quantized is stored; empty for any other.
   std::string stored_quantization;
+
+  bool is_multimodal() const { return !text_model.empty(); }
+  // Whether a module or tensor belongs to a part of a multimodal model that text never reaches.
+  bool is_in_other_tower(const std::string& name) const {
+    return is_multimodal() && name.starts_with("model.") && !name.starts_with(text_model + ".");
+  }
 };
 
 }  // namespace shardtune

@@ -18,6 +18,7 @@ struct HeadSpec {
   std::string name;
   HeadOptions options;
   std::function<Value(Scope, Value)> before;  // optional: layers between the labelled rows and it
+  bool reads_mean = false;                    // of a labelled row's segment, in place of that row
 };
 using Heads = std::map<Head, HeadSpec>;
 
@@ -34,14 +35,23 @@ Family read_qwen2(const Config& config);
 Family read_qwen3(const Config& config);
 Family read_granite(const Config& config);
 Family read_smollm3(const Config& config);
+Family read_ministral3(const Config& config);
+Family read_gemma3(const Config& config);
+Family read_phi3(const Config& config);
 Family read_gpt2(const Config& config);
 Family read_gpt_neo(const Config& config);
 Family read_opt(const Config& config);
 Family read_bert(const Config& config);
 Family read_roberta(const Config& config);
+Family read_modernbert(const Config& config);
 Family read_esm(const Config& config);
 Family read_t5(const Config& config);
 Family read_whisper(const Config& config);
+
+// As JSON, what transformers takes for the keys that a config of the family leaves out.
+extern const char* const kGemma3Defaults;
+extern const char* const kMinistral3Defaults;
+extern const char* const kPhi3Defaults;
 
 // The token embedding and the output head, which may be one matrix.
 struct Vocabulary {

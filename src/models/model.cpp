@@ -10,22 +10,34 @@
 #include "io/weights/weight_store.h"
 #include "models/adapter/adaptation.h"
 #include "models/family.h"
+#include "models/multimodal.h"
 
 namespace shardtune {
 namespace {
 
 using models::Config;
 using models::Family;
+using models::Multimodal;
 
-constexpr auto kFamilies = std::to_array<std::pair<std::string_view, Family (*)(const Config&)>>({
+struct FamilyRow {
+  std::string_view type;
+  Family (*read)(const Config&) = nullptr;
+  const char* defaults = "{}";
+};
+
+const auto kFamilies = std::to_array<FamilyRow>({
     {"bert", models::read_bert},
     {"esm", models::read_esm},
+    {"gemma3_text", models::read_gemma3, models::kGemma3Defaults},
     {"gpt2", models::read_gpt2},
     {"gpt_neo", models::read_gpt_neo},
     {"granite", models::read_granite},
     {"llama", models::read_llama},
+    {"ministral3", models::read_ministral3, models::kMinistral3Defaults},
     {"mistral", models::read_mistral},
+    {"modernbert", models::read_modernbert},
     {"opt", models::read_opt},
+    {"phi3", models::read_phi3, models::kPhi3Defaults},
     {"qwen2", models::read_qwen2},
     {"qwen3", models::read_qwen3},
     {"roberta", models::read_roberta},
@@ -42,18 +54,39 @@ void reject_general_features(const Config& config) {
   config.reject_if_set("per_layer_config", "all layers share one shape");
   config.reject_if_set("tie_encoder_decoder", "an encoder and its decoder have their own weights");
   if (!config.get("is_causal", true)) config.reject("is_causal", "a decoder is always causal");
+  if (!config.get("token_classification_bias", true))
+    config.reject("token_classification_bias", "a token classifier has a bias");
 }
 
-Family read_family(const Config& config) {
-  const auto type = config.get<std::string>("model_type");
+const FamilyRow& family_row(const Config& config) {
+  const auto* row =
+      std::ranges::find(kFamilies, config.get<std::string>("model_type"), &FamilyRow::type);
+  if (row != kFamilies.end()) return *row;
   std::vector<std::string> known;
-  for (const auto& [name, read] : kFamilies) {
-    known.emplace_back(name);
-    if (name != type) continue;
-    reject_general_features(config);
-    return read(config);
-  }
+  known.reserve(kFamilies.size() + models::multimodal_rows().size());
+  for (const FamilyRow& each : kFamilies) known.emplace_back(each.type);
+  for (const Multimodal& each : models::multimodal_rows()) known.emplace_back(each.type);
+  std::ranges::sort(known);
   config.reject("model_type", "the families are " + join(known));
+}
+
+const Multimodal* find_multimodal(const Config& config) {
+  const std::span rows = models::multimodal_rows();
+  const auto row =
+      std::ranges::find(rows, config.get<std::string>("model_type"), &Multimodal::type);
+  return row == rows.end() ? nullptr : &*row;
+}
+
+// What the family reads: the text model's settings, with its defaults.
+Config family_config(const Config& whole, const Multimodal* multimodal,
+                     std::optional<int64_t> vocabulary) {
+  const JsonObject text =
+      multimodal != nullptr ? models::text_config_of(*multimodal, whole) : JsonObject(whole);
+  Json json = text.json();
+  if (vocabulary) json.set("vocab_size", *vocabulary);
+  const Config config({json, text.source()}, whole.store(),
+                      multimodal != nullptr ? std::string(multimodal->text_model) : whole.body());
+  return config.with_defaults(family_row(config).defaults);
 }
 
 std::vector<std::string> read_class_names(const Config& config) {
@@ -153,7 +186,8 @@ struct Model::State {
 
   HeadInput run(Scope root, const BuildSettings& settings) const {
     const models::HeadSpec& head = family.heads.at(settings.head);
-    const Value rows = root.labelled_rows(family.body(root));
+    const Value states = family.body(root);
+    const Value rows = head.reads_mean ? root.labelled_means(states) : root.labelled_rows(states);
     return {.name = head.name,
             .rows = head.before ? head.before(root, rows) : rows,
             .classes =
@@ -163,24 +197,25 @@ struct Model::State {
 };
 
 Model::Model(const Path& folder, const WeightStore* store, std::optional<int64_t> vocabulary) {
-  const auto file = JsonObject::read(folder / "config.json");
-  Json json = file.json();
-  if (vocabulary) json.set("vocab_size", *vocabulary);
-  const Config config({json, file.source()}, store);
-  State state{read_family(config), store, StoredQuantization::read(folder)};
+  const Config whole(JsonObject::read(folder / "config.json"), store);
+  const Multimodal* multimodal = find_multimodal(whole);
+  const Config config = family_config(whole, multimodal, vocabulary);
+  reject_general_features(config);
+  State state{family_row(config).read(config), store, StoredQuantization::read(folder)};
+  if (multimodal != nullptr) models::wrap(*multimodal, state.family);
   ModelFacts& facts = state.family.facts;
-  facts.family = config.get<std::string>("model_type");
+  facts.family = whole.get<std::string>("model_type");
   facts.vocabulary = config.size("vocab_size");
   facts.initializer_range =
       static_cast<float>(config.get("initializer_range", config.get("init_std", 0.02)));
   if (state.quantized) facts.stored_quantization = state.quantized->describe();
-  read_heads(config, state.family.heads, facts);
+  read_heads(whole, state.family.heads, facts);
   read_special_tokens(config, folder, facts);
-  if (config.is_set("auto_map")) {
+  if (whole.is_set("auto_map")) {
     log::warn(
         "{} names Python code of its own (auto_map), which is not run: the model is read as a "
         "plain {}",
-        config.source(), facts.family);
+        whole.source(), facts.family);
   }
   state_ = std::make_shared<const State>(std::move(state));
 }
@@ -225,7 +260,8 @@ BuiltModel Model::build(const BuildSettings& settings,
 
   if (!settings.adapter_was_saved) models::check_names(*adapter, built.modules);
   models::check_outcome(*adapter, weights_of(*built.graph));
-  built.adapter = std::make_shared<const LoraConfig>(models::spelled_out(*adapter, built.modules));
+  built.adapter =
+      std::make_shared<const LoraConfig>(models::spelled_out(*adapter, built.modules, facts()));
   return built;
 }
 

@@ -85,12 +85,8 @@ Scaling read_scaling(const Config& config, const Config& settings, int64_t head_
   return scaling;
 }
 
-}  // namespace
-
-RopeSettings read_rope(const Config& config, int64_t head_dim, int64_t max_positions,
-                       double default_theta) {
-  const Config settings(
-      config.get(config.is_set("rope_scaling") ? "rope_scaling" : "rope_parameters", JsonObject()));
+RopeSettings rope_from(const Config& config, const Config& settings, int64_t head_dim,
+                       int64_t max_positions, double default_theta) {
   for (const Config* place : {&config, &settings}) {
     if (place->get("partial_rotary_factor", 1.0) != 1.0) {
       place->reject("partial_rotary_factor", "whole heads are rotated");
@@ -104,8 +100,7 @@ RopeSettings read_rope(const Config& config, int64_t head_dim, int64_t max_posit
     refuse("{}: rotary positions need an even head size, not {}", config.source(), head_dim);
   }
 
-  const double theta =
-      settings.positive("rope_theta", config.positive("rope_theta", default_theta));
+  const double theta = settings.positive("rope_theta", default_theta);
   const Scaling scaling = read_scaling(config, settings, head_dim, theta, max_positions);
   Rope rope{.head_dim = head_dim, .magnitude = static_cast<float>(scaling.magnitude)};
   for (int64_t i = 0; i < head_dim / 2; ++i) {
@@ -117,6 +112,36 @@ RopeSettings read_rope(const Config& config, int64_t head_dim, int64_t max_posit
   }
   const double stretched = static_cast<double>(scaling.trained_positions) * scaling.factor;
   return {std::move(rope), std::max(max_positions, static_cast<int64_t>(std::min(stretched, 1e9)))};
+}
+
+}  // namespace
+
+Config rope_settings_of(const Config& config) {
+  return Config(
+      config.get(config.is_set("rope_scaling") ? "rope_scaling" : "rope_parameters", JsonObject()));
+}
+
+RopeSettings read_rope(const Config& config, int64_t head_dim, int64_t max_positions,
+                       double default_theta) {
+  return rope_from(config, rope_settings_of(config), head_dim, max_positions,
+                   config.positive("rope_theta", default_theta));
+}
+
+Rope read_rope_of(const Config& config, const LayerRope& layers, int64_t head_dim) {
+  const Config kinds(config.get("rope_parameters", JsonObject()));
+  for (const std::string& key : kinds.keys()) {
+    if (key != kFullLayers && key != kSlidingLayers)
+      kinds.reject(key, "each kind of layer has its own entry");
+  }
+  Json settings = kinds.get(layers.kind, JsonObject()).json();
+  if (layers.is_scaled) {
+    for (const auto& [key, value] : config.get("rope_scaling", JsonObject()).json().members())
+      settings.set(key, value);
+  }
+  return rope_from(config, Config({settings, kinds.source()}), head_dim,
+                   config.size("max_position_embeddings", 8192),
+                   config.positive(layers.theta_key, layers.default_theta))
+      .rope;
 }
 
 }  // namespace shardtune::models

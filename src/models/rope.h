@@ -13,8 +13,24 @@ struct RopeSettings {
   int64_t max_positions = 0;  // max_position_embeddings, or what scaling stretches it to
 };
 
+// rope_scaling, or else rope_parameters.
+Config rope_settings_of(const Config& config);
+
 // Reads rope_parameters, or rope_theta and rope_scaling.
 RopeSettings read_rope(const Config& config, int64_t head_dim, int64_t max_positions,
                        double default_theta = 10000);
+
+inline constexpr const char* kFullLayers = "full_attention";
+inline constexpr const char* kSlidingLayers = "sliding_attention";
+
+// For a family whose two kinds of layer have a rope each.
+struct LayerRope {
+  const char* kind = kFullLayers;   // its entry in rope_parameters
+  const char* theta_key = nullptr;  // of the older spelling
+  double default_theta = 0;
+  bool is_scaled = true;  // by the older spelling's rope_scaling
+};
+
+Rope read_rope_of(const Config& config, const LayerRope& layers, int64_t head_dim);
 
 }  // namespace shardtune::models

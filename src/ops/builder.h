@@ -11,6 +11,10 @@
 
 namespace shardtune {
 
+// A bias or a gain.
+Weight vector_weight(const std::string& name, WeightRole role, int64_t size, bool trainable,
+                     bool may_be_new = false);
+
 struct Scope::Builder {
   Graph graph;
   Policy policy;
@@ -24,12 +28,9 @@ struct Scope::Builder {
   Treatment treat(Module module) const;
   // Modules that are tied to one frozen tensor share one weight.
   WeightId declare(Weight weight, int block);
-  WeightId declare_vector(const std::string& name, WeightRole role, int64_t size, bool trainable,
-                          int block, bool may_be_new = false);
+  WeightId declare_constants(const std::vector<float>& values, int block);
   PackedLayout dense(int64_t rows, int64_t cols, bool trainable) const;
 
-  Value norm(const std::string& path, int block, Value x, NormKind kind, int64_t width,
-             float epsilon);
   // Declares a linear's matrix and adapter. An empty `bias_name` means that it has no bias.
   ops::Projection projection(const Module& module, const std::string& stored_as,
                              const std::string& bias_name, bool may_be_new, int block);

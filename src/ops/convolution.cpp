@@ -70,8 +70,8 @@ Value Scope::convolution(std::string_view name, Value x, int64_t out_channels,
                                    .transform = taps_first(in_channels),
                                    .layout = part.layout},
                                   block_);
-  part.bias =
-      builder_->declare_vector(path + ".bias", WeightRole::Bias, out_channels, false, block_);
+  part.bias = builder_->declare(
+      vector_weight(path + ".bias", WeightRole::Bias, out_channels, false), block_);
   return builder_->emit(block_, std::make_shared<ops::Linear>(ops::Projections{{part}}),
                         {windows, {}, {}, {}}, graph.like(windows, out_channels));
 }

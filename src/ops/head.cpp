@@ -7,6 +7,7 @@
 #include "graph/differentiate.h"
 #include "ops/builder.h"
 #include "ops/chunked_head.h"
+#include "ops/rows.h"
 
 namespace shardtune {
 namespace {
@@ -58,17 +59,6 @@ class HeadBackward final : public HeadOp {
   bool is_loss_;
 };
 
-class ScaleSlopes final : public Op {
- public:
-  enum InputSlot : uint8_t { kSlopes, kFactors };
-  std::string_view name() const override { return "head and loss"; }
-  std::vector<int> may_overwrite(int /*output*/) const override { return {kSlopes}; }
-  void run(Context& context) const override {
-    context.backend().scale_rows(context.input(kSlopes), context.input(kFactors).as<float>(),
-                                 context.output(0));
-  }
-};
-
 // A row's slope is the gradient of its own loss by its own x.
 class HeadForward final : public HeadOp {
  public:
@@ -96,7 +86,7 @@ class HeadForward final : public HeadOp {
                 {dx});
     } else {
       const Value slopes = rule.keep_output(kSlopes, rule.graph().like(rule.input(kX)));
-      rule.emit(std::make_shared<ScaleSlopes>(), {slopes, d_losses}, {dx});
+      rule.emit(std::make_shared<ops::ScaleRows>(), {slopes, d_losses}, {dx});
     }
     rule.give(kX, dx);
   }

@@ -74,26 +74,45 @@ class NormForward final : public NormOp {
   }
 };
 
+std::vector<float> plus_one(std::vector<float> values) {
+  for (float& value : values) value += 1;
+  return values;
+}
+
 }  // namespace
 
-Value Scope::Builder::norm(const std::string& path, int block, Value x, NormKind kind,
-                           int64_t width, float epsilon) {
-  ST_ASSERT(graph.type(x).cols % width == 0);
-  const bool trained = treat({path, ModuleKind::Norm, width, width}).trained_whole;
-  NormSpec spec{kind, width, epsilon,
-                declare_vector(path + ".weight", WeightRole::Gain, width, trained, block)};
-  if (kind == NormKind::Layer)
-    spec.bias = declare_vector(path + ".bias", WeightRole::Bias, width, trained, block);
-  return emit(block, std::make_shared<NormForward>(spec), {x}, graph.like(x));
+Value Scope::rms_norm(std::string_view name, Value x, float epsilon,
+                      const NormOptions& options) const {
+  const int64_t size = options.head_dim > 0 ? options.head_dim : width(x);
+  ST_ASSERT(width(x) % size == 0);
+  const std::string path = path_of(name);
+  const bool trained = builder_->treat({path, ModuleKind::Norm, size, size}).trained_whole;
+  const auto with_gain = [&](WeightId gain) {
+    return builder_->emit(
+        block_, std::make_shared<NormForward>(NormSpec{NormKind::Rms, size, epsilon, gain}), {x},
+        builder_->graph.like(x));
+  };
+  Weight gain = vector_weight(path + ".weight", WeightRole::Gain, size, trained);
+  if (options.adds_one && trained) {
+    // The optimizer and the adapter hold the stored weight, so the 1 is a term of its own.
+    gain.start = [](uint64_t /*key*/, int64_t /*index*/) { return 0.0F; };
+    const Value plain = with_gain(builder_->declare_constants(std::vector(size, 1.0F), block_));
+    return add(plain, with_gain(builder_->declare(gain, block_)));
+  }
+  if (options.adds_one) gain.transform = plus_one;
+  return with_gain(builder_->declare(gain, block_));
 }
 
-Value Scope::rms_norm(std::string_view name, Value x, float epsilon, int64_t head_dim) const {
-  return builder_->norm(path_of(name), block_, x, NormKind::Rms, head_dim > 0 ? head_dim : width(x),
-                        epsilon);
-}
-
-Value Scope::layer_norm(std::string_view name, Value x, float epsilon) const {
-  return builder_->norm(path_of(name), block_, x, NormKind::Layer, width(x), epsilon);
+Value Scope::layer_norm(std::string_view name, Value x, float epsilon, bool bias) const {
+  const int64_t size = width(x);
+  const std::string path = path_of(name);
+  const bool trained = builder_->treat({path, ModuleKind::Norm, size, size}).trained_whole;
+  const auto declare = [&](const char* suffix, WeightRole role) {
+    return builder_->declare(vector_weight(path + suffix, role, size, trained), block_);
+  };
+  NormSpec spec{NormKind::Layer, size, epsilon, declare(".weight", WeightRole::Gain)};
+  if (bias) spec.bias = declare(".bias", WeightRole::Bias);
+  return builder_->emit(block_, std::make_shared<NormForward>(spec), {x}, builder_->graph.like(x));
 }
 
 }  // namespace shardtune

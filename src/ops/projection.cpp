@@ -115,7 +115,7 @@ ops::Projection Scope::Builder::projection(const Module& module, const std::stri
                          .may_be_new = may_be_new},
                         block);
   if (!bias_name.empty())
-    part.bias = declare_vector(bias_name, WeightRole::Bias, out, whole, block, may_be_new);
+    part.bias = declare(vector_weight(bias_name, WeightRole::Bias, out, whole, may_be_new), block);
   if (!treatment.adapter) return part;
 
   const AdapterSpec& adapter = *treatment.adapter;

@@ -1,7 +1,6 @@
 // Rotary positions. The backward pass is the opposite rotation.
 
 #include "core/error.h"
-#include "core/hash.h"
 #include "graph/differentiate.h"
 #include "ops/builder.h"
 
@@ -49,16 +48,8 @@ class Rotate final : public Op {
 }  // namespace
 
 std::pair<Value, Value> Scope::rope(Value q, Value k, Value positions, const Rope& rope) const {
-  const std::vector<float>& frequencies = rope.frequencies;
-  ST_ASSERT(std::ssize(frequencies) * 2 == rope.head_dim);
-  // Named for its contents, so that layers share it.
-  const WeightId table = builder_->declare(
-      {.name = fmt::format("rope frequencies {:x}",
-                           hash_bytes(frequencies.data(), frequencies.size() * sizeof(float))),
-       .role = WeightRole::Table,
-       .transform = [frequencies](const std::vector<float>& /*stored*/) { return frequencies; },
-       .layout = {.rows = 1, .cols = rope.head_dim / 2}},
-      block_);
+  ST_ASSERT(std::ssize(rope.frequencies) * 2 == rope.head_dim);
+  const WeightId table = builder_->declare_constants(rope.frequencies, block_);
 
   Graph& graph = builder_->graph;
   const Value q_out = graph.add_value(graph.like(q));

@@ -23,6 +23,22 @@ void ops::PlaceRows::run(Context& context) const {
                                context.output(0));
 }
 
+void ops::ScaleRows::run(Context& context) const {
+  context.backend().scale_rows(context.input(kX), context.input(kFactors).as<float>(),
+                               context.output(0));
+}
+
+void ops::ScaleRows::backward(Backward& rule) const {
+  const Value dx = rule.new_gradient(kX);
+  rule.emit(std::make_shared<ScaleRows>(), {rule.output_gradient(0), rule.input(kFactors)}, {dx});
+  rule.give(kX, dx);
+}
+
+Value Scope::scale_rows(Value x, Value factors) const {
+  return builder_->emit(block_, std::make_shared<ops::ScaleRows>(), {x, factors},
+                        builder_->graph.like(x));
+}
+
 Value Scope::labelled_rows(Value x) const {
   ST_ASSERT(builder_->graph.type(x).axis == Axis::Tokens);
   const Value rows = builder_->label_rows();

@@ -1,5 +1,5 @@
 #pragma once
-// Moving rows by index. A negative index stands for a row of zeros.
+// Moving rows by index, and scaling them. A negative index stands for a row of zeros.
 
 #include "graph/op.h"
 
@@ -25,6 +25,17 @@ class PlaceRows final : public Op {
 
  private:
   bool clear_;
+};
+
+// The factors are constants.
+class ScaleRows final : public Op {
+ public:
+  enum InputSlot : uint8_t { kX, kFactors };
+
+  std::string_view name() const override { return "rows"; }
+  std::vector<int> may_overwrite(int /*output*/) const override { return {kX}; }
+  void run(Context& context) const override;
+  void backward(Backward& rule) const override;
 };
 
 }  // namespace shardtune::ops

@@ -1,8 +1,10 @@
 #include "ops/scope.h"
 
 #include <algorithm>
+#include <array>
 
 #include "core/error.h"
+#include "core/hash.h"
 #include "ops/builder.h"
 
 namespace shardtune {
@@ -20,6 +22,17 @@ FillIntegers copy_of(Axis axis, std::vector<T> TokenStream::*field) {
 }
 
 }  // namespace
+
+Weight vector_weight(const std::string& name, WeightRole role, int64_t size, bool trainable,
+                     bool may_be_new) {
+  return {.name = name,
+          .source = name,
+          .role = role,
+          .shape = {size},
+          .layout = {.rows = 1, .cols = size},
+          .trainable = trainable,
+          .may_be_new = may_be_new};
+}
 
 Value Scope::Builder::emit(int block, std::shared_ptr<const Op> op, std::vector<Value> inputs,
                            ValueType type) {
@@ -58,15 +71,13 @@ WeightId Scope::Builder::declare(Weight weight, int block) {
   return entry->second;
 }
 
-WeightId Scope::Builder::declare_vector(const std::string& name, WeightRole role, int64_t size,
-                                        bool trainable, int block, bool may_be_new) {
-  return declare({.name = name,
-                  .source = name,
-                  .role = role,
-                  .shape = {size},
-                  .layout = {.rows = 1, .cols = size},
-                  .trainable = trainable,
-                  .may_be_new = may_be_new},
+WeightId Scope::Builder::declare_constants(const std::vector<float>& values, int block) {
+  // Named for their contents, so that layers share them.
+  return declare({.name = fmt::format("constants {:x}",
+                                      hash_bytes(values.data(), values.size() * sizeof(float))),
+                  .role = WeightRole::Table,
+                  .transform = [values](const std::vector<float>& /*stored*/) { return values; },
+                  .layout = {.rows = 1, .cols = std::ssize(values)}},
                  block);
 }
 
@@ -163,6 +174,13 @@ Value Scope::features(int64_t width, int64_t frames_per_row) const {
 }
 
 int64_t Scope::width(Value x) const { return builder_->graph.type(x).cols; }
+
+float Scope::rounded(float value) const {
+  std::array<std::byte, sizeof(float)> held{};
+  from_float(&value, 1, builder_->graph.dtype, held.data());
+  to_float(held.data(), builder_->graph.dtype, 1, &value);
+  return value;
+}
 
 void Scope::result(const std::string& name, Value value) const {
   ST_ASSERT(builder_->graph.type(value).contiguous);

@@ -35,6 +35,11 @@ struct EmbedOptions {
   std::string tied_to;      // the full path of the module whose matrix this is
 };
 
+struct NormOptions {
+  int64_t head_dim = 0;   // if set, each head is normalized on its own
+  bool adds_one = false;  // the gain is 1 + the stored weight
+};
+
 struct LinearOptions {
   bool bias = false;
   bool transposed = false;
@@ -99,12 +104,14 @@ class Scope {
   Value features(int64_t width, int64_t frames_per_row) const;
 
   int64_t width(Value x) const;
+  // The nearest number that the activations' type holds.
+  float rounded(float value) const;
 
   Value embed(std::string_view name, Value ids, int64_t count, int64_t width,
               const EmbedOptions& options = {}) const;
-  // With `head_dim`, normalizes each head on its own.
-  Value rms_norm(std::string_view name, Value x, float epsilon, int64_t head_dim = 0) const;
-  Value layer_norm(std::string_view name, Value x, float epsilon) const;
+  Value rms_norm(std::string_view name, Value x, float epsilon,
+                 const NormOptions& options = {}) const;
+  Value layer_norm(std::string_view name, Value x, float epsilon, bool bias = true) const;
   Value linear(std::string_view name, Value x, int64_t out_features,
                const LinearOptions& options = {}) const;
   // A frozen convolution along each segment of the source: width 3, padding 1, with a bias.
@@ -117,9 +124,13 @@ class Scope {
   Value activation(Activation kind, Value x, Value multiplier = {}) const;
   Value add(Value a, Value b) const;
   Value scale(Value x, float factor) const;
+  // `factors` come from row_scale_input.
+  Value scale_rows(Value x, Value factors) const;
 
   // The rows of x that MicroBatch::label_rows names.
   Value labelled_rows(Value x) const;
+  // For each of those, the mean of its segment's rows. A segment has at most one label.
+  Value labelled_means(Value x) const;
   // The mean over labels is the loss. SquaredError reads the column kTargets.
   HeadOutputs head_loss(const HeadInput& head, LossKind kind) const;
   // The same numbers for each label, as values for a loss to be built from.

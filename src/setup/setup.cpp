@@ -86,6 +86,22 @@ std::shared_ptr<const WeightStore> open_weights(const Path& folder, const PeftAd
   return store;
 }
 
+// PEFT's short names also put LoRA on a vision tower, where text gives it no gradient.
+std::shared_ptr<const LoadedAdapter> for_text_alone(std::shared_ptr<const LoadedAdapter> adapter,
+                                                    const ModelFacts& model) {
+  const auto is_idle = [&](const NamedTensor& tensor) {
+    return model.is_in_other_tower(tensor.name);
+  };
+  if (!adapter || std::ranges::none_of(adapter->tensors, is_idle)) return adapter;
+  LoadedAdapter kept = *adapter;
+  const size_t idle = std::erase_if(kept.tensors, is_idle);
+  log::warn(
+      "{} of the tensors of {} are outside the text model; text does not reach them, and what is "
+      "trained or merged here leaves them out",
+      idle, kept.name_or_path);
+  return std::make_shared<const LoadedAdapter>(std::move(kept));
+}
+
 // The two ways to get a believable score for another model than was meant.
 void say_what_is_served(const Setup& setup) {
   const Options& options = setup.options;
@@ -106,6 +122,7 @@ data::Request request_for(const Setup& setup, Job* job) {
                         .encoder = setup.objective.get(),
                         .tokenizer_folder = setup.tokenizer_folder,
                         .vocabulary = setup.model.facts().vocabulary,
+                        .model_is_multimodal = setup.model.facts().is_multimodal(),
                         .on_progress = progress_of(job)};
   if (job == nullptr) return request;
   request.turns.root_first = [job](const std::function<void()>& work) { root_first(job, work); };
@@ -208,15 +225,16 @@ Setup set_up(Options options, const Needs& needs, Job* job) {
   const auto store = needs.weights && !options.model.random_init
                          ? open_weights(folder, adapter.get(), needs.use, options)
                          : nullptr;
-  Setup setup{
-      .options = std::move(options),
-      .folder = folder,
-      .tokenizer_folder = tokenizer_folder,
-      .store = store,
-      .model = Model(folder, store.get(), adapter ? saved_vocabulary(*adapter) : std::nullopt),
-      .adapter = adapter,
-      .device = device,
-      .target = target};
+  const Model model(folder, store.get(), adapter ? saved_vocabulary(*adapter) : std::nullopt);
+  adapter = for_text_alone(adapter, model.facts());
+  Setup setup{.options = std::move(options),
+              .folder = folder,
+              .tokenizer_folder = tokenizer_folder,
+              .store = store,
+              .model = model,
+              .adapter = adapter,
+              .device = device,
+              .target = target};
   warn_of_another_base(setup, adapter.get());
   if (serves) say_what_is_served(setup);
   if (job != nullptr && store)
@@ -226,7 +244,8 @@ Setup set_up(Options options, const Needs& needs, Job* job) {
   const ObjectiveRow& row = row_for(setup, needs, job);
   resolve_objective(row, setup.model.facts(), needs, setup.options);
   setup.objective = objective_for(row, setup);
-  if (row.has_reference()) setup.reference = find_reference(setup, needs, job);
+  if (row.has_reference())
+    setup.reference = for_text_alone(find_reference(setup, needs, job), model.facts());
   if (setup.reference != adapter) warn_of_another_base(setup, setup.reference.get());
   load_rows(setup, needs.rows, job);
   if (needs.use == Use::Training || needs.use == Use::Evaluation) check_best_metric(setup, needs);

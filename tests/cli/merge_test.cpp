@@ -50,15 +50,15 @@ class Merge : public Program {
 };
 
 class MergeOfEachKind : public Merge, public testing::WithParamInterface<const char*> {};
-INSTANTIATE_TEST_SUITE_P(, MergeOfEachKind,
-                         testing::Values("llama_patterns", "llama_rope_llama3",
-                                         "llama_rope_llama3_v4", "llama_token",
-                                         "mistral_whole_modules", "qwen2_lora_on_tied_head",
-                                         "qwen2_whole_tied_head", "qwen3", "gpt2", "gpt2_token",
-                                         "gpt_neo", "opt_post_norm", "t5", "flan_t5",
-                                         "esm_sequence", "esm_regression", "bert_sequence",
-                                         "xlm_roberta_token", "granite"),
-                         [](const auto& info) { return info.param; });
+INSTANTIATE_TEST_SUITE_P(
+    , MergeOfEachKind,
+    testing::Values("llama_patterns", "llama_rope_llama3", "llama_rope_llama3_v4", "llama_token",
+                    "mistral_whole_modules", "qwen2_lora_on_tied_head", "qwen2_whole_tied_head",
+                    "qwen3", "gpt2", "gpt2_token", "gpt_neo", "opt_post_norm", "t5", "flan_t5",
+                    "esm_sequence", "esm_regression", "bert_sequence", "xlm_roberta_token",
+                    "granite", "gemma3_text_whole_norms", "gemma3", "gemma3_sequence", "mistral3",
+                    "idefics3", "phi3", "modernbert_sequence"),
+    [](const auto& info) { return info.param; });
 
 // An adapter from PEFT says nothing of quantization, so the base is used as it is stored.
 TEST_P(MergeOfEachKind, GivesTheLossOfPeftWithTheAdapter) {

@@ -89,10 +89,14 @@ TEST_P(EachObjective, AResumeIsExactEvenBetweenTwoLoggedRows) {
 
 TEST_P(EachObjective, EveryDecoderFamilyAndStoredFormatLearns) {
   fs::create_directory_symlink(stored_format_path(""), path("formats"));
-  Words bases = {"models/gpt2",
+  Words bases = {"models/gemma3",
+                 "models/gpt2",
                  "models/gpt_neo",
                  "models/mistral --quantization int8",
+                 "models/ministral3",
                  "models/opt",
+                 "models/phi3",
+                 "models/smollm3",
                  "models/qwen2 --quantization fp4",
                  "models/qwen3 --quantization none"};
   for (const char* format : kStoredFormats) bases.push_back(std::string("formats/") + format);

@@ -78,6 +78,14 @@ TEST(Config, AnythingThatWeWouldComputeWronglyIsRefusedByName) {
            {"llama", R"("rms_norm_eps": -1)", "rms_norm_eps"},
            {"qwen2", R"("layer_types": ["full_attention"])", "layer_types"},
            {"qwen3", R"("layer_types": ["full_attention", "linear_attention"])", "layer_types"},
+           {"gemma3_text", R"("final_logit_softcapping": 30)", "final_logit_softcapping"},
+           {"gemma3_text", R"("use_bidirectional_attention": true)", "use_bidirectional"},
+           {"gemma3_text", R"("rope_parameters": {"rope_theta": 10})", "rope_theta"},
+           {"gemma3", R"("text_config": {"model_type": "gpt2"})", "gemma3_text"},
+           {"ministral3", R"("rope_parameters": {"rope_theta": 10})", "llama_4_scaling_beta"},
+           {"phi3", R"("rope_scaling": {"type": "yarn", "factor": 2})", "yarn"},
+           {"phi3", R"("partial_rotary_factor": 0.75)", "partial_rotary_factor"},
+           {"modernbert", R"("classifier_pooling": "max")", "classifier_pooling"},
            {"gpt2", R"("add_cross_attention": true)", "add_cross_attention"},
            {"gpt2", R"("pruned_heads": {"0": [1]})", "pruned_heads"},
            {"gpt2", R"("n_head": 3)", "n_head"},
@@ -104,6 +112,14 @@ TEST(Config, FactsFollowTheFamily) {
   EXPECT_EQ(
       edited("qwen2", R"("rope_scaling": {"type": "yarn", "factor": 4})").facts().max_positions,
       4096);
+}
+
+TEST(Config, AMultimodalOneTakesItsTextModelsDefaultsAndItsOwnEndTokens) {
+  const Model model = edited("gemma3", R"("text_config": {}, "eos_token_id": [1, 106])");
+  EXPECT_EQ(model.facts().vocabulary, 262208);
+  EXPECT_EQ(model.facts().max_positions, 131072);
+  EXPECT_THAT(model.facts().eos_ids, ElementsAre(1, 106));
+  EXPECT_FALSE(reads(build(model), "lm_head.weight"));
 }
 
 TEST(Config, AStoredClassifierGivesItsTaskAndClassNames) {
@@ -164,7 +180,17 @@ TEST(Adapting, AllLinearIsSpelledOutAndLeavesHeadsAlone) {
   EXPECT_FALSE(treatment_of(adapt("llama", targeting({"all-linear"})), "lm_head").adapter);
 }
 
+TEST(Adapting, InAMultimodalModelEveryNameBecomesAWholePath) {
+  LoraConfig adapter = targeting({"q_proj"}, {"norm"});
+  adapter.layers_to_transform = {1};
+  const BuiltModel built = adapt("mistral3", adapter);
+  EXPECT_THAT(built.adapter->target_modules.names,
+              ElementsAre("model.language_model.layers.1.self_attn.q_proj"));
+  EXPECT_THAT(built.adapter->modules_to_save, ElementsAre("model.language_model.norm"));
+}
+
 TEST(Adapting, DefaultTargetsArePefts) {
+  EXPECT_THAT(refusal_of([] { adapt("phi3", {}); }), HasSubstr("PEFT has no default for phi3"));
   const BuiltModel gpt2 = adapt("gpt2", {});
   EXPECT_THAT(gpt2.adapter->target_modules.names, ElementsAre("c_attn"));
   EXPECT_TRUE(gpt2.adapter->fan_in_fan_out);

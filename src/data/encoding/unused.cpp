@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <string_view>
 
+#include "core/regex.h"
 #include "core/text.h"
 #include "data/encoding/columns.h"
 
@@ -39,6 +40,11 @@ bool is_bookkeeping(const Row& row, std::string_view key, std::string_view text)
          key.ends_with("_id") || (key == "header" && row.origin->is_fasta);
 }
 
+bool holds_media(std::string_view key) {
+  static const Regex kMedia("(image|video|audio)s?(_(url|path|file)s?)?|pixel_values");
+  return kMedia.matches_whole(key);
+}
+
 const Omission::Kind& kind_of(std::string_view key) {
   if (is_one_of(key, {"system", "tools", "functions", "chat_template_kwargs"})) return kChatColumn;
   if (is_one_of(key, {"input", "history"})) return kInstructionColumn;
@@ -66,6 +72,8 @@ void note_unused_columns(const Context& context, const Row& row, Encoded& result
   for (const Cell& cell : row.cells) {
     if (cell.is_used || cell.is_empty()) continue;
     const std::string key = column_key(cell.name);
+    if (context.request().model_is_multimodal && holds_media(key))
+      refuse("only the text model runs, so it would not see the row's `{}`", cell.name);
     // Rows to be answered often come with their right answers.
     const bool is_answer = is_among(context.layout().targets, key) ||
                            is_among(context.layout().labels, key) ||

@@ -15,7 +15,8 @@ std::string module_of(const std::string& tensor_name) {
 
 // By their names in the base. A frozen original comes before the trained copy of its module.
 std::map<std::string, const NamedTensor*> embeddings_of(const PeftAdapter& adapter) {
-  const Regex names(R"((.*\.)?(embed_tokens|wte|word_embeddings|shared|lm_head|proj_out)\.weight)");
+  const Regex names(
+      R"((.*\.)?(embed_tokens|wte|word_embeddings|tok_embeddings|shared|lm_head|proj_out)\.weight)");
   std::map<std::string, const NamedTensor*> found;
   for (const NamedTensor& tensor : adapter.tensors) {
     const std::string name = without_peft_wrapper(tensor.name);

@@ -133,7 +133,19 @@ WeightStore::~WeightStore() = default;
 const Path& WeightStore::folder() const { return state_->folder; }
 const std::vector<StoredTensor>& WeightStore::tensors() const { return state_->tensors; }
 
+// Multimodal folders are published with the whole language model, head and all, as one part.
+std::string WeightStore::spelling_of(std::string_view name) const {
+  constexpr std::string_view kInMemory = "model.language_model.";
+  if (state_->find_exactly("language_model.model.embed_tokens.weight") != nullptr) {
+    if (name.starts_with("lm_head.")) return fmt::format("language_model.{}", name);
+    if (name.starts_with(kInMemory))
+      return fmt::format("language_model.model.{}", name.substr(kInMemory.size()));
+  }
+  return std::string(name);
+}
+
 const StoredTensor* WeightStore::find(std::string_view name) const {
+  if (const StoredTensor* tensor = state_->find_exactly(spelling_of(name))) return tensor;
   for (const std::string_view path : {name, name.substr(name.find('.') + 1)}) {
     if (const StoredTensor* tensor = state_->find_exactly(path)) return tensor;
     if (const StoredTensor* tensor = state_->find_exactly(older_spelling(path))) return tensor;

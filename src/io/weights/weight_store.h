@@ -39,6 +39,8 @@ class WeightStore {
   // Takes transformers' in-memory name, and allows for a missing base prefix and older spellings.
   // Null if there is no such tensor.
   const StoredTensor* find(std::string_view name) const;
+  // The same name as this folder would spell it, whether or not it has the tensor.
+  std::string spelling_of(std::string_view name) const;
   // Copies part of a tensor's row-major bytes. The file's pages are not kept resident.
   void read(const StoredTensor& tensor, int64_t first_byte, int64_t bytes, void* out) const;
   // The same for whole elements that will be computed with. Both refuse NaN and infinity.

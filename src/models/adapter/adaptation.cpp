@@ -46,6 +46,10 @@ bool is_inner_linear(const Module& module) {
 LoraConfig complete(LoraConfig adapter, const ModelFacts& facts, std::string_view peft_task_type) {
   const std::vector<std::string>& names = adapter.target_modules.names;
   if (adapter.target_modules.empty() || names == std::vector<std::string>{"peft-default"}) {
+    if (facts.peft_default_targets.empty()) {
+      refuse("lora_target_modules: PEFT has no default for {} models; use all-linear, or names",
+             facts.family);
+    }
     adapter.target_modules = {.names = facts.peft_default_targets};
   } else if (names == std::vector<std::string>{"all-linear"}) {
     adapter.target_modules = {.pattern = "all-linear"};
@@ -115,8 +119,18 @@ void check_outcome(const LoraConfig& adapter, const std::vector<Weight>& weights
   }
 }
 
-LoraConfig spelled_out(LoraConfig adapter, const std::vector<TreatedModule>& modules) {
-  if (adapter.wants_all_linear()) {
+LoraConfig spelled_out(LoraConfig adapter, const std::vector<TreatedModule>& modules,
+                       const ModelFacts& facts) {
+  if (facts.is_multimodal()) {
+    adapter.target_modules = {};
+    adapter.layers_to_transform.clear();
+    adapter.layers_pattern.clear();
+    adapter.modules_to_save.clear();
+    for (const auto& [module, treatment] : modules) {
+      if (treatment.adapter) adapter.target_modules.names.push_back(module.path);
+      if (treatment.trained_whole) adapter.modules_to_save.push_back(module.path);
+    }
+  } else if (adapter.wants_all_linear()) {
     adapter.target_modules = {.names = names_of(modules, [](const auto& each) {
                                 return each.treatment.adapter.has_value();
                               })};

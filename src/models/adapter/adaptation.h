@@ -21,7 +21,10 @@ void check_names(const LoraConfig& adapter, const std::vector<TreatedModule>& mo
 // Refuses settings that adapt nothing, or that train a part which is always frozen.
 void check_outcome(const LoraConfig& adapter, const std::vector<Weight>& weights);
 
-// Replaces "all-linear" with names, and adds a classifier's head to modules_to_save.
-LoraConfig spelled_out(LoraConfig adapter, const std::vector<TreatedModule>& modules);
+// Replaces "all-linear" with names, and adds a classifier's head to modules_to_save. In a
+// multimodal model every name becomes a whole path, since a short one would match in the other
+// towers too.
+LoraConfig spelled_out(LoraConfig adapter, const std::vector<TreatedModule>& modules,
+                       const ModelFacts& facts);
 
 }  // namespace shardtune::models

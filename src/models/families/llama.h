@@ -1,6 +1,7 @@
 #pragma once
 // Llama's pass, for the families that differ from it in a few settings.
 
+#include "models/blocks.h"
 #include "models/family.h"
 
 namespace shardtune::models {
@@ -16,7 +17,8 @@ struct LlamaVariant {
   float embedding_scale = 1;
   float branch_scale = 1;  // of what attention and the feed-forward add
   float output_scale = 1;
-  std::optional<float> score_scale;  // if it is not 1 / sqrt(head_dim)
+  std::optional<float> score_scale;                    // if it is not 1 / sqrt(head_dim)
+  std::function<float(int32_t position)> query_scale;  // optional
   std::optional<int64_t> default_kv_heads;
   std::optional<int64_t> default_head_dim;
   int64_t default_positions = 0;
@@ -27,9 +29,5 @@ struct LlamaVariant {
 // Llama's own, from attention_bias and mlp_bias.
 LlamaVariant read_llama_variant(const Config& config);
 Family read_variant(const Config& config, const LlamaVariant& variant);
-
-// The layers for which `slides` is true have the window, unless layer_types says which do.
-std::vector<int64_t> read_windows(const Config& config, bool enabled,
-                                  const std::function<bool(int64_t layer)>& slides);
 
 }  // namespace shardtune::models

@@ -22,17 +22,17 @@ Family read_smollm3(const Config& config) {
   const bool bias = config.get("attention_bias", false);
   const std::vector<bool> without_rope = read_layers_without_rope(config);
   const bool has_window = config.get("use_sliding_window", false) && config.has("sliding_window");
-  return read_variant(config,
-                      {.qkv_bias = bias,
-                       .output_bias = bias,
-                       .mlp_bias = config.get("mlp_bias", false),
-                       .windows = read_windows(config, has_window,
-                                               [&](int64_t layer) { return without_rope[layer]; }),
-                       .without_rope = without_rope,
-                       .default_kv_heads = 4,
-                       .default_positions = 32768,
-                       .default_theta = 2e6,
-                       .tied_by_default = true});
+  return read_variant(
+      config, {.qkv_bias = bias,
+               .output_bias = bias,
+               .mlp_bias = config.get("mlp_bias", false),
+               .windows = windows_of_layers(config, has_window ? read_window(config) : 0,
+                                            [&](int64_t layer) { return without_rope[layer]; }),
+               .without_rope = without_rope,
+               .default_kv_heads = 4,
+               .default_positions = 32768,
+               .default_theta = 2e6,
+               .tied_by_default = true});
 }
 
 }  // namespace shardtune::models

@@ -111,7 +111,7 @@ ObjectiveRow reward() {
           .hub = {"text-classification", "AutoModelForSequenceClassification", "", "",
                   // A text is scored at its last token that is not padding.
                   "tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token\n"
-                  "model.config.pad_token_id = tokenizer.pad_token_id"},
+                  "model.config.get_text_config().pad_token_id = tokenizer.pad_token_id"},
           .head = Head::Sequence,
           .outputs = 1,
           .learning_rate = 1e-4,

@@ -23,6 +23,20 @@ void reset_model(ModelSpec& model, ModelSpec::Type type, bool byte_fallback) {
   model.ignore_merges = false;
 }
 
+std::string unknown_token(const Value& settings, const char* fallback) {
+  const Value& named = settings["unk_token"];
+  return named.is_set() ? read_added_token(named, true).content : fallback;
+}
+
+// SentencePiece's BPE, with `strip` spaces taken from the start.
+Value piece_decoder(int strip) {
+  return parse_json(fmt::format(R"({{"type": "Sequence", "decoders": [
+      {{"type": "Replace", "pattern": {{"String": "▁"}}, "content": " "}},
+      {{"type": "ByteFallback"}}, {{"type": "Fuse"}},
+      {{"type": "Strip", "content": " ", "start": {}, "stop": 0}}]}})",
+                                strip));
+}
+
 void rebuild_llama(const Value& settings, TokenizerSpec& spec) {
   reset_model(spec.model, ModelSpec::Type::Bpe, true);
   const bool prefixed = settings.flag("add_prefix_space", true);
@@ -30,12 +44,20 @@ void rebuild_llama(const Value& settings, TokenizerSpec& spec) {
   spec.normalizer = {};
   spec.pre_tokenizer = parse_json(R"({"type": "Metaspace", "replacement": "▁", "split": false})")
                            .with("prepend_scheme", Value(prefixed ? scheme : "never"));
-  spec.decoder = parse_json(fmt::format(R"({{"type": "Sequence", "decoders": [
-      {{"type": "Replace", "pattern": {{"String": "▁"}}, "content": " "}},
-      {{"type": "ByteFallback"}}, {{"type": "Fuse"}},
-      {{"type": "Strip", "content": " ", "start": {:d}, "stop": 0}}]}})",
-                                        prefixed));
+  spec.decoder = piece_decoder(prefixed ? 1 : 0);
   spec.roles = {{"bos", "<s>"}, {"eos", "</s>"}, {"unk", "<unk>"}};
+}
+
+void rebuild_gemma(const Value& settings, TokenizerSpec& spec) {
+  reset_model(spec.model, ModelSpec::Type::Bpe, true);
+  spec.model.unknown = unknown_token(settings, "<unk>");
+  spec.model.fuse_unknown = true;
+  spec.normalizer =
+      parse_json(R"({"type": "Replace", "pattern": {"String": " "}, "content": "▁"})");
+  spec.pre_tokenizer = {};
+  spec.decoder = piece_decoder(0);
+  for (const char* role : {"bos", "eos", "unk", "pad", "mask"})
+    spec.roles[role] = fmt::format("<{}>", role);
 }
 
 Value split_step(std::string_view regex, const char* behavior) {
@@ -101,10 +123,9 @@ void rebuild_xlm_roberta(const Value& settings, TokenizerSpec& spec) {
 }
 
 void rebuild_bert(const Value& settings, TokenizerSpec& spec) {
-  const Value& unknown = settings["unk_token"];
   spec.model = {.type = ModelSpec::Type::WordPiece,
                 .vocabulary = std::move(spec.model.vocabulary),
-                .unknown = unknown.is_set() ? read_added_token(unknown, true).content : "[UNK]"};
+                .unknown = unknown_token(settings, "[UNK]")};
   spec.normalizer = parse_json(R"({"type": "BertNormalizer"})")
                         .with("handle_chinese_chars", settings["tokenize_chinese_chars"])
                         .with("strip_accents", settings["strip_accents"])
@@ -165,6 +186,7 @@ constexpr auto kClasses = std::to_array<TokenizerClass>({
     {},
     {"Bert", "bert", OlderFiles::VocabLines, nullptr, rebuild_bert, end_as_bert},
     {"Esm", "esm", OlderFiles::VocabLines, begin_esm, nullptr, end_as_esm, false},
+    {"Gemma", "gemma3 gemma3_text", OlderFiles::SentencePiece, nullptr, rebuild_gemma},
     {"GPT2", "gpt2 gpt_neo opt", OlderFiles::VocabAndMerges, nullptr, rebuild_gpt2},
     {"Llama", "", OlderFiles::SentencePiece, nullptr, rebuild_llama},
     {"Qwen2", "qwen3", OlderFiles::VocabAndMerges, nullptr, rebuild_qwen2},
@@ -183,7 +205,10 @@ std::string_view class_name(const TokenizerFiles& files, const Value& config,
       (settings["tokenizer_class"].is_set() ? settings : config)["tokenizer_class"];
   const auto json = files.find("tokenizer.json");
   // These families overrule the class that the folder names.
-  if (named.is_set() && (model == "mistral" || model == "granite")) return "";
+  for (const char* family :
+       {"granite", "ministral3", "mistral", "mistral3", "modernbert", "phi3"}) {
+    if (named.is_set() && model == family) return "";
+  }
   if (model == "qwen2") return "Qwen2";
   if (named.is_set()) {
     const std::string_view name = named.string();

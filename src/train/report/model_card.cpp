@@ -8,6 +8,7 @@
 #include "core/json.h"
 #include "core/text.h"
 #include "io/peft/saved_embeddings.h"
+#include "models/multimodal.h"
 #include "objectives/table.h"
 
 namespace shardtune::report {
@@ -33,6 +34,16 @@ constexpr std::array kListedOptions = {"quantization",
 
 const HubNames& names_of(const AdapterInfo& info) {
   return row_named(info.objective, info.task).hub;
+}
+
+bool is_for_multimodal(const PeftAdapter& adapter) {
+  return std::ranges::any_of(adapter.config.target_modules.names, models::is_in_a_text_model);
+}
+
+std::string_view model_class(const PeftAdapter& adapter, const AdapterInfo& info) {
+  const ObjectiveRow& row = row_named(info.objective, info.task);
+  return is_for_multimodal(adapter) && row.head == Head::Vocabulary ? "AutoModelForImageTextToText"
+                                                                    : row.hub.model_class;
 }
 
 std::string on_one_line(std::string text) {
@@ -97,7 +108,9 @@ std::string training(const PeftAdapter& adapter, const AdapterInfo& info, const 
   add("class_names", join(info.class_names));
   add("language", info.language);
   const ModuleSelector& targets = adapter.config.target_modules;
-  add("lora_target_modules", targets.pattern + join(targets.names));
+  // A multimodal model's are hundreds of whole paths.
+  add("lora_target_modules", is_for_multimodal(adapter) ? run.option("lora_target_modules")
+                                                        : targets.pattern + join(targets.names));
   for (const char* key : kListedOptions) add(key, run.option(key));
   return list;
 }
@@ -154,7 +167,7 @@ std::string python_example(const PeftAdapter& adapter, const AdapterInfo& info) 
 
   std::vector<std::string> lines = {
       "import peft\nimport torch\nimport transformers\n",
-      "base = " + call(fmt::format("transformers.{}.from_pretrained", names_of(info).model_class),
+      "base = " + call(fmt::format("transformers.{}.from_pretrained", model_class(adapter, info)),
                        arguments)};
   if (const std::optional<int64_t> rows = saved_vocabulary(adapter)) {
     lines.push_back(fmt::format("base.resize_token_embeddings({})", *rows));

@@ -1,0 +1,79 @@
+// Phi-3 and Phi-4: Llama, with one linear for q, k and v, and one for gate and up.
+
+#include "models/blocks.h"
+#include "models/family.h"
+#include "models/rope.h"
+
+namespace shardtune::models {
+namespace {
+
+struct Phi {
+  Vocabulary vocabulary;
+  int64_t hidden = 0;
+  int64_t ffn_width = 0;
+  int64_t layers = 0;
+  RmsNorm norm;
+  Activation activation = Activation::Silu;
+  AttentionShape attention;
+  Rope rope;
+};
+
+Value self_attention(Scope g, const Phi& c, Value x) {
+  const Sequences tokens = g.tokens();
+  const int64_t queries = c.attention.heads * c.attention.head_dim;
+  const int64_t keys = c.attention.kv_heads * c.attention.head_dim;
+  const std::vector<Value> qkv =
+      g.split(g.linear("qkv_proj", x, queries + 2 * keys), {queries, keys, keys});
+  const auto [q, k] = g.rope(qkv[0], qkv[1], tokens.positions, c.rope);
+  return g.linear("o_proj", g.attention(q, k, qkv[2], tokens, tokens, c.attention), c.hidden);
+}
+
+Value feed_forward(Scope g, const Phi& c, Value x) {
+  const std::vector<Value> halves =
+      g.split(g.linear("gate_up_proj", x, 2 * c.ffn_width), {c.ffn_width, c.ffn_width});
+  return g.linear("down_proj", g.activation(c.activation, halves[0], halves[1]), c.hidden);
+}
+
+Value forward(Scope root, const Phi& c) {
+  Value x = c.vocabulary.embed(root, root.tokens().ids, c.hidden);
+  for (int64_t i = 0; i < c.layers; ++i) {
+    const Scope g = layer_block(root, "model.layers", i);
+    x = g.add(x, self_attention(g.scope("self_attn"), c, c.norm(g, "input_layernorm", x)));
+    x = g.add(x, feed_forward(g.scope("mlp"), c, c.norm(g, "post_attention_layernorm", x)));
+  }
+  return c.norm(root, "model.norm", x);
+}
+
+}  // namespace
+
+const char* const kPhi3Defaults = R"({
+  "vocab_size": 32064, "hidden_size": 3072, "intermediate_size": 8192, "num_hidden_layers": 32,
+  "num_attention_heads": 32, "max_position_embeddings": 4096, "sliding_window": null,
+  "bos_token_id": 1, "eos_token_id": 32000, "pad_token_id": 32000})";
+
+Family read_phi3(const Config& config) {
+  // Even "yarn" means long rope in this family.
+  const Config scaling = rope_settings_of(config);
+  for (const char* key : {"rope_type", "type"}) {
+    if (scaling.get<std::string>(key, "default") != "default")
+      scaling.reject(key, "Phi's rope is plain, as in Phi-4 and the 4k models of Phi-3");
+  }
+  AttentionShape attention = read_grouped_attention(config);
+  attention.window = read_window(config);
+  const RopeSettings rotary =
+      read_rope(config, attention.head_dim, config.size("max_position_embeddings"));
+  const Phi c{.vocabulary = read_vocabulary(config, "model.embed_tokens", "lm_head", false,
+                                            config.token("pad_token_id")),
+              .hidden = config.size("hidden_size"),
+              .ffn_width = config.size("intermediate_size"),
+              .layers = config.layers("num_hidden_layers"),
+              .norm = {config.epsilon("rms_norm_eps", 1e-5)},
+              .activation = config.activation("hidden_act", "silu"),
+              .attention = attention,
+              .rope = rotary.rope};
+  return {{.max_positions = rotary.max_positions},
+          [c](Scope root) { return forward(root, c); },
+          decoder_heads(c.vocabulary, "score")};
+}
+
+}  // namespace shardtune::models

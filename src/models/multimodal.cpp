@@ -1,0 +1,48 @@
+#include "models/multimodal.h"
+
+#include <algorithm>
+#include <array>
+
+#include "core/text.h"
+
+namespace shardtune::models {
+
+std::span<const Multimodal> multimodal_rows() {
+  static constexpr auto kRows = std::to_array<Multimodal>({
+      {"gemma3", "gemma3_text", "model.language_model", true, "Gemma3"},
+      {"idefics3", "llama", "model.text_model"},
+      {"mistral3", "mistral ministral3", "model.language_model", true},
+  });
+  return kRows;
+}
+
+bool is_in_a_text_model(std::string_view module) {
+  return std::ranges::any_of(
+      multimodal_rows(), [&](const Multimodal& row) { return module.starts_with(row.text_model); });
+}
+
+JsonObject text_config_of(const Multimodal& row, const Config& whole) {
+  const Config own(whole.get<JsonObject>("text_config"));
+  const std::vector<std::string> types = split_words(row.text_types);
+  const auto type = own.get("model_type", types.front());
+  if (std::ranges::count(types, type) == 0)
+    own.reject("model_type", fmt::format("{} holds {}", row.type, join(types, " or ")));
+
+  Json text = own.json();
+  text.set("model_type", type);
+  // The head is the whole model's, so the text model's settings for it do not apply.
+  text.set("tie_word_embeddings", whole.get("tie_word_embeddings", row.tied_by_default));
+  text.erase("final_logit_softcapping");
+  if (whole.has("eos_token_id")) text.set("eos_token_id", whole.get<Json>("eos_token_id"));
+  return {text, own.source()};
+}
+
+void wrap(const Multimodal& row, Family& family) {
+  family.facts.text_model = row.text_model;
+  family.facts.classifier_stem = row.classifier_stem;
+  family.facts.peft_default_targets.clear();
+  family.heads.erase(Head::Token);
+  if (row.classifier_stem.empty()) family.heads.erase(Head::Sequence);
+}
+
+}  // namespace shardtune::models
