@@ -9,6 +9,7 @@
 #include "core/output_file.h"
 #include "core/regex.h"
 #include "export/tensors.h"
+#include "io/weights/stored_quantization.h"
 #include "io/weights/weight_store.h"
 #include "models/adapter/parameters.h"
 #include "ops/scope.h"
@@ -87,15 +88,22 @@ void untie_head(const Setup& setup, const JsonObject& original, MergedTensors& m
   };
 }
 
-Json merged_config(const Setup& setup, const JsonObject& original, DType dtype) {
+// A multimodal config may say the same of each of its parts.
+Json stored_plainly(const JsonObject& original, DType dtype) {
   Json config = original.json();
-  for (const char* key :
-       {"quantization_config", "compression_config", "_name_or_path", "auto_map"}) {
-    config.erase(key);
-  }
+  for (const char* key : kQuantizationKeys) config.erase(key);
   const char* type = dtype == DType::F32 ? "float32" : dtype == DType::F16 ? "float16" : "bfloat16";
   config.set("torch_dtype", type);
   config.set("dtype", type);
+  for (const char* part : {"text_config", "vision_config"}) {
+    if (original.has(part)) config.set(part, stored_plainly(original.get<JsonObject>(part), dtype));
+  }
+  return config;
+}
+
+Json merged_config(const Setup& setup, const JsonObject& original, DType dtype) {
+  Json config = stored_plainly(original, dtype);
+  for (const char* key : {"_name_or_path", "auto_map"}) config.erase(key);
   set_text_key(setup, config, "vocab_size", setup.model.facts().vocabulary);
   config.set(kMergedInfoKey, to_json(merged_info_of(setup)));
   if (!setup.objective->generates()) describe_classifier(setup, original, config);

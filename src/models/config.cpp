@@ -35,7 +35,8 @@ bool same_values(const WeightStore& store, const StoredTensor& a, const StoredTe
 Config Config::with_defaults(std::string_view defaults) const {
   Json all = json();
   for (const auto& [key, value] : Json::parse(defaults, "the defaults").members()) {
-    if (!contains(key)) all.set(key, value);
+    // Null turns a number off, but stands for the default of a group of settings.
+    if (value.members().empty() ? !contains(key) : !has(key)) all.set(key, value);
   }
   return Config({all, source()}, store_, body_);
 }

@@ -30,8 +30,11 @@ JsonObject text_config_of(const Multimodal& row, const Config& whole) {
 
   Json text = own.json();
   text.set("model_type", type);
-  // The head is the whole model's, so the text model's settings for it do not apply.
-  text.set("tie_word_embeddings", whole.get("tie_word_embeddings", row.tied_by_default));
+  // The head is the whole model's, so the text model's settings for it do not apply. But a stored
+  // head overrules a tie, and without the weights it is the text model that tells of one.
+  constexpr const char* kTie = "tie_word_embeddings";
+  if (whole.has(kTie) || whole.store() != nullptr)
+    text.set(kTie, whole.get(kTie, row.tied_by_default));
   text.erase("final_logit_softcapping");
   if (whole.has("eos_token_id")) text.set("eos_token_id", whole.get<Json>("eos_token_id"));
   return {text, own.source()};

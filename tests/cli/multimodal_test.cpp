@@ -45,10 +45,41 @@ TEST_F(Multimodal, AQuantizedTowerIsNotMergedAsIfItWereFloats) {
               HasSubstr("vision_tower.fc.qweight is quantized"));
 }
 
+TEST_F(Multimodal, SettingsOfQuantizationInItsTextConfigAreReadAndNotMerged) {
+  std::filesystem::copy(path("models/gemma3"), path("base"));
+  const auto original = JsonObject::read(path("base/config.json"));
+  Json config = original.json();
+  Json text = original.get<Json>("text_config");
+  text.set("quantization_config", {{"quant_method", "gptq"}, {"bits", 4}});
+  config.set("text_config", text);
+  write_json(path("base/config.json"), config);
+  const Result merge = succeed(
+      "merge --model_name_or_path base --adapter_name_or_path models/cases/gemma3 --to merged");
+  EXPECT_THAT(merge.errors, HasSubstr("GPTQ, 4 bits"));
+  EXPECT_THAT(read_file(path("merged/config.json")), Not(HasSubstr("quantization_config")));
+}
+
 TEST_F(Multimodal, ARowWithAnImageIsRefused) {
-  write("train.jsonl", R"({"input_ids": [1, 5, 2], "labels": [1, 5, 2], "images": ["cat.png"]})");
-  EXPECT_THAT(refusal("train --model_name_or_path models/gemma3 --train_file train.jsonl"),
-              HasSubstr("would not see the row's `images`"));
+  std::filesystem::copy(path("models/llama"), path("base"));
+  write_json(path("base/config.json"),
+             {{"model_type", "idefics3"},
+              {"text_config", JsonObject::read(path("models/llama/config.json")).json()}});
+  for (const auto& [row, key] : std::map<std::string, std::string>{
+           {R"("input_ids": [1, 5, 2], "images": ["cat.png"])", "images"},
+           {R"("input_ids": [1, 5, 2], "image_1": {"path": "cat"})", "image_1"},
+           {R"("input_ids": [1, 5, 2], "file_name": "cat.JPG")", "file_name"},
+           {R"("messages": [{"role": "user", "content": "What?", "images": ["cat.png"]},
+                            {"role": "assistant", "content": "A cat."}])",
+            "images"}}) {
+    write("rows.json", "[{" + row + "}]");
+    EXPECT_THAT(refusal("preview --model_name_or_path base --train_file rows.json"),
+                HasSubstr("would not see the row's `" + key + "`"));
+  }
+}
+
+TEST_F(Multimodal, OneWithNoClassifierHasNoRewardObjective) {
+  EXPECT_THAT(refusal("plan --model_name_or_path models/mistral3 --objective reward"),
+              HasSubstr("transformers has none for mistral3"));
 }
 
 TEST_F(Multimodal, AnAdapterOnTheOtherTowersTooScoresTheSameWithAWarning) {

@@ -71,6 +71,25 @@ TEST(AdapterFolder, FromPeftIsRead) {
   EXPECT_FALSE(adapter.info);
 }
 
+TEST(AdapterFolder, WithOlderNamesAndPeftsSecondCopyOfAHeadIsReadInTodaysNames) {
+  const auto tensor = [](const char* name) {
+    return NamedTensor::of_floats(name, {1, 1}, std::vector{1.0F});
+  };
+  const TemporaryFolder folder;
+  write_adapter(folder.path(),
+                {.config = {.rank = 1, .target_modules = {.names = {"language_model.model.q"}}},
+                 .tensors = {tensor("language_model.model.q.lora_A.weight"),
+                             tensor("language_model.model.q.lora_B.weight"),
+                             tensor("language_model.lm_head.weight"),
+                             tensor("language_model.lm_head.modules_to_save.weight")}});
+  const PeftAdapter adapter = read_adapter(folder.path());
+  EXPECT_TRUE(adapter.config.targets("model.language_model.q"));
+  EXPECT_THAT(adapter.tensors,
+              testing::UnorderedElementsAre(tensor("model.language_model.q.lora_A.weight"),
+                                            tensor("model.language_model.q.lora_B.weight"),
+                                            tensor("lm_head.weight")));
+}
+
 TEST(AdapterFolder, ReadsBackAsWrittenAndLeavesNothingOfTheOneBefore) {
   PeftAdapter adapter = small_adapter();
   adapter.info = {.model_name_or_path = "org/model",

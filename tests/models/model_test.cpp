@@ -122,6 +122,14 @@ TEST(Config, AMultimodalOneTakesItsTextModelsDefaultsAndItsOwnEndTokens) {
   EXPECT_FALSE(reads(build(model), "lm_head.weight"));
 }
 
+TEST(Config, WithoutWeightsOrAWordOnTyingMistral3IsPlannedWithItsOwnHead) {
+  EXPECT_TRUE(reads(build(edited("mistral3", R"("tie_word_embeddings": null)")), "lm_head.weight"));
+}
+
+TEST(Config, NullRopeSettingsAreTheFamilysDefaults) {
+  EXPECT_EQ(edited("ministral3", R"("rope_parameters": null)").facts().max_positions, 262144);
+}
+
 TEST(Config, AStoredClassifierGivesItsTaskAndClassNames) {
   const Model model = edited(
       "esm", R"("architectures": ["EsmForTokenClassification"], "id2label": {"1": "H", "0": "C"})");

@@ -40,9 +40,14 @@ bool is_bookkeeping(const Row& row, std::string_view key, std::string_view text)
          key.ends_with("_id") || (key == "header" && row.origin->is_fasta);
 }
 
-bool holds_media(std::string_view key) {
-  static const Regex kMedia("(image|video|audio)s?(_(url|path|file)s?)?|pixel_values");
-  return kMedia.matches_whole(key);
+// A key's name tells, or the name of the file that it holds.
+void refuse_media(const std::string& name, std::string_view text) {
+  static const Regex kKey(R"((image|img|video|audio)s?(_?(url|path|file|\d+)s?)?|pixel_values)");
+  static const Regex kFile(R"(\S+\.(png|jpe?g|webp|gif|bmp|tiff?|mp4|wav|mp3|flac))");
+  constexpr size_t kLongestPath = 4096;
+  if (kKey.matches_whole(column_key(name)) ||
+      (text.size() <= kLongestPath && kFile.matches_whole(lower_case(text))))
+    refuse("only the text model runs, so it would not see the row's `{}`", name);
 }
 
 const Omission::Kind& kind_of(std::string_view key) {
@@ -69,11 +74,14 @@ void note_unused_columns(const Context& context, const Row& row, Encoded& result
   const auto is_among = [](const Names& names, std::string_view key) {
     return std::ranges::any_of(names, [&](const auto& name) { return column_key(name) == key; });
   };
+  const bool is_multimodal = context.request().model_is_multimodal;
+  for (const Omission& of_a_turn : result.omissions) {
+    if (is_multimodal) refuse_media(of_a_turn.name, "");
+  }
   for (const Cell& cell : row.cells) {
     if (cell.is_used || cell.is_empty()) continue;
     const std::string key = column_key(cell.name);
-    if (context.request().model_is_multimodal && holds_media(key))
-      refuse("only the text model runs, so it would not see the row's `{}`", cell.name);
+    if (is_multimodal) refuse_media(cell.name, cell.text);
     // Rows to be answered often come with their right answers.
     const bool is_answer = is_among(context.layout().targets, key) ||
                            is_among(context.layout().labels, key) ||

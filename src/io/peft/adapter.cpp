@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <charconv>
+#include <set>
 #include <utility>
 
 #include "core/error.h"
@@ -60,6 +61,32 @@ void name_loosely_matched_module(LoraConfig& config, std::string_view tensor_nam
   if (!config.saves_whole(module) && std::ranges::any_of(config.modules_to_save, is_suffix)) {
     config.modules_to_save.emplace_back(module);
   }
+}
+
+// Until 4.52, transformers named a multimodal model's parts as they are stored.
+std::string todays_name(std::string name) {
+  for (const auto& [then, now] : std::initializer_list<std::pair<std::string_view, const char*>>{
+           {"language_model.model.", "model.language_model."},
+           {"language_model.lm_head", "lm_head"},
+           {"vision_tower.", "model.vision_tower."},
+           {"multi_modal_projector.", "model.multi_modal_projector."}}) {
+    if (name.starts_with(then)) return name.replace(0, then.size(), now);
+  }
+  return name;
+}
+
+// PEFT writes a resized embedding that was trained whole twice, once under its wrapper's name.
+void drop_second_copies(std::vector<NamedTensor>& tensors) {
+  constexpr std::string_view kWrapper = ".modules_to_save";
+  std::set<std::string> copies;
+  for (const NamedTensor& tensor : tensors) {
+    const size_t at = tensor.name.find(kWrapper);
+    if (at == std::string::npos) continue;
+    const NamedTensor* first =
+        find_tensor(tensors, std::string(tensor.name).erase(at, kWrapper.size()));
+    if (first != nullptr && first->bytes == tensor.bytes) copies.insert(tensor.name);
+  }
+  std::erase_if(tensors, [&](const NamedTensor& tensor) { return copies.contains(tensor.name); });
 }
 
 }  // namespace
@@ -129,10 +156,13 @@ PeftAdapter read_adapter(const Path& folder) {
       refuse("{}: {} holds NaN or infinite values; the run that wrote it diverged", file.string(),
              stored.name);
     }
-    adapter.tensors.push_back(NamedTensor::of_floats(stored.name.substr(kPeftPrefix.size()),
-                                                     stored.shape, stored.floats()));
+    adapter.tensors.push_back(NamedTensor::of_floats(
+        todays_name(stored.name.substr(kPeftPrefix.size())), stored.shape, stored.floats()));
   }
   if (adapter.tensors.empty()) refuse("{}: it holds no tensors", file.string());
+  drop_second_copies(adapter.tensors);
+  for (auto* names : {&adapter.config.target_modules.names, &adapter.config.modules_to_save})
+    std::ranges::transform(*names, names->begin(), todays_name);
   for (const NamedTensor& tensor : adapter.tensors) {
     check_lora_pair(adapter, tensor, file);
     name_loosely_matched_module(adapter.config, tensor.name);

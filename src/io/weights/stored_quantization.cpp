@@ -25,8 +25,10 @@ std::optional<JsonObject> find_source(const Path& folder) {
     if (!std::filesystem::exists(folder / name)) continue;
     auto json = JsonObject::read(folder / name);
     if (name != "config.json") return json;
-    for (const char* key : {"quantization_config", "compression_config"}) {
-      if (json.is_set(key)) return json.get<JsonObject>(key);
+    for (const JsonObject& place : {json, json.get("text_config", JsonObject())}) {
+      for (const char* key : kQuantizationKeys) {
+        if (place.is_set(key)) return place.get<JsonObject>(key);
+      }
     }
   }
   return std::nullopt;

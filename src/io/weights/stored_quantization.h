@@ -1,6 +1,7 @@
 #pragma once
 // How an already quantized folder is stored, from its settings files alone.
 
+#include <array>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -13,6 +14,9 @@
 namespace shardtune {
 
 class Importer;
+
+// Of config.json, or of its text_config.
+inline constexpr std::array kQuantizationKeys = {"quantization_config", "compression_config"};
 
 class StoredQuantization {
  public:

@@ -36,14 +36,12 @@ const HubNames& names_of(const AdapterInfo& info) {
   return row_named(info.objective, info.task).hub;
 }
 
-bool is_for_multimodal(const PeftAdapter& adapter) {
-  return std::ranges::any_of(adapter.config.target_modules.names, models::is_in_a_text_model);
-}
-
 std::string_view model_class(const PeftAdapter& adapter, const AdapterInfo& info) {
   const ObjectiveRow& row = row_named(info.objective, info.task);
-  return is_for_multimodal(adapter) && row.head == Head::Vocabulary ? "AutoModelForImageTextToText"
-                                                                    : row.hub.model_class;
+  const bool is_multimodal =
+      std::ranges::any_of(adapter.config.target_modules.names, models::is_in_a_text_model);
+  return is_multimodal && row.head == Head::Vocabulary ? "AutoModelForImageTextToText"
+                                                       : row.hub.model_class;
 }
 
 std::string on_one_line(std::string text) {
@@ -95,6 +93,16 @@ std::string results(const History& run, int64_t step) {
   return list.empty() ? "This adapter was not evaluated.\n" : list;
 }
 
+// A multimodal model's are hundreds of whole paths.
+std::string targets_in_short(const ModuleSelector& targets) {
+  std::vector<std::string> names;
+  for (std::string name : targets.names) {
+    if (models::is_in_a_text_model(name)) name.erase(0, name.rfind('.') + 1);
+    if (std::ranges::count(names, name) == 0) names.push_back(name);
+  }
+  return targets.pattern + join(names);
+}
+
 std::string training(const PeftAdapter& adapter, const AdapterInfo& info, const History& run) {
   std::string list;
   const auto add = [&](std::string_view key, const std::string& value) {
@@ -107,10 +115,7 @@ std::string training(const PeftAdapter& adapter, const AdapterInfo& info, const 
   add("prompt_format", info.prompt_format);
   add("class_names", join(info.class_names));
   add("language", info.language);
-  const ModuleSelector& targets = adapter.config.target_modules;
-  // A multimodal model's are hundreds of whole paths.
-  add("lora_target_modules", is_for_multimodal(adapter) ? run.option("lora_target_modules")
-                                                        : targets.pattern + join(targets.names));
+  add("lora_target_modules", targets_in_short(adapter.config.target_modules));
   for (const char* key : kListedOptions) add(key, run.option(key));
   return list;
 }
