@@ -139,6 +139,22 @@ TEST(StoredTensors, WithImpossibleValuesAreRefused) {
               HasSubstr("is damaged"));
 }
 
+TEST(CompressedTensors, ActOrderGivesEachInputItsGroupsScale) {
+  const TemporaryFolder folder;
+  folder.write("config.json", R"({"quantization_config": {
+      "quant_method": "compressed-tensors", "format": "pack-quantized", "config_groups": {"g": {
+        "targets": ["Linear"], "weights": {"num_bits": 4, "group_size": 4, "actorder": "group"}}}}})");
+  const uint32_t codes = 0x79999999;  // seven ones, and minus one
+  const std::vector<int32_t> groups = {1, 0, 0, 1, 1, 0, 0, 1};
+  write_safetensors(
+      folder / "model.safetensors",
+      std::vector{NamedTensor::of("m.weight_packed", DType::I32, {1, 1}, &codes),
+                  NamedTensor::of("m.weight_g_idx", DType::I32, {8}, groups.data()),
+                  NamedTensor::of_floats("m.weight_scale", {1, 2}, std::vector{2.0F, 3.0F})});
+  EXPECT_THAT(Packed::imported(WeightStore(folder.path()), "m", 1, 8).unpacked(),
+              testing::ElementsAre(3, 2, 2, 3, 3, 2, 2, -3));
+}
+
 TEST(Gptq, VersionOneStoresEachZeroPointLessOne) {
   for (const auto& [format, zeros] : {std::pair{"gptq", 0x77777777U}, {"gptq_v2", 0x88888888U}}) {
     const TemporaryFolder folder;

@@ -149,8 +149,10 @@ TEST(ModelCard, ARewardModelsNamesItsObjectiveAndPoolsAsInTraining) {
   const PeftAdapter adapter{.info = AdapterInfo{.model_name_or_path = "org/base", .num_labels = 1}};
   PeftAdapter reward = adapter;
   reward.info->objective = "reward";
-  EXPECT_THAT(model_card(reward, {}, 1),
-              testing::AllOf(HasSubstr("- objective: `reward`"), HasSubstr("config.pad_token_id")));
+  EXPECT_THAT(
+      model_card(reward, {}, 1),
+      testing::AllOf(HasSubstr("- objective: `reward`"),
+                     HasSubstr("config.get_text_config().pad_token_id = tokenizer.pad_token_id")));
   EXPECT_THAT(model_card(adapter, {}, 1), Not(HasSubstr("pad_token_id")));
 }
 
