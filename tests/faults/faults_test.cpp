@@ -144,6 +144,17 @@ TEST_F(Faults, TheMpirunScriptTurnsSignalsIntoASavedStop) {
   }
 }
 
+TEST_F(Faults, TheMpirunScriptTakesACtrlCThatComesTwiceAsOne) {
+  Process job(
+      Words{"SHARDTUNE=" + program().string(), source_path("launch/mpirun.sh"), "-np", "2"} +
+      endless_arguments());
+  wait_for_step(job, 3);
+  ::kill(job.pid(), SIGINT);
+  std::this_thread::sleep_for(std::chrono::milliseconds(20));
+  ::kill(-job.pid(), SIGINT);  // as `timeout` does
+  expect_saved_stop(job);
+}
+
 TEST_F(Faults, AFrozenRankEndsTheJobAndIsNamed) {
   Process job(two_ranks(endless_arguments() + Words{"--hang_timeout", "5"}));
   wait_for_step(job, 3);
