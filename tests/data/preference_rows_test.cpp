@@ -77,6 +77,23 @@ TEST_F(Pairs, PairsThatAreCutEqualOrEmptyAreCounted) {
                   HasSubstr("1 of 5 rows was found with two sides that are equal")));
 }
 
+TEST_F(Pairs, PairsWithNoPromptAreCounted) {
+  const std::string rows = R"({"chosen": "1+1 2", "rejected": "1+1 3"}
+{"prompt": null, "chosen": " 2", "rejected": " 3"}
+{"prompt": "", "chosen": "2", "rejected": "3"}
+{"chosen_ids": [5, 6], "rejected_ids": [5, 7]}
+{"chosen_ids": [5, 6], "rejected_ids": [7, 6]})";
+  for (const char* objective : {"dpo", "orpo", "simpo", "kto"}) {
+    task = objective;
+    EXPECT_THAT(load("a.jsonl", rows).findings().warnings,
+                ElementsAre(AllOf(HasSubstr("3 of 5 rows had an answer with no prompt"),
+                                  HasSubstr("line 2"))))
+        << objective;
+  }
+  task = "reward";
+  EXPECT_THAT(load("a.jsonl", rows).findings().warnings, IsEmpty());
+}
+
 TEST_F(Pairs, ABrokenPairIsRefusedWithItsCause) {
   EXPECT_THAT(refusal("a.jsonl", R"({"input": {"messages": []}, "preferred_output": []})"),
               HasSubstr("`preferred_output` as `chosen`"));

@@ -66,6 +66,7 @@ class Reader {
     }
     if (given == nullptr && all.size() == 2)
       all[0].prompt_tokens = all[1].prompt_tokens = shared_length(all[0].ids, all[1].ids);
+    for (Answered& answer : all) answer.lacks_prompt = answer.prompt_tokens == 0;
     return all;
   }
 
@@ -161,7 +162,7 @@ class Reader {
     Ids alone = context_.tokenizer().encode(prompt, Specials::Without);
     context_.add_start(alone);
     const Ids ids = encode_text(context_, prompt + answer);
-    return {ids, shared_length(ids, alone)};
+    return {ids, shared_length(ids, alone), trim(prompt).empty()};
   }
 
   Answered from_turns(Turns turns, const Turns& answer) const {

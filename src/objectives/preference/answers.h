@@ -14,6 +14,7 @@ namespace shardtune::objectives {
 struct Answered {
   std::vector<int32_t> ids;
   int64_t prompt_tokens = 0;  // those that the prompt has on its own too
+  bool lacks_prompt = false;  // which prompt_tokens does not show, since it counts a start token
 };
 
 data::RowLayout preference_layout();

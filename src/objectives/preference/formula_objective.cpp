@@ -16,6 +16,10 @@ constexpr const char* kReferenceLosses = "reference losses";
 
 constexpr const char* kIsAnswer = "is answer";  // for each label
 
+constexpr Omission::Kind kNoPrompt = {
+    "an answer with no prompt, which is scored as the start of a text",
+    "Fill in its `prompt`, or name the right column with dataset_text_field"};
+
 }  // namespace
 
 Answer::Answer(int sequence)
@@ -125,6 +129,8 @@ void FormulaObjective::check_answer_fits(const data::Context& context, const Ans
   } else if (first_scored >= limit) {
     result.note(data::Fate::Dropped,
                 fmt::format("dropped, since the prompt alone fills max_length ({})", limit));
+  } else if (sequence.lacks_prompt) {
+    result.omissions.push_back({&kNoPrompt});
   }
 }
 

@@ -63,7 +63,7 @@ class FormulaObjective : public Objective {
   // Adds one sequence, cut to max_length, with labels from its token `first_label` on.
   static void append(const data::Context& context, Answered sequence, int64_t first_label,
                      data::Example& example, data::Encoded& result);
-  // Leaves the row out if nothing of this answer would be scored.
+  // Leaves the row out if nothing of this answer would be scored, and counts one with no prompt.
   static void check_answer_fits(const data::Context& context, const Answered& sequence,
                                 data::Encoded& result);
 
