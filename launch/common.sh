@@ -45,8 +45,8 @@ set_mpirun_command() {
 #
 # mpirun and srun answer SIGTERM and SIGINT by killing the ranks, within seconds, but they pass
 # SIGUSR1 on and wait. So the launcher gets a session of its own, out of a terminal's reach, and
-# each of these, or a hang-up, is sent to it as SIGUSR1. A second Ctrl-C ends the job unsaved,
-# but only once two seconds have ticked, since `timeout` and other wrappers deliver a signal twice.
+# every stop signal is sent to it as SIGUSR1. A second Ctrl-C ends the job unsaved, but only once
+# two seconds have ticked, since `timeout` and other wrappers deliver a signal twice.
 run_with_stop_signals() {
   local launcher='' interrupted_at='' status
   stop_requested=''
@@ -60,7 +60,7 @@ run_with_stop_signals() {
     interrupted_at=${interrupted_at:-$SECONDS}
     if ((SECONDS - interrupted_at < 2)); then pass_on USR1; else pass_on TERM; fi
   }
-  trap 'pass_on USR1' USR1 TERM HUP
+  trap 'pass_on USR1' USR1 USR2 TERM HUP XCPU
   trap interrupt INT
   [[ -z $stop_requested ]] || return 75
   setsid "$@" </dev/null &

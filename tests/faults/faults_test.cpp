@@ -133,7 +133,7 @@ TEST_F(Faults, SigtermToOneRankSavesAndStopsBoth) {
 }
 
 TEST_F(Faults, TheMpirunScriptTurnsSignalsIntoASavedStop) {
-  for (const int signal : {SIGTERM, SIGINT}) {
+  for (const int signal : {SIGTERM, SIGINT, SIGUSR2, SIGXCPU}) {
     const Words script{"SHARDTUNE=" + program().string(), source_path("launch/mpirun.sh"), "-np",
                        "2"};
     const size_t done = rows_in(output_).size();
