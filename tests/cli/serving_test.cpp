@@ -74,6 +74,16 @@ TEST_F(Serving, ARunsFolderOrACheckpointIsAnAdapter) {
   EXPECT_NEAR(loss_of("--adapter_name_or_path trainer", "chat.jsonl"), last, exactly());
 }
 
+TEST_F(Serving, ARunsFolderSaysThatTheRunHasGonePastItsAdapter) {
+  train("run", "--max_steps 2");
+  const std::string command = "export --checkpoint run --to exported";
+  EXPECT_THAT(succeed(command).errors, Not(HasSubstr("has reached")));
+
+  train("longer", "--max_steps 4");
+  fs::copy(path("longer/checkpoints/step-000004.h5"), path("run/checkpoints"));
+  EXPECT_THAT(succeed(command).errors, HasSubstr("of step 2, but the run has reached step 4"));
+}
+
 TEST_F(Serving, StartingAfreshKeepsTheAdapterThatItStartsFrom) {
   train("run");
   const std::string afresh =

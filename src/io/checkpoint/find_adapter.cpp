@@ -36,6 +36,17 @@ std::optional<Path> newest_checkpoint(const Path& folder) {
   return newest_trainer_checkpoint(folder);
 }
 
+// A finished run that is continued keeps its adapter/ until it finishes again.
+void warn_of_later_steps(const Path& run) {
+  const std::vector<CheckpointFile> saved = list_checkpoints(run / "checkpoints");
+  const std::optional<AdapterInfo> info = read_adapter_settings(run / "adapter").info;
+  if (saved.empty() || !info || info->step == 0 || saved.back().step <= info->step) return;
+  log::warn(
+      "{} is used, which is of step {}, but the run has reached step {}. Name that folder if it is "
+      "the one you mean, or else {}",
+      (run / "adapter").string(), info->step, saved.back().step, saved.back().path.string());
+}
+
 }  // namespace
 
 std::optional<Path> find_adapter(const Path& place) {
@@ -63,7 +74,9 @@ PeftAdapter read_adapter_at(const Path& place) {
 Path locate_adapter(std::string_view name_or_path) {
   const Path place(name_or_path);
   if (std::optional<Path> found = find_adapter(place)) {
-    if (found != place && found != place / "adapter") {
+    if (found == place / "adapter") {
+      warn_of_later_steps(place);
+    } else if (found != place) {
       log::warn("{} holds no finished adapter, so its newest checkpoint is used: {}", name_or_path,
                 found->string());
     }
