@@ -188,6 +188,7 @@ std::span<const FixedSetting> fixed_settings() {
       {"loss_watchdog_threshold loss_watchdog_patience", "",
        "a run that diverges ends with an error"},
       {"auto_resume_from_checkpoints", "true", "see `resume_from_checkpoint`"},
+      {"save_first_step", "false", "checkpoints are saved every `save_steps`"},
       {"save_safetensors", "true", "adapters are always safetensors"},
       {"save_only_model", "", "a checkpoint always holds the optimizer's state too"},
       {"push_to_hub", "false", "nothing is uploaded; copy `adapter/` yourself"},

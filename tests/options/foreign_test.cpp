@@ -130,6 +130,8 @@ TEST_F(ForeignFile, AMappingOfColumnsOrRolesIsFollowedOrRefused) {
   const std::string axolotl = "base_model: m\nadapter: lora\ndatasets:\n  - {path: rows.jsonl, ";
   EXPECT_THAT(read(axolotl + "type: completion, field: text}"),
               HasSubstr("dataset_text_field: text"));
+  EXPECT_THAT(read(axolotl + "type: completion}\nsave_first_step: false"),
+              HasSubstr("dataset_text_field: text"));
   EXPECT_THAT(read(axolotl + "field_messages: conversations}"),
               HasSubstr("dataset_text_field: conversations"));
   EXPECT_THAT(

@@ -127,6 +127,10 @@ class Sources {
         add_file(*files, fs::exists(inside, ignored) ? inside.string() : name);
       }
     }
+    const Setting* type = entry.member("type");
+    const Setting* field = entry.member("field");
+    if (type != nullptr && type->text() == "completion" && (field == nullptr || field->is_null()))
+      add_field(*type, "text");
     for (const Setting& detail : entry.members) {
       if (!detail.is_null() && !has_word("path data_files ds_type", detail.key)) add_detail(detail);
     }
