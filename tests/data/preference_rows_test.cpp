@@ -81,17 +81,25 @@ TEST_F(Pairs, PairsWithNoPromptAreCounted) {
   const std::string rows = R"({"chosen": "1+1 2", "rejected": "1+1 3"}
 {"prompt": null, "chosen": " 2", "rejected": " 3"}
 {"prompt": "", "chosen": "2", "rejected": "3"}
-{"chosen_ids": [5, 6], "rejected_ids": [5, 7]}
-{"chosen_ids": [5, 6], "rejected_ids": [7, 6]})";
+{"chosen_ids": [1, 5, 6], "rejected_ids": [1, 5, 7]}
+{"chosen_ids": [5, 6], "rejected_ids": [7, 6]}
+{"chosen_ids": [1, 5, 6], "rejected_ids": [1, 7, 6]}
+{"question": "", "chosen": "2", "rejected": "3"})";
   for (const char* objective : {"dpo", "orpo", "simpo", "kto"}) {
     task = objective;
     EXPECT_THAT(load("a.jsonl", rows).findings().warnings,
-                ElementsAre(AllOf(HasSubstr("3 of 5 rows had an answer with no prompt"),
+                ElementsAre(AllOf(HasSubstr("5 of 7 rows had an answer with no prompt"),
                                   HasSubstr("line 2"))))
         << objective;
   }
   task = "reward";
   EXPECT_THAT(load("a.jsonl", rows).findings().warnings, IsEmpty());
+}
+
+TEST_F(Pairs, AnAnswerIsNotItsOwnPrompt) {
+  settings.dataset_text_field = "chosen";
+  EXPECT_THAT(refusal("a.jsonl", R"({"prompt": "1", "chosen": "2", "rejected": "3"})"),
+              HasSubstr("dataset_text_field names an answer"));
 }
 
 TEST_F(Pairs, ABrokenPairIsRefusedWithItsCause) {

@@ -166,6 +166,20 @@ TEST_F(Unseen, WhatATemplateLosesIsCountedOnEveryRunAndForEveryObjective) {
   EXPECT_THAT(warnings(pair + pair), lost);
 }
 
+TEST_F(Unseen, OneColumnIsNotBothThePromptAndItsAnswer) {
+  settings.dataset_text_field = "output";
+  EXPECT_THAT(shown("a.jsonl", R"({"output": "12"})"), ElementsAre("<s>⟦12</s>⟧"));
+
+  settings.dataset_text_field = "";
+  settings.target_field = "prompt";
+  EXPECT_THAT(refusal("a.jsonl", R"({"prompt": "1", "completion": "2"})"),
+              HasSubstr("`prompt` would be both the prompt and its answer"));
+
+  use_model("flan_t5", "seq2seq");
+  EXPECT_THAT(refusal("a.jsonl", R"({"prompt": "1", "completion": "2"})"),
+              HasSubstr("name the right one with dataset_text_field"));
+}
+
 TEST_F(Unseen, TheOptionsVariablesGiveWayToARowsAndAreSavedInTheTemplate) {
   settings.chat_template = "{{ mood }}{% for m in messages %}{{ m.content }}</s>{% endfor %}";
   settings.chat_template_kwargs = R"({"mood": "calm"})";

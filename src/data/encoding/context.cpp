@@ -80,6 +80,11 @@ Context::Context(const Request& request, Purpose purpose)
       layout_(request.encoder->layout()),
       purpose_(purpose),
       has_tokenizer_(Tokenizer::exists_in(request.tokenizer_folder)) {
+  // A column that an option gives one part does not also play the part that its name suggests.
+  std::erase(layout_.targets, column_key(settings().dataset_text_field));
+  std::erase(layout_.labels, column_key(settings().dataset_text_field));
+  std::erase(layout_.inputs, column_key(settings().target_field));
+  std::erase(layout_.inputs, column_key(settings().label_field));
   layout_.inputs = names_or(settings().dataset_text_field, layout_.inputs);
   layout_.targets = names_or(settings().target_field, layout_.targets);
   layout_.labels = names_or(settings().label_field, layout_.labels);

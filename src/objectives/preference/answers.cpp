@@ -66,7 +66,8 @@ class Reader {
     }
     if (given == nullptr && all.size() == 2)
       all[0].prompt_tokens = all[1].prompt_tokens = shared_length(all[0].ids, all[1].ids);
-    for (Answered& answer : all) answer.lacks_prompt = answer.prompt_tokens == 0;
+    // A single shared token is the start token, or chance.
+    for (Answered& answer : all) answer.lacks_prompt = prompt.empty() && answer.prompt_tokens <= 1;
     return all;
   }
 
@@ -75,6 +76,8 @@ class Reader {
       refuse("one of `{}` and `{}` is text and the other is not", chosen.name, rejected.name);
     const Cell* prompt = prompt_cell();
     if (!holds_turns(chosen)) {
+      if (prompt == &chosen || prompt == &rejected)
+        throw SettingsError("dataset_text_field names an answer; name the prompt, or remove it");
       return prompt != nullptr ? after(*prompt, {&chosen, &rejected})
                                : split_texts(text_of(chosen), text_of(rejected));
     }
@@ -162,7 +165,9 @@ class Reader {
     Ids alone = context_.tokenizer().encode(prompt, Specials::Without);
     context_.add_start(alone);
     const Ids ids = encode_text(context_, prompt + answer);
-    return {ids, shared_length(ids, alone), trim(prompt).empty()};
+    const int64_t shared = shared_length(ids, alone);
+    return {ids, shared,
+            trim(prompt).empty() || shared <= std::ssize(context_.tokenizer().prefix())};
   }
 
   Answered from_turns(Turns turns, const Turns& answer) const {
@@ -174,11 +179,12 @@ class Reader {
       result_.omissions.push_back({&kOtherTurns});
     result_.format = PromptFormat::Chat;
     const Ids alone = chat.encode_prompt(conversation_of(turns, row_));
+    const bool lacks_prompt = std::ranges::all_of(turns, &Message::is_blank);
     turns.insert(turns.end(), answer.begin(), answer.end());
     const ChatTokens tokens = chat.encode(conversation_of(turns, row_));
     result_.end_id = tokens.end_id;
     std::ranges::copy(tokens.omissions, std::back_inserter(result_.omissions));
-    return {tokens.ids, shared_length(tokens.ids, alone)};
+    return {tokens.ids, shared_length(tokens.ids, alone), lacks_prompt};
   }
 
   const Context& context_;

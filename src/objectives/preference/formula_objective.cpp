@@ -17,7 +17,7 @@ constexpr const char* kReferenceLosses = "reference losses";
 constexpr const char* kIsAnswer = "is answer";  // for each label
 
 constexpr Omission::Kind kNoPrompt = {
-    "an answer with no prompt, which is scored as the start of a text",
+    "an answer with no prompt, which is scored all the same",
     "Fill in its `prompt`, or name the right column with dataset_text_field"};
 
 }  // namespace

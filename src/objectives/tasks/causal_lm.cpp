@@ -130,6 +130,12 @@ class CausalEncoder {
     const Names targets = context_.layout().targets;
     const Cell* answer =
         context_.predicting() ? row_.filled(targets) : &require(row_, targets, "target_field");
+    if (answer == &prompt && !context_.predicting()) {
+      throw SettingsError(fmt::format(
+          "`{0}` would be both the prompt and its answer; name the prompt with dataset_text_field, "
+          "or learn the text alone with dataset_text_field: {0} and no target_field",
+          prompt.name));
+    }
     Prompt read = read_prompt(context_, row_, prompt);
     // A prompt's own answers are context, but those of `history` are learned, as in LLaMA-Factory.
     if (holds_turns(prompt) && !trains_all()) {
