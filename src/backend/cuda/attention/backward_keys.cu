@@ -172,7 +172,11 @@ struct BackwardKeys {
         fetch.start(problem, task, next_head, next_first, shared.stages[turn]);
 
       const Meeting<kRows, kStep> meeting(problem.rule, task.job, pair * kRows, first);
-      if (!meeting.sees_any()) continue;
+      if (!meeting.sees_any()) {
+        // The race check takes a barrier that is skipped in some rounds for one that is missing.
+        meet_partner(1 + pair);
+        continue;
+      }
       Sums<kRows, kStep> product;
       multiply_rows<T>(product, owned, Place(stage.rows[role]));
       const Weights<kRows, kStep> weights =
