@@ -83,11 +83,13 @@ struct GpuInfo {
   std::string uuid;
   int compute_capability = 0;
   int64_t memory_bytes = 0;
-  int64_t shared_bytes = 0;  // the most that a block may ask for
-  int cudnn_version = 0;     // of the library that this process would use: 91900 for 9.19.0
+  int64_t shared_bytes = 0;    // the most that a block may ask for
+  int cudnn_version = 0;       // of the library that this process would use: 91900 for 9.19.0
+  bool is_integrated = false;  // Its memory is the host's, as on a GB10.
 
   auto fields() {
-    return std::tie(name, uuid, compute_capability, memory_bytes, shared_bytes, cudnn_version);
+    return std::tie(name, uuid, compute_capability, memory_bytes, shared_bytes, cudnn_version,
+                    is_integrated);
   }
 };
 // SHARDTUNE_PRETEND_GPU=75,64 lowers the capability and the KiB of shared memory, for tests.

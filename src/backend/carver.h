@@ -34,6 +34,10 @@ class Carver {
   Matrix take_matrix(DType dtype, int64_t rows, int64_t cols, int64_t stride) {
     return {take_bytes(rows * stride * size_of(dtype)).data, dtype, rows, cols, stride};
   }
+  // For a last piece that takes what there is.
+  int64_t left_or(int64_t when_sizing) const {
+    return sizing_ ? when_sizing : whole_.bytes - used_;
+  }
   int64_t used() const { return used_; }
 
  private:

@@ -72,7 +72,7 @@ struct LinearArgs {
   Workspace workspace;
 };
 
-enum class Activation : uint8_t { Silu, Gelu, GeluTanh, Relu, Tanh };
+enum class Activation : uint8_t { Silu, Gelu, GeluTanh, Relu, Tanh, Sigmoid };
 
 // out = f(x), or f(x) * multiplier in a gated feed-forward layer.
 struct ActivationArgs {
@@ -97,15 +97,22 @@ struct ActivationBackwardArgs {
   Matrix d_thin;
 };
 
-// Rotates element i of each head with element i + head_dim / 2, by position * frequencies[i].
+// Rotates element i of each head with element i + pairs(), by position * frequencies[i].
 struct RopeArgs {
   int64_t head_dim = 0;
   const int32_t* positions = nullptr;  // [rows]
-  const float* frequencies = nullptr;  // [head_dim / 2]
+  const float* frequencies = nullptr;  // [tables, pairs()]
   float magnitude = 1;                 // multiplies cos and sin
   bool inverse = false;                // rotates the other way, which is the backward pass
-  Matrix q, k;
-  Matrix q_out, k_out;  // may alias q and k
+  Matrix q, k;                         // k is optional
+  Matrix q_out, k_out;                 // may alias q and k
+  int64_t unturned = 0;                // how many values at the end of each head are only copied
+  const int32_t* tables = nullptr;     // [rows], optional: which frequencies each row takes
+
+  ST_HOST_DEVICE int64_t pairs() const { return (head_dim - unturned) / 2; }
+  ST_HOST_DEVICE const float* frequencies_of(int64_t row) const {
+    return frequencies + (tables != nullptr ? tables[row] * pairs() : 0);
+  }
 };
 
 // What attention computes, whatever the batch. A segment's queries are the last rows of its keys:
@@ -203,6 +210,8 @@ struct LossArgs {
   bool differentiates = false;
   const StepState* state = nullptr;    // optional
   const float* row_factors = nullptr;  // [rows], optional
+  // For CrossEntropy: a logit x counts as soft_cap * tanh(x / soft_cap). 0 for none.
+  float soft_cap = 0;
 
   ST_HOST_DEVICE float gradient_factor(int64_t row) const {
     return (state != nullptr ? state->gradient_seed() : 1) *

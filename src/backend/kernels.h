@@ -2,6 +2,8 @@
 // The kernels that every back end has. A call is queued on the current lane, allocates nothing
 // and never waits. kernel_args.h has the conventions.
 
+#include "backend/delta_args.h"
+#include "backend/expert_args.h"
 #include "backend/kernel_args.h"
 
 namespace shardtune {
@@ -59,6 +61,29 @@ class Kernels {
   // Writes `rows` from `sums`. Those past the last segment become zero.
   virtual void segment_sum_backward(const SegmentSumArgs& args) = 0;
   virtual void formula(const FormulaArgs& args) = 0;
+
+  // Fills in `routes` with each token's experts of the largest logits.
+  virtual void route(Matrix logits, const Routes& routes) = 0;
+  virtual void weigh_experts(const WeighArgs& args) = 0;
+  virtual void weigh_experts_backward(const WeighArgs& args, Matrix d_logits) = 0;
+  virtual void expert_linear(const ExpertLinearArgs& args) = 0;
+  // thin = scale * wide * factor^T, with each routed row's own expert.
+  virtual void expert_lora_down(const Routes& routes, const ExpertRows& wide,
+                                const ExpertFactor& factor, float scale, Matrix thin,
+                                Workspace workspace) = 0;
+  // gradient += thin^T * wide, over each expert's rows.
+  virtual void expert_lora_gradient(const Routes& routes, Matrix thin, const ExpertRows& wide,
+                                    const ExpertFactor& gradient) = 0;
+  virtual void gate_experts(const GateArgs& args) = 0;
+  virtual void gate_experts_backward(const GateArgs& args, const GateGrads& grads) = 0;
+  virtual void balance_loss(const BalanceArgs& args) = 0;
+  // out = dropout(x). Row i takes the mask of key_rows[i], or its own if that is null. out may
+  // alias x.
+  virtual void drop(Matrix x, const Dropout& dropout, const int32_t* key_rows, Matrix out) = 0;
+
+  virtual void convolve(const ConvolveArgs& args) = 0;
+  virtual void delta_rule(const DeltaArgs& args) = 0;
+  virtual void delta_rule_backward(const DeltaArgs& args, const DeltaGrads& grads) = 0;
 
   // Measures the gradient, decides whether the step counts, and fills in the state.
   virtual void prepare_update(const PrepareUpdateArgs& args) = 0;

@@ -3,6 +3,7 @@
 #include "backend/cpu/workspace.h"
 #include "backend/cuda/attention/method.h"
 #include "backend/cuda/workspace.h"
+#include "backend/delta_recurrence.h"
 
 namespace shardtune {
 
@@ -31,6 +32,21 @@ int64_t attention_workspace_bytes(const Target& target, const AttentionShape& sh
     return cpu::attention_workspace_bytes(shape, bounds, backward);
   Carver sizes;
   cuda::carve_attention(sizes, target, shape, bounds, backward);
+  return sizes.used();
+}
+
+int64_t expert_workspace_bytes(const Target& target, const ExpertShape& shape) {
+  if (target.kind == DeviceKind::Cpu) return cpu::expert_workspace_bytes(shape);
+  Carver sizes;
+  cuda::carve_experts(sizes, target.dtype, shape);
+  return sizes.used();
+}
+
+int64_t delta_workspace_bytes(const Target& target, const DeltaShape& shape, int64_t rows,
+                              int64_t segments, bool backward) {
+  if (target.dtype == DType::F32) return recurrence_workspace_bytes(shape, segments);
+  Carver sizes;
+  cuda::carve_delta(sizes, target.dtype, shape, rows, segments, backward);
   return sizes.used();
 }
 

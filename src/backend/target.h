@@ -3,6 +3,8 @@
 
 #include <cstdint>
 
+#include "backend/delta_args.h"
+#include "backend/expert_args.h"
 #include "backend/kernel_args.h"
 
 namespace shardtune {
@@ -48,6 +50,9 @@ struct LinearShape {
 int64_t linear_workspace_bytes(const Target& target, const LinearShape& shape, bool backward);
 int64_t attention_workspace_bytes(const Target& target, const AttentionShape& shape,
                                   const AttentionBounds& bounds, bool backward);
+int64_t expert_workspace_bytes(const Target& target, const ExpertShape& shape);
+int64_t delta_workspace_bytes(const Target& target, const DeltaShape& shape, int64_t rows,
+                              int64_t segments, bool backward);
 
 // Device memory that the back end and its libraries take for themselves.
 int64_t backend_reserved_bytes(const Target& target);

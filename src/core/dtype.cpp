@@ -15,7 +15,7 @@ struct DTypeFacts {
   int64_t bytes;
 };
 
-constexpr std::array<DTypeFacts, 10> kFacts = {{{"fp32", 4},
+constexpr std::array<DTypeFacts, 12> kFacts = {{{"fp32", 4},
                                                 {"bf16", 2},
                                                 {"fp16", 2},
                                                 {"fp64", 8},
@@ -24,7 +24,9 @@ constexpr std::array<DTypeFacts, 10> kFacts = {{{"fp32", 4},
                                                 {"int16", 2},
                                                 {"int8", 1},
                                                 {"uint8", 1},
-                                                {"bool", 1}}};
+                                                {"bool", 1},
+                                                {"fp8", 1},
+                                                {"e8m0", 1}}};
 
 template <typename Stored, typename Convert>
 void read_each(const void* from, int64_t count, float* to, Convert convert) {
@@ -62,6 +64,13 @@ std::string_view name_of(DType dtype) { return kFacts.at(static_cast<size_t>(dty
 bool is_floating(DType dtype) { return dtype <= DType::F64; }
 
 float bf16_to_float(uint16_t bits) { return std::bit_cast<float>(uint32_t{bits} << 16); }
+
+float e4m3_to_float(uint8_t bits) {
+  if ((bits & 0x7f) == 0x7f) return NAN;
+  return f16_to_float((bits & 0x80) << 8 | (bits & 0x7f) << 7) * 0x1p8F;
+}
+
+float e8m0_to_float(uint8_t bits) { return bits == 0xff ? NAN : std::ldexp(1.0F, bits - 127); }
 
 uint16_t float_to_bf16(float value) {
   if (std::isnan(value)) return 0x7fc0;
@@ -118,6 +127,10 @@ void to_float(const void* from, DType dtype, int64_t count, float* to) {
     case DType::U8:
     case DType::Bool:
       return read_each<uint8_t>(from, count, to, cast);
+    case DType::E4M3:
+      return read_each<uint8_t>(from, count, to, e4m3_to_float);
+    case DType::E8M0:
+      return read_each<uint8_t>(from, count, to, e8m0_to_float);
   }
 }
 

@@ -10,7 +10,7 @@ namespace shardtune {
 int64_t TensorForm::bytes() const { return element_count(shape) * size_of(dtype); }
 
 bool ModuleTensors::are_quantized() const {
-  for (const char* suffix : {"qweight", "B", "SCB", "weight.absmax", "weight_packed"}) {
+  for (const char* suffix : {"qweight", "B", "SCB", "weight.absmax", "weight_packed", "blocks"}) {
     if (find(suffix)) return true;
   }
   const std::optional<TensorForm> weight = find("weight");

@@ -80,6 +80,13 @@ struct CompressedSettings {
   bool act_order = false;
 };
 
+// How many rows and columns share a scale; kOneGroupPerRow for all of them.
+struct Fp8Settings {
+  const char* scale_suffix = nullptr;
+  int64_t block_rows = kOneGroupPerRow;
+  int64_t block_cols = kOneGroupPerRow;
+};
+
 struct GptqSettings {
   // Version 1 files hold each zero point less one, and its two writers undo that differently.
   enum class Zeros : uint8_t {
@@ -100,5 +107,7 @@ std::unique_ptr<Importer> gptq_importer(const GptqSettings& settings);
 std::unique_ptr<Importer> marlin_importer(int64_t group_size);
 std::unique_ptr<Importer> awq_importer(int64_t group_size);
 std::unique_ptr<Importer> compressed_tensors_importer(const CompressedSettings& settings);
+std::unique_ptr<Importer> fp8_importer(const Fp8Settings& settings);
+std::unique_ptr<Importer> mxfp4_importer();
 
 }  // namespace shardtune

@@ -36,6 +36,7 @@ struct PackedLayout {
   int bits = 0;              // Affine only: 2, 3, 4 or 8.
   bool double_quant = false;
   bool has_group_index = false;
+  bool has_float_codes = false;  // Affine with 8 bits: a code is an e4m3, and the zeros are 0.
 
   ST_HOST_DEVICE int64_t groups_per_row() const { return ceil_div(cols, group); }
   ST_HOST_DEVICE int64_t affine_row_bytes() const { return round_up(ceil_div(cols * bits, 8), 16); }

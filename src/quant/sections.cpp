@@ -21,9 +21,12 @@ void finish_packing(const WritableSections& matrix) {
     largest = std::max(largest, std::fabs(scale) * static_cast<float>(steps));
   };
   if (layout.format == Format::Affine) {
+    constexpr int kLargestE4m3 = 448;
     const int top_code = (1 << layout.bits) - 1;
     for (int64_t g = 0, groups = layout.rows * layout.groups_per_row(); g < groups; ++g) {
-      include(matrix.scales[g], std::max<int>(matrix.zeros[g], top_code - matrix.zeros[g]));
+      include(matrix.scales[g], layout.has_float_codes
+                                    ? kLargestE4m3
+                                    : std::max<int>(matrix.zeros[g], top_code - matrix.zeros[g]));
     }
   } else {
     const int64_t blocks = ceil_div(layout.rows * layout.cols, layout.group);

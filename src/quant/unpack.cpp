@@ -155,6 +155,21 @@ void unpack_affine(const Matrix& matrix, int64_t n, float* out) {
   }
 }
 
+void unpack_float_codes(const Matrix& matrix, int64_t n, float* out) {
+  static const std::array<float, 256> values = [] {
+    std::array<float, 256> all{};
+    for (size_t code = 0; code < all.size(); ++code) all[code] = e4m3_to_float(code);
+    return all;
+  }();
+  const PackedLayout& layout = matrix.layout;
+  const uint8_t* codes = matrix.codes + n * layout.affine_row_bytes();
+  const float* scale = matrix.scales + n * layout.groups_per_row();
+  for (int64_t k = 0; k < layout.cols; ++scale) {
+    for (const int64_t end = std::min(layout.cols, k + layout.group); k < end; ++k)
+      out[k] = values[codes[k]] * *scale;
+  }
+}
+
 void unpack_dense(const PackedMatrix& matrix, int64_t n, float* out) {
   const PackedLayout& layout = matrix.layout;
   const int64_t width = size_of(layout.dtype);
@@ -181,6 +196,8 @@ void unpack_rows(const PackedMatrix& matrix, int64_t first_row, int64_t row_coun
     float* row = out + (n - first_row) * stride;
     if (dense) {
       unpack_dense(matrix, n, row);
+    } else if (layout.has_float_codes) {
+      unpack_float_codes(sections, n, row);
     } else if (layout.format == Format::Affine) {
       unpack_affine(sections, n, row);
     } else {

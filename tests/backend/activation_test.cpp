@@ -18,6 +18,8 @@ double activate(Activation kind, double x) {
              2;
     case Activation::Relu:
       return std::max(x, 0.0);
+    case Activation::Sigmoid:
+      return 1 / (1 + std::exp(-x));
     case Activation::Tanh:
       break;
   }
@@ -97,6 +99,7 @@ TEST_P(Kernel, ActivationsAreRightPlainAndGated) {
       {"gelu by tanh", GeluTanh, 37, 136},
       {"relu, in place", Relu, 37, 136, false, true},
       {"tanh", Tanh, 37, 136},
+      {"gated sigmoid", Sigmoid, 37, 136, true},
       {"gated gelu", Gelu, 37, 136, true},
       {"gated gelu by tanh, in place", GeluTanh, 37, 136, true, true},
       {"gated relu", Relu, 37, 136, true},

@@ -158,6 +158,7 @@ TEST_P(Kernel, LinearIsRightInEveryFormat) {
       {"3 bits", 33, 136, {{72, affine(3, 32)}}},
       {"4 bits", 33, 256, {{72, affine(4, 128)}}},
       {"8 bits, a group a row", 33, 136, {{72, affine(8, 0)}}},
+      {"FP8 codes", 33, 264, {{72, kFp8}}},
       {"2 bits, shuffled groups", 33, 128, {{72, affine(2, 16, true)}}},
       {"3 bits, shuffled groups", 33, 160, {{72, affine(3, 32, true)}}},
       {"4 bits, shuffled groups", 33, 136, {{72, affine(4, 32, true)}}},

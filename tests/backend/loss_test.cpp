@@ -17,6 +17,7 @@ struct LossCase {
   LossKind kind = LossKind::CrossEntropy;
   double mean = 0;
   bool weighted = false;  // each row has a gradient factor of its own, and is described
+  float soft_cap = 0;
 
   std::vector<int32_t> labels() const {
     std::vector<int32_t> made = integers_below(classes, rows, "labels");
@@ -38,7 +39,8 @@ struct LossCase {
     LossArgs args{
         .kind = kind,
         .logits = rig.fill("logits", rig.blank("logits", rows, classes, padding + 8), logits()),
-        .labels = rig.upload("labels", labels())};
+        .labels = rig.upload("labels", labels()),
+        .soft_cap = soft_cap};
     if (kind == LossKind::SquaredError) args.targets = rig.weights("targets", rows, 1).as<float>();
     if (details) {
       const Matrix losses = rig.blank_of(DType::F32, "losses", rows, 1);
@@ -68,7 +70,10 @@ struct LossCase {
   }
 
   Grids define(const Grids& in) const {
-    const Grid& x = in.at("logits");
+    const Grid x = Grid::of(rows, classes, [&](int64_t i, int64_t j) {
+      const double logit = in.at("logits")(i, j);
+      return soft_cap > 0 ? soft_cap * std::tanh(logit / soft_cap) : logit;
+    });
     const std::vector<int32_t> truth = labels();
     Grid losses(rows, 1);
     Grid predictions(rows, 1);
@@ -117,6 +122,8 @@ TEST_P(Kernel, LossesSkipUnlabelledRows) {
       {"regression, evaluation", 300, 1, false, true, LossKind::SquaredError},
       {"weighted rows", 37, 301, true, true, LossKind::CrossEntropy, 3, true},
       {"weighted rows of 50,257 classes", 5, 50257, true, true, LossKind::CrossEntropy, 0, true},
+      {"capped logits", 37, 301, true, true, LossKind::CrossEntropy, 0, false, 30},
+      {"tightly capped, weighted rows", 37, 301, true, true, LossKind::CrossEntropy, 3, true, 5},
       {"a bare logit", 37, 1, true, true, LossKind::Logit, 0, true},
   });
 }

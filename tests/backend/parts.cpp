@@ -1,5 +1,7 @@
 #include "backend/parts.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <cmath>
 
@@ -28,6 +30,10 @@ void fill_affine(const PackedLayout& layout, const std::string& name, double dev
         static_cast<float>(deviation * (1 + (3 * random_uniform(key + 1, i))) / levels);
     // GPTQ's first version can ask for a zero of `levels`.
     section<uint16_t>(bytes, sections.zeros)[i] = random_bits(key + 2, i) % (levels + 1);
+  }
+  if (layout.has_float_codes) {
+    // Up to 240, which leaves out NaN.
+    for (int64_t i = sections.codes; i < sections.scales; ++i) bytes[i] &= std::byte{0xf7};
   }
   if (layout.has_group_index) {
     std::ranges::copy(integers_below(layout.groups_per_row(), layout.cols, name),
@@ -62,15 +68,18 @@ std::vector<uint32_t> row_keys(int64_t rows) {
 
 uint32_t layer_key(const std::string& suffix) { return static_cast<uint32_t>(hash_text(suffix)); }
 
-}  // namespace
-
-PackedMatrix packed_weight(Rig& rig, const std::string& name, PackedLayout layout, int64_t rows,
-                           int64_t cols, double deviation) {
+PackedLayout sized(const Rig& rig, PackedLayout layout, int64_t rows, int64_t cols) {
   if (layout == kNative) layout.dtype = rig.precision();
   if (layout.format == Format::Affine && layout.group == 0) layout.group = cols;
   layout.rows = rows;
   layout.cols = cols;
+  return layout;
+}
 
+std::vector<std::byte> random_packed(Rig& rig, const std::string& name, const PackedLayout& layout,
+                                     double deviation) {
+  const int64_t rows = layout.rows;
+  const int64_t cols = layout.cols;
   std::vector<std::byte> bytes(packed_bytes(layout));
   std::vector<float> floats(rows * cols);
   const Matrix values{floats.data(), DType::F32, rows, cols, cols};
@@ -84,7 +93,26 @@ PackedMatrix packed_weight(Rig& rig, const std::string& name, PackedLayout layou
   }
   unpack_rows({layout, bytes.data()}, 0, rows, floats.data(), cols);
   rig.note(name, Grid::read(values));
-  return {layout, rig.upload(name, bytes)};
+  return bytes;
+}
+
+}  // namespace
+
+PackedMatrix packed_weights(Rig& rig, const std::string& name, int64_t count, PackedLayout layout,
+                            int64_t rows, int64_t cols, double deviation) {
+  layout = sized(rig, layout, rows, cols);
+  std::vector<std::byte> all;
+  for (int64_t i = 0; i < count; ++i) {
+    const auto bytes = random_packed(rig, fmt::format("{} {}", name, i), layout, deviation);
+    all.insert(all.end(), bytes.begin(), bytes.end());
+  }
+  return {layout, rig.upload(name, all)};
+}
+
+PackedMatrix packed_weight(Rig& rig, const std::string& name, PackedLayout layout, int64_t rows,
+                           int64_t cols, double deviation) {
+  layout = sized(rig, layout, rows, cols);
+  return {layout, rig.upload(name, random_packed(rig, name, layout, deviation))};
 }
 
 double adapter_scale(int64_t lora_rank) { return 24.0F / static_cast<float>(lora_rank); }

@@ -16,7 +16,12 @@ inline constexpr PackedLayout kFp4Double{.format = Format::Fp4, .group = 64, .do
 constexpr PackedLayout affine(int bits, int64_t group, bool shuffled = false) {
   return {.format = Format::Affine, .group = group, .bits = bits, .has_group_index = shuffled};
 }
+inline constexpr PackedLayout kFp8{
+    .format = Format::Affine, .group = 128, .bits = 8, .has_float_codes = true};
 
+// Random matrices on the device, one after the other. The input "`name` i" has the values of each.
+PackedMatrix packed_weights(Rig& rig, const std::string& name, int64_t count, PackedLayout layout,
+                            int64_t rows, int64_t cols, double deviation);
 // A random [rows, cols] matrix on the device. Its unpacked values are the input `name`.
 PackedMatrix packed_weight(Rig& rig, const std::string& name, PackedLayout layout, int64_t rows,
                            int64_t cols, double deviation);

@@ -237,9 +237,11 @@ struct RopeCase {
   bool in_place = false;
   float magnitude = 1;
   int64_t position_limit = 512;
+  int64_t unturned = 0;
+  int64_t tables = 1;
 
   std::vector<float> frequencies() const {
-    std::vector<float> made(head_dim / 2);
+    std::vector<float> made(tables * (head_dim - unturned) / 2);
     for (size_t i = 0; i < made.size(); ++i) {
       made[i] = std::pow(1e4F, -static_cast<float>(i) / static_cast<float>(made.size()));
     }
@@ -262,7 +264,9 @@ struct RopeCase {
           q,
           k,
           rig.output(to + "q", in_place ? q : rig.blank(to + "q", rows, q_cols, 16)),
-          rig.output(to + "k", in_place ? k : rig.blank(to + "k", rows, k_cols))};
+          rig.output(to + "k", in_place ? k : rig.blank(to + "k", rows, k_cols)),
+          unturned,
+          tables > 1 ? rig.upload("tables", integers_below(tables, rows, "tables")) : nullptr};
       rig.launch([&] { rig.backend().rope(args); });
     };
     pass("", "rotated ", false);
@@ -272,11 +276,14 @@ struct RopeCase {
   Grids define(const Grids& in) const {
     const std::vector<int32_t> positions = integers_below(position_limit, rows, "positions");
     const std::vector<float> rates = frequencies();
-    const int64_t half = head_dim / 2;
+    const std::vector<int32_t> table = integers_below(tables, rows, "tables");
+    const int64_t half = (head_dim - unturned) / 2;
     const auto rotate = [&](const Grid& x) {
       return Grid::of(rows, x.cols(), [&](int64_t i, int64_t j) {
+        if (j % head_dim >= 2 * half) return x(i, j);
         // The product is in fp32, as transformers takes it.
-        const double angle = static_cast<float>(positions[i]) * rates[j % half];
+        const double angle =
+            static_cast<float>(positions[i]) * rates[table[i] * half + j % head_dim % half];
         const double partner = j % head_dim < half ? -x(i, j + half) : x(i, j - half);
         return magnitude * ((x(i, j) * std::cos(angle)) + (partner * std::sin(angle)));
       });
@@ -288,6 +295,8 @@ struct RopeCase {
 TEST_P(Kernel, RopeRotatesAndItsInverseIsItsGradient) {
   check_all<RopeCase>({
       {"one row", 1, 16, 1, 1},
+      {"a quarter of each head, in place", 37, 256, 2, 1, true, 1, 512, 192},
+      {"most of each head, by two tables", 37, 16, 4, 2, false, 1.2F, 512, 4, 2},
       {"heads of 8", 37, 8, 4, 2, true},
       {"heads of 24", 37, 24, 3, 3},
       {"heads of 64, scaled", 37, 64, 9, 3, false, 1.25F},

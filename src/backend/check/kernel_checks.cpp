@@ -1,15 +1,14 @@
 // One small case for each class of kernel. tests/backend has the thorough ones.
 
-#include "backend/check/trial.h"
+#include "backend/check/layer_checks.h"
+#include "backend/formula.h"
 #include "core/error.h"
 #include "quant/quantize.h"
 
 namespace shardtune {
 namespace {
 
-constexpr int64_t kRows = 70;
-constexpr int64_t kWidth = 256;
-constexpr int64_t kLoraRank = kThinMultiple;
+using namespace trials;
 
 // Distinct for the first `limit` rows.
 const int32_t* indices_below(Trial& trial, int32_t limit) {
@@ -17,8 +16,6 @@ const int32_t* indices_below(Trial& trial, int32_t limit) {
   for (int32_t row = 0; row < kRows; ++row) indices[row] = row * 37 % limit;
   return trial.upload(indices);
 }
-
-Matrix zeros(Trial& trial, int64_t rows, int64_t cols) { return trial.floats(rows, cols, 0); }
 
 void run_rows(Trial& trial) {
   Backend& backend = trial.backend();
@@ -30,6 +27,10 @@ void run_rows(Trial& trial) {
   backend.pick_rows(x, order, out);
   backend.add(x, 2, out, out);
   backend.scale_rows(out, trial.floats(kRows, 1).as<float>(), out);
+  trial.keep(out);
+  const PackedLayout table{.rows = kRows, .cols = kWidth};
+  backend.embed(
+      {.ids = order, .table = {table, trial.floats(kRows, kWidth).as<std::byte>()}, .out = out});
   trial.keep(out);
   backend.embed_backward(indices_below(trial, 9), nullptr, -1, x, table_grad.as<float>());
   trial.keep(table_grad);
@@ -48,6 +49,35 @@ void run_norms(Trial& trial) {
     trial.backend().norm_backward(norm, x, trial.input(kRows, kWidth), {}, out);
     trial.keep(out);
   }
+}
+
+void run_whole_modules(Trial& trial) {
+  const Matrix x = trial.input(kRows, kWidth);
+  const Matrix dy = trial.input(kRows, kWidth);
+  const Matrix matrix = zeros(trial, kWidth, kWidth);
+  const Matrix bias = zeros(trial, 1, kWidth);
+  const Matrix gain = zeros(trial, 1, kWidth);
+  trial.backend().linear_weight_backward(x, dy, matrix.as<float>(), bias.as<float>());
+  const Norm norm{NormKind::Rms, kWidth, 1e-5F, trial.floats(1, kWidth).as<float>()};
+  trial.backend().norm_weight_backward(norm, x, dy, gain.as<float>(), nullptr);
+  for (const Matrix& gradient : {matrix, bias, gain}) trial.keep(gradient);
+}
+
+void run_formula(Trial& trial) {
+  const FormulaArgs args{
+      .formula = {.step_count = 2,
+                  .figure_count = 1,
+                  .steps = {{{Operation::Operand}, {Operation::LogSigmoid}}},
+                  .figures = {1}},
+      .present = {trial.upload(std::vector(kRows, 1.0F)), DType::F32, kRows, 1, 1},
+      .operands = {trial.floats(kRows, 1)},
+      .figures = zeros(trial, kRows, 1),
+      .state = trial.upload(std::vector{StepState{}}),
+      .loss_sum = zeros(trial, 1, 1).as<float>(),
+      .gradients = {zeros(trial, kRows, 1)}};
+  trial.backend().formula(args);
+  trial.keep(args.figures);
+  trial.keep(args.gradients[0]);
 }
 
 void run_rope(Trial& trial) {
@@ -78,9 +108,11 @@ struct AdaptedLinear {
   }
 };
 
-void run_linear(Trial& trial, Quantization quantization, bool fp8) {
+void run_linear(Trial& trial, Quantization quantization, bool fp8, float dropout = 0) {
   Backend& backend = trial.backend();
-  const AdaptedLinear linear(trial, quantization);
+  AdaptedLinear linear(trial, quantization);
+  linear.part.adapter.dropout = {dropout, 1,
+                                 reinterpret_cast<const uint32_t*>(indices_below(trial, kRows))};
   const LinearParts parts{&linear.part, 1};
   const Matrix x = trial.input(kRows, kWidth, 1, kLoraRank);
   const Matrix dy = trial.input(kRows, kWidth, 1, kLoraRank);
@@ -143,6 +175,30 @@ void run_update(Trial& trial) {
   trial.keep(params);
 }
 
+// The second step reads the codes that the first wrote.
+void run_8bit_update(Trial& trial) {
+  constexpr int64_t kBlocks = 8;
+  constexpr int64_t kCount = kBlocks * kMomentBlock;
+  const Matrix params = zeros(trial, 1, kCount);
+  UpdateArgs args{.rule = UpdateRule::AdamW8Bit,
+                  .count = kCount,
+                  .params = params.as<float>(),
+                  .first_moments = trial.upload(std::vector<uint8_t>(kCount)),
+                  .second_moments = trial.upload(std::vector<uint8_t>(kCount)),
+                  .first_scales = zeros(trial, 1, kBlocks).as<float>(),
+                  .second_scales = zeros(trial, 1, kBlocks).as<float>(),
+                  .beta1 = 0.9,
+                  .beta2 = 0.999,
+                  .epsilon = 1e-8F};
+  for (const int32_t step : {1, 2}) {
+    args.grads = trial.floats(1, kCount).as<float>();
+    args.state = trial.upload(
+        std::vector{StepState{.learning_rate = 0.1F, .updates = step, .grad_factor = 1}});
+    trial.backend().update(args);
+  }
+  trial.keep(params);
+}
+
 void run_quantize(Trial& trial) {
   for (const Quantization quantization : {Quantization::Nf4, Quantization::Int8}) {
     const PackedLayout layout = layout_for(quantization, false, kRows, kWidth, DType::F32);
@@ -181,14 +237,21 @@ std::vector<KernelCheck> check_kernels(Backend& backend, bool fp8) {
   check("quantizing", run_quantize);
   check("dense linear with LoRA", [](Trial& t) { run_linear(t, Quantization::None, false); });
   check("NF4 linear with LoRA", [](Trial& t) { run_linear(t, Quantization::Nf4, false); });
-  check("int8 linear with LoRA", [](Trial& t) { run_linear(t, Quantization::Int8, false); });
+  // GPTQ and AWQ unpack as int8 does.
+  check("int8 linear with LoRA and dropout",
+        [](Trial& t) { run_linear(t, Quantization::Int8, false, 0.1F); });
+  check("modules trained whole", run_whole_modules);
   if (fp8) {
     check("FP8 products", [](Trial& t) { run_linear(t, Quantization::Nf4, true); });
     checks.back().limit = 0x1p-4;  // a whole rounding of e4m3
   }
   check("activation", run_activation);
+  check("experts with LoRA", run_experts);
+  check("delta rule", run_delta_rule);
   check("loss", run_loss);
+  check("losses over examples", run_formula);
   check("optimizer", run_update);
+  check("8-bit optimizer", run_8bit_update);
   for (const AttentionShape& shape : kAttentionShapes) {
     try {
       checks.push_back(check_attention(backend, shape, !shape.cached));

@@ -1,5 +1,7 @@
 // Activation functions, plain and gated.
 
+#include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "backend/cpu/cpu_kernels.h"
@@ -50,6 +52,9 @@ ST_INLINE Point evaluate(float x) {
     return sigmoid_gate(x, x * (kLinear + (kCubic * x * x)), kLinear + (3 * kCubic * x * x));
   } else if constexpr (Kind == Activation::Relu) {
     return {x < 0 ? 0 : x, x > 0 ? 1.0F : 0.0F};
+  } else if constexpr (Kind == Activation::Sigmoid) {
+    const float value = 1 / (1 + fast_exp(-x));
+    return {value, value * (1 - value)};
   } else {
     const float value = std::tanh(x);
     return {value, 1 - (value * value)};
@@ -109,7 +114,41 @@ ST_VECTORIZED void activate(Activation kind, const Row& row) {
     case Activation::Tanh:
       activate_as<Activation::Tanh>(row);
       break;
+    case Activation::Sigmoid:
+      activate_as<Activation::Sigmoid>(row);
+      break;
   }
+}
+
+// Writes `count` values of a row's gated activation, from column `first` on, before its weight.
+void gate(const GateArgs& args, int64_t row, int64_t first, int64_t count, float* out) {
+  const float* x = view(args.x)[row];
+  if (args.clamped.limit == 0) {
+    return activate(args.kind, {.count = count,
+                                .x = x + first,
+                                .multiplier = view(args.multiplier)[row] + first,
+                                .result = out});
+  }
+  for (int64_t i = first; i < first + count; ++i)
+    out[i - first] = args.clamped.at(x[2 * i], x[2 * i + 1]).value;
+}
+
+void gate_backward(const GateArgs& args, const GateGrads& grads, int64_t row, float weight) {
+  const float* x = view(args.x)[row];
+  const float* d_out = view(args.out)[row];
+  float* dx = view(grads.dx)[row];
+  if (args.clamped.limit == 0) {
+    float* d_multiplier = view(grads.d_multiplier)[row];
+    activate(args.kind, {args.out.cols, x, view(args.multiplier)[row], d_out, dx, d_multiplier});
+    scale_and_add(d_multiplier, weight, nullptr, d_multiplier, args.out.cols);
+  } else {
+    for (int64_t i = 0; i < args.out.cols; ++i) {
+      const ClampedGate::Point point = args.clamped.at(x[2 * i], x[2 * i + 1]);
+      dx[2 * i] = point.by_gate * d_out[i];
+      dx[2 * i + 1] = point.by_multiplier * d_out[i];
+    }
+  }
+  scale_and_add(dx, weight, nullptr, dx, grads.dx.cols);
 }
 
 }  // namespace
@@ -147,6 +186,32 @@ void CpuKernels::activation_backward(const ActivationBackwardArgs& args) {
   const View d_multiplier = view(args.d_multiplier);
   parallel_for(x.rows, kWorkPerElement * x.cols, [&](int64_t row) {
     activate(args.kind, {x.cols, x[row], multiplier[row], d_out[row], dx[row], d_multiplier[row]});
+  });
+}
+
+void CpuKernels::gate_experts(const GateArgs& args) {
+  parallel_for(args.out.rows, kWorkPerElement * args.out.cols, [&](int64_t choice) {
+    const auto [row, token, expert] = args.place_of(choice);
+    float* out = view(args.out)[row];
+    gate(args, row, 0, args.out.cols, out);
+    scale_and_add(out, args.weight(view(args.weights)[token][expert]).value, nullptr, out,
+                  args.out.cols);
+  });
+}
+
+void CpuKernels::gate_experts_backward(const GateArgs& args, const GateGrads& grads) {
+  clear(view(grads.d_weights));
+  parallel_for(args.out.rows, 2 * kWorkPerElement * args.out.cols, [&](int64_t choice) {
+    const auto [row, token, expert] = args.place_of(choice);
+    const GateArgs::Weight weight = args.weight(view(args.weights)[token][expert]);
+    std::array<float, Tile::kCols> gated;
+    for (int64_t first = 0; first < args.out.cols; first += Tile::kCols) {
+      const int64_t count = std::min(Tile::kCols, args.out.cols - first);
+      gate(args, row, first, count, gated.data());
+      view(grads.d_weights)[token][expert] +=
+          weight.slope * dot(gated.data(), view(args.out)[row] + first, count);
+    }
+    gate_backward(args, grads, row, weight.value);
   });
 }
 

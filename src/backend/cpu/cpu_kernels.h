@@ -29,6 +29,7 @@ class CpuKernels : public Backend {
   void lora_down(Matrix x, LinearParts parts, Matrix thin) final;
   void lora_up_backward(Matrix dy, LinearParts parts, Matrix thin, Matrix d_thin) final;
   void lora_down_backward(Matrix x, LinearParts parts, Matrix d_thin) final;
+  void drop(Matrix x, const Dropout& dropout, const int32_t* key_rows, Matrix out) final;
 
   // linear.cpp
   void linear(const LinearArgs& args) final;
@@ -40,6 +41,8 @@ class CpuKernels : public Backend {
   // activation.cpp
   void activation(const ActivationArgs& args) final;
   void activation_backward(const ActivationBackwardArgs& args) final;
+  void gate_experts(const GateArgs& args) final;
+  void gate_experts_backward(const GateArgs& args, const GateGrads& grads) final;
 
   // attention.cpp
   void attention(const AttentionArgs& args) final;
@@ -52,6 +55,24 @@ class CpuKernels : public Backend {
   void segment_sum(const SegmentSumArgs& args) final;
   void segment_sum_backward(const SegmentSumArgs& args) final;
   void formula(const FormulaArgs& args) final;
+
+  // routing.cpp
+  void route(Matrix logits, const Routes& routes) final;
+  void weigh_experts(const WeighArgs& args) final;
+  void weigh_experts_backward(const WeighArgs& args, Matrix d_logits) final;
+  void balance_loss(const BalanceArgs& args) final;
+
+  // experts.cpp
+  void expert_linear(const ExpertLinearArgs& args) final;
+  void expert_lora_down(const Routes& routes, const ExpertRows& wide, const ExpertFactor& factor,
+                        float scale, Matrix thin, Workspace workspace) final;
+  void expert_lora_gradient(const Routes& routes, Matrix thin, const ExpertRows& wide,
+                            const ExpertFactor& gradient) final;
+
+  // delta.cpp
+  void convolve(const ConvolveArgs& args) final;
+  void delta_rule(const DeltaArgs& args) final;
+  void delta_rule_backward(const DeltaArgs& args, const DeltaGrads& grads) final;
 
   // update.cpp
   void prepare_update(const PrepareUpdateArgs& args) final;

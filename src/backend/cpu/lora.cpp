@@ -14,7 +14,7 @@ namespace {
 static_assert(Tile::kCols % 2 == 0, "a tile must start on a pair of dropout draws");
 
 // Applies dropout to the tile that starts at (first_row, first_column).
-ST_VECTORIZED void drop(Dropout dropout, int64_t first_row, int64_t first_column, View tile) {
+ST_VECTORIZED void mask(Dropout dropout, int64_t first_row, int64_t first_column, View tile) {
   const float gain = dropout.gain();
   const uint32_t threshold = dropout.threshold();
   const auto first_pair = static_cast<uint32_t>(first_column / 2);
@@ -59,7 +59,7 @@ void add_down_grad(const Adapter& adapter, View d_thin, int64_t in_features, con
     for (int64_t row = 0; row < d_thin.rows; row += Tile::kRows) {
       const View tile = scratch.corner(std::min(Tile::kRows, d_thin.rows - row), width);
       x(row, column, tile);
-      if (adapter.dropout.active()) drop(adapter.dropout, row, column, tile);
+      if (adapter.dropout.active()) mask(adapter.dropout, row, column, tile);
       multiply(transposed(d_thin.row_range(row, tile.rows)), plain(tile), Store::Add,
                a_grad.column_range(column, width));
     }
@@ -75,11 +75,18 @@ void add_input_grad(const Adapter& adapter, View d_thin, View dx) {
   for_each_tile(dx.rows, dx.cols, [&](int64_t row, int64_t column, View tile) {
     multiply(plain(d_thin.row_range(row, tile.rows)), plain(a.column_range(column, tile.cols)),
              Store::Overwrite, tile);
-    drop(adapter.dropout, row, column, tile);
+    mask(adapter.dropout, row, column, tile);
     for (int64_t i = 0; i < tile.rows; ++i) {
       float* sum = dx[row + i] + column;
       scale_and_add(tile[i], 1, sum, sum, tile.cols);
     }
+  });
+}
+
+void CpuKernels::drop(Matrix x, const Dropout& dropout, const int32_t* key_rows, Matrix out) {
+  add(x, 1, {}, out);
+  parallel_for(out.rows, 4 * out.cols, [&](int64_t row) {
+    mask(dropout, key_rows != nullptr ? key_rows[row] : row, 0, view(out).row_range(row, 1));
   });
 }
 
@@ -96,7 +103,7 @@ void CpuKernels::lora_down(Matrix x, LinearParts parts, Matrix thin) {
     }
     for_each_tile(x.rows, x.cols, [&](int64_t row, int64_t column, View tile) {
       copy_tile(input, row, column, tile);
-      drop(adapter.dropout, row, column, tile);
+      mask(adapter.dropout, row, column, tile);
       multiply(plain(tile), transposed(a.column_range(column, tile.cols)), Store::Add,
                out.row_range(row, tile.rows));
     });

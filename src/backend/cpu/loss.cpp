@@ -32,6 +32,26 @@ int32_t prediction_of(const float* logits, int64_t classes) {
   return has_nan || !std::isfinite(*best) ? kNoPrediction : static_cast<int32_t>(best - logits);
 }
 
+ST_VECTORIZED void cap(float* logits, int64_t classes, float limit) {
+#pragma omp simd
+  for (int64_t i = 0; i < classes; ++i)
+    logits[i] = limit - (2 * limit / (fast_exp(2 * logits[i] / limit) + 1));
+}
+
+// Turns capped logits into the gradient of those before the cap.
+ST_VECTORIZED void differentiate_capped(const LossArgs& args, int64_t row, float log_sum,
+                                        float* logits) {
+  const int64_t label = args.labels[row];
+  const float factor = args.gradient_factor(row);
+  const float limit = args.soft_cap;
+#pragma omp simd
+  for (int64_t i = 0; i < args.logits.cols; ++i) {
+    const float share = logits[i] / limit;
+    logits[i] = factor * (fast_exp(logits[i] - log_sum) - (i == label ? 1.0F : 0.0F)) *
+                (1 - (share * share));
+  }
+}
+
 float cross_entropy(const LossArgs& args, int64_t row, float* logits) {
   const int64_t classes = args.logits.cols;
   const int32_t label = args.labels[row];
@@ -41,7 +61,11 @@ float cross_entropy(const LossArgs& args, int64_t row, float* logits) {
   }
   const float peak = largest(logits, classes);
   const float gap = peak - logits[label];
-  if (!args.differentiates) return gap + std::log(sum_exp(logits, peak, classes));
+  if (!args.differentiates || args.soft_cap > 0) {
+    const float log_sum = std::log(sum_exp(logits, peak, classes));
+    if (args.differentiates) differentiate_capped(args, row, peak + log_sum, logits);
+    return gap + log_sum;
+  }
   const float sum = exponentiate(logits, peak, classes);
   const float factor = args.gradient_factor(row);
   scale_and_add(logits, factor / sum, nullptr, logits, classes);
@@ -58,6 +82,7 @@ float loss_of_one_logit(const LossArgs& args, int64_t row, float& logit) {
 
 float loss_of_row(const LossArgs& args, int64_t row, float* logits) {
   const int64_t classes = args.logits.cols;
+  if (args.soft_cap > 0) cap(logits, classes, args.soft_cap);
   if (args.predictions != nullptr) args.predictions[row] = prediction_of(logits, classes);
   if (args.details != nullptr) std::fill_n(args.details + row * kRowDetails, kRowDetails, 0.0F);
   const bool labelled = args.labels == nullptr || args.labels[row] != kNoLabel;

@@ -34,10 +34,10 @@ void convert_and_add(const void* x, DType dtype, float scale, const float* adden
 }
 
 // Rotates the pairs [first, first + count) of every head in a row.
-ST_VECTORIZED void rotate_heads(const float* x, float* out, int64_t cols, int64_t head_dim,
+ST_VECTORIZED void rotate_heads(const float* x, float* out, int64_t cols, const RopeArgs& args,
                                 int64_t first, int64_t count, const Run& cos, const Run& sin) {
-  const int64_t half = head_dim / 2;
-  for (int64_t start = first; start < cols; start += head_dim) {
+  const int64_t half = args.pairs();
+  for (int64_t start = first; start < cols; start += args.head_dim) {
 #pragma omp simd
     for (int64_t i = 0; i < count; ++i) {
       const float low = x[start + i];
@@ -119,7 +119,11 @@ void CpuKernels::rope(const RopeArgs& args) {
   const View k = view(args.k);
   const View q_out = view(args.q_out);
   const View k_out = view(args.k_out);
-  const int64_t half = args.head_dim / 2;
+  const int64_t half = args.pairs();
+  if (args.unturned > 0) {
+    add(args.q, 1, {}, args.q_out);
+    if (k) add(args.k, 1, {}, args.k_out);
+  }
   const float sin_magnitude = args.inverse ? -args.magnitude : args.magnitude;
   parallel_for(q.rows, q.cols + k.cols + (32 * half), [&](int64_t row) {
     Run cos;
@@ -127,12 +131,13 @@ void CpuKernels::rope(const RopeArgs& args) {
     for (int64_t first = 0; first < half; first += kRun) {
       const int64_t count = std::min(kRun, half - first);
       for (int64_t i = 0; i < count; ++i) {
-        const float angle = static_cast<float>(args.positions[row]) * args.frequencies[first + i];
+        const float angle =
+            static_cast<float>(args.positions[row]) * args.frequencies_of(row)[first + i];
         cos[i] = std::cos(angle) * args.magnitude;
         sin[i] = std::sin(angle) * sin_magnitude;
       }
-      rotate_heads(q[row], q_out[row], q.cols, args.head_dim, first, count, cos, sin);
-      if (k) rotate_heads(k[row], k_out[row], k.cols, args.head_dim, first, count, cos, sin);
+      rotate_heads(q[row], q_out[row], q.cols, args, first, count, cos, sin);
+      if (k) rotate_heads(k[row], k_out[row], k.cols, args, first, count, cos, sin);
     }
   });
 }

@@ -8,5 +8,6 @@ namespace shardtune::cpu {
 int64_t linear_workspace_bytes(const LinearShape& shape, bool backward);
 int64_t attention_workspace_bytes(const AttentionShape& shape, const AttentionBounds& bounds,
                                   bool backward);
+int64_t expert_workspace_bytes(const ExpertShape& shape);
 
 }  // namespace shardtune::cpu

@@ -30,6 +30,7 @@ void allow_shared_bytes(const void* kernel, size_t bytes) {
 int start_gpu(int index) {
   using namespace cuda;
   const GpuInfo gpu = describe_gpu(index);
+  check_cublas_version();
   check(cudaSetDevice(index), "starting the GPU");
   cudaFuncAttributes code{};
   const cudaError_t status = cudaFuncGetAttributes(&code, probe);

@@ -18,12 +18,6 @@ namespace shardtune {
 namespace cuda {
 namespace {
 
-bool shares_host_memory(int device) {
-  int integrated = 0;
-  check(cudaDeviceGetAttribute(&integrated, cudaDevAttrIntegrated, device), "asking about the GPU");
-  return integrated != 0;
-}
-
 class CudaEvent final : public Event {
  public:
   explicit CudaEvent(const Stream& current) : current_(current) {
@@ -54,7 +48,6 @@ class CudaBackend final : public Backend {
   CudaBackend(int device, const GpuInfo& gpu, DType dtype, AttentionMethod attention)
       : gpu_(gpu),
         target_{DeviceKind::Cuda, dtype, gpu.compute_capability, attention},
-        is_integrated_(shares_host_memory(device)),
         context_bytes_(process_memory_bytes(gpu.uuid)),
         cublas_workspace_(allocate(kCublasWorkspaceBytes, Space::Device)),
         multiplier_({cublas_workspace_.get(), kCublasWorkspaceBytes}),
@@ -96,7 +89,7 @@ class CudaBackend final : public Backend {
 
   int64_t free_bytes() const override {
     // There CUDA counts the page cache as used, which a fresh download fills.
-    if (is_integrated_) return cpu::available_memory_bytes();
+    if (gpu_.is_integrated) return cpu::available_memory_bytes();
     size_t free = 0;
     size_t total = 0;
     check(cudaMemGetInfo(&free, &total), "asking about memory");
@@ -214,6 +207,33 @@ class CudaBackend final : public Backend {
     cuda::segment_sum_backward(stream_, args);
   }
   void formula(const FormulaArgs& args) override { cuda::evaluate_formula(stream_, args); }
+  void route(Matrix logits, const Routes& routes) override { cuda::route(stream_, logits, routes); }
+  void weigh_experts(const WeighArgs& args) override { cuda::weigh_experts(stream_, args, {}); }
+  void weigh_experts_backward(const WeighArgs& args, Matrix d_logits) override {
+    cuda::weigh_experts(stream_, args, d_logits);
+  }
+  void expert_linear(const ExpertLinearArgs& args) override { cuda::expert_linear(stream_, args); }
+  void expert_lora_down(const Routes& routes, const ExpertRows& wide, const ExpertFactor& factor,
+                        float scale, Matrix thin, Workspace workspace) override {
+    cuda::expert_lora_down(stream_, routes, wide, factor, scale, thin, workspace);
+  }
+  void expert_lora_gradient(const Routes& routes, Matrix thin, const ExpertRows& wide,
+                            const ExpertFactor& gradient) override {
+    cuda::expert_lora_gradient(stream_, routes, thin, wide, gradient);
+  }
+  void gate_experts(const GateArgs& args) override { cuda::gate_experts(stream_, args, {}); }
+  void gate_experts_backward(const GateArgs& args, const GateGrads& grads) override {
+    cuda::gate_experts(stream_, args, grads);
+  }
+  void balance_loss(const BalanceArgs& args) override { cuda::balance_loss(stream_, args); }
+  void drop(Matrix x, const Dropout& dropout, const int32_t* key_rows, Matrix out) override {
+    cuda::drop(stream_, x, dropout, key_rows, out);
+  }
+  void convolve(const ConvolveArgs& args) override { cuda::convolve(stream_, args); }
+  void delta_rule(const DeltaArgs& args) override { cuda::delta_rule(stream_, args, {}); }
+  void delta_rule_backward(const DeltaArgs& args, const DeltaGrads& grads) override {
+    cuda::delta_rule(stream_, args, grads);
+  }
   void prepare_update(const PrepareUpdateArgs& args) override {
     cuda::prepare_update(stream_, args);
   }
@@ -229,7 +249,6 @@ class CudaBackend final : public Backend {
  private:
   GpuInfo gpu_;
   Target target_;
-  bool is_integrated_;
   std::optional<int64_t> context_bytes_;
   bool has_warned_ = false;
   std::atomic<int64_t> allocated_bytes_ = 0;

@@ -6,7 +6,7 @@
 
 #include "backend/cuda/runtime.h"
 #include "backend/cuda/workspace.h"
-#include "backend/kernel_args.h"
+#include "backend/kernels.h"
 
 namespace shardtune::cuda {
 
@@ -55,6 +55,33 @@ void update(Stream stream, const UpdateArgs& args);
 void segment_sum(Stream stream, const SegmentSumArgs& args);
 void segment_sum_backward(Stream stream, const SegmentSumArgs& args);
 void evaluate_formula(Stream stream, const FormulaArgs& args);
+
+// experts/routing.cu
+void route(Stream stream, Matrix logits, const Routes& routes);
+// The backward pass, if d_logits is given.
+void weigh_experts(Stream stream, const WeighArgs& args, Matrix d_logits);
+void balance_loss(Stream stream, const BalanceArgs& args);
+
+// experts/rows.cu
+// The backward pass, if `grads` is given.
+void gate_experts(Stream stream, const GateArgs& args, const GateGrads& grads);
+void drop(Stream stream, Matrix x, const Dropout& dropout, const int32_t* key_rows, Matrix out);
+// out = addend + the sum of each token's routed rows.
+void sum_routed_rows(Stream stream, const Routes& routes, Matrix rows, Matrix addend, Matrix out);
+
+// experts/linear.cu
+void expert_linear(Stream stream, const ExpertLinearArgs& args);
+void expert_lora_down(Stream stream, const Routes& routes, const ExpertRows& wide,
+                      const ExpertFactor& factor, float scale, Matrix thin, Workspace workspace);
+
+// experts/lora_gradient.cu
+void expert_lora_gradient(Stream stream, const Routes& routes, Matrix thin, const ExpertRows& wide,
+                          const ExpertFactor& gradient);
+
+// delta/convolve.cu
+void convolve(Stream stream, const ConvolveArgs& args);
+// delta/rule.cu. The backward pass, if `grads` is given.
+void delta_rule(Stream stream, const DeltaArgs& args, const DeltaGrads& grads);
 
 // quantize.cu
 void fill_normal(Stream stream, Matrix values, float deviation, uint64_t key);

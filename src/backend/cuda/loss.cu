@@ -29,9 +29,19 @@ __global__ __launch_bounds__(kMostThreads) void cross_entropy(LossArgs args) {
   const int classes = static_cast<int>(args.logits.cols);
   const int label = args.labels[row];
   T* logits = element<T>(args.logits, row);
-  const float labelled_logit = label == kNoLabel ? 0 : static_cast<float>(logits[label]);
+  const float cap = args.soft_cap;
+  const float inverse_cap = cap > 0 ? 1 / cap : 0;
+  const auto capped = [&](float x) {
+    return cap - __fdividef(2 * cap, __expf(2 * inverse_cap * x) + 1);
+  };
+  float labelled_logit = label == kNoLabel ? 0 : static_cast<float>(logits[label]);
+  if (cap > 0) labelled_logit = capped(labelled_logit);
   const auto load = [&](int col) {
     Floats8 x = load8(logits + col);
+    if (cap > 0) {
+#pragma unroll
+      for (int i = 0; i < kVector; ++i) x.at[i] = capped(x.at[i]);
+    }
 #pragma unroll
     for (int i = 0; i < kVector; ++i) x.at[i] = col + i < classes ? x.at[i] : -INFINITY;
     return x;
@@ -92,8 +102,12 @@ __global__ __launch_bounds__(kMostThreads) void cross_entropy(LossArgs args) {
   for (int col = threadIdx.x * kVector; col < classes; col += blockDim.x * kVector) {
     Floats8 x = load(col);
 #pragma unroll
-    for (int i = 0; i < kVector; ++i)
-      x.at[i] = __expf(x.at[i] - row_most) * share - (col + i == label ? factor : 0);
+    for (int i = 0; i < kVector; ++i) {
+      // The padding's minus infinity must not reach the slope.
+      const float tanh = fmaxf(x.at[i], -cap) * inverse_cap;
+      x.at[i] = (__expf(x.at[i] - row_most) * share - (col + i == label ? factor : 0)) *
+                (1 - tanh * tanh);
+    }
     store8(logits + col, label == kNoLabel ? Floats8{} : x);
   }
 }

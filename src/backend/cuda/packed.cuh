@@ -35,6 +35,22 @@ class PackedReader {
 
   __host__ __device__ int rows() const { return rows_; }
 
+  // The matrix of the same layout that lies `bytes` further on.
+  __device__ PackedReader moved(int64_t bytes) const {
+    PackedReader next = *this;
+    const auto move = [bytes]<typename T>(const T*& pointer) {
+      pointer = static_cast<const T*>(static_cast<const void*>(
+          static_cast<const std::byte*>(static_cast<const void*>(pointer)) + bytes));
+    };
+    move(next.data_);
+    move(next.codes_);
+    move(next.scales_);
+    move(next.nested_scales_);
+    move(next.zeros_);
+    move(next.group_index_);
+    return next;
+  }
+
   // Calls emit(r, values) for each of kRows rows in turn; r is a constant once unrolled. Past the
   // matrix's edges it repeats the last row or columns. All 256 threads of a block must call it.
   template <int kRows, typename Emit>
@@ -126,6 +142,11 @@ class PackedReader {
     const auto value = [&](int r, int i, float scale, int zero) {
       const uint32_t code =
           ((i < 4 ? codes[r].x : codes[r].y) >> (i % 4 * bits)) & ((1U << bits) - 1);
+      if (layout_.has_float_codes) {
+        // In a half's bits an e4m3 is 256 times too small, subnormal or not.
+        const auto half_bits = static_cast<uint16_t>((code & 0x80) << 8 | (code & 0x7f) << 7);
+        return __half2float(__ushort_as_half(half_bits)) * 0x1p8F * scale;
+      }
       return static_cast<float>(static_cast<int>(code) - zero) * scale;
     };
 

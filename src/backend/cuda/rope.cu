@@ -14,21 +14,22 @@ __global__ void rotate(RopeArgs args) {
   extern __shared__ float2 turns[];
   await_previous_kernel();
   const int64_t row = blockIdx.x;
-  const int half = static_cast<int>(args.head_dim / 2);
+  const int half = static_cast<int>(args.pairs());
+  const int head_dim = static_cast<int>(args.head_dim);
   for (int i = threadIdx.x; i < half; i += kThreads) {
     float sine;
     float cosine;
-    sincosf(static_cast<float>(args.positions[row]) * args.frequencies[i], &sine, &cosine);
+    sincosf(static_cast<float>(args.positions[row]) * args.frequencies_of(row)[i], &sine, &cosine);
     turns[i] = {cosine * args.magnitude, sine * (args.inverse ? -args.magnitude : args.magnitude)};
   }
   __syncthreads();
 
-  const int q_pairs = static_cast<int>(args.q.cols / 2);
-  const int pairs = q_pairs + static_cast<int>(args.k.cols / 2);
+  const int q_pairs = static_cast<int>(args.q.cols) / head_dim * half;
+  const int pairs = q_pairs + static_cast<int>(args.k.cols) / head_dim * half;
   for (int pair = threadIdx.x * kWidth; pair < pairs; pair += kThreads * kWidth) {
     const bool in_q = pair < q_pairs;
     const int angle = pair % half;
-    const int col = 2 * (in_q ? pair : pair - q_pairs) - angle;
+    const int col = (in_q ? pair : pair - q_pairs) / half * head_dim + angle;
     const T* from = in_q ? element<T>(args.q, row, col) : element<T>(args.k, row, col);
     T* to = in_q ? element<T>(args.q_out, row, col) : element<T>(args.k_out, row, col);
 
@@ -61,10 +62,15 @@ __global__ void rotate(RopeArgs args) {
 }  // namespace
 
 void rope(Stream stream, const RopeArgs& args) {
-  const int64_t half = args.head_dim / 2;
+  if (args.unturned > 0) {
+    if (args.q.data != args.q_out.data) add(stream, args.q, 1, {}, args.q_out);
+    if (args.k.data != args.k_out.data) add(stream, args.k, 1, {}, args.k_out);
+  }
+  const int64_t half = args.pairs();
+  const bool in_vectors = half % kVector == 0 && args.head_dim % kVector == 0;
   const Grid grid{blocks_for(args.q.rows, 1), kThreads, half * sizeof(float2)};
   with_type(args.q.dtype, [&]<typename T>(T) {
-    launch(stream, half % kVector == 0 ? rotate<T, kVector> : rotate<T, 1>, grid, args);
+    launch(stream, in_vectors ? rotate<T, kVector> : rotate<T, 1>, grid, args);
   });
 }
 

@@ -29,6 +29,10 @@ void pretend_if_asked(GpuInfo& gpu) {
   gpu.shared_bytes = shared_kib * kKiB;
 }
 
+std::string dotted(size_t version) {
+  return fmt::format("{}.{}.{}", version / 10000, version / 100 % 100, version % 100);
+}
+
 }  // namespace
 
 void cuda::check(cudaError_t status, const char* what) {
@@ -61,17 +65,25 @@ GpuInfo describe_gpu(int index) {
               .compute_capability = properties.major * 10 + properties.minor,
               .memory_bytes = static_cast<int64_t>(properties.totalGlobalMem),
               .shared_bytes = static_cast<int64_t>(properties.sharedMemPerBlockOptin),
-              .cudnn_version = static_cast<int>(cudnnGetVersion())};
+              .cudnn_version = static_cast<int>(cudnnGetVersion()),
+              .is_integrated = properties.integrated != 0};
   pretend_if_asked(gpu);
   return gpu;
+}
+
+void cuda::check_cublas_version() {
+  // Releases of one major version share a file name, so the loader takes any of them.
+  constexpr size_t kOldest = 12'09'00;
+  if (const size_t version = cublasLtGetVersion(); version < kOldest) {
+    refuse(
+        "cuBLASLt {} is older than {}; update it, or put the build's own first in LD_LIBRARY_PATH",
+        dotted(version), dotted(kOldest));
+  }
 }
 
 std::string cuda_versions() {
   int driver = 0;
   cudaDriverGetVersion(&driver);
-  const auto dotted = [](size_t version) {
-    return fmt::format("{}.{}.{}", version / 10000, version / 100 % 100, version % 100);
-  };
   return fmt::format("CUDA {}.{}, driver for {}.{}, cuBLASLt {}, cuDNN {}", CUDART_VERSION / 1000,
                      CUDART_VERSION / 10 % 100, driver / 1000, driver / 10 % 100,
                      dotted(cublasLtGetVersion()), dotted(cudnnGetVersion()));

@@ -13,6 +13,9 @@ namespace shardtune::cuda {
 // Throws, naming `what`, unless the call succeeded.
 void check(cudaError_t status, const char* what);
 
+// Refuses a cuBLASLt that lacks what our products ask of it.
+void check_cublas_version();
+
 template <auto kDestroy>
 struct Destroyer {
   void operator()(auto* handle) const { kDestroy(handle); }

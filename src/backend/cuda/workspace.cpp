@@ -131,4 +131,36 @@ AttentionScratch carve_attention(Carver& carver, const Target& target, const Att
   return scratch;
 }
 
+ExpertScratch carve_experts(Carver& carver, DType dtype, const ExpertShape& shape) {
+  ExpertScratch scratch{
+      .factor = carver.take_matrix(dtype, shape.experts * shape.lora_rank, shape.cols, shape.cols),
+      .rows = carver.take_matrix(dtype, shape.sums_rows ? shape.rows : 0, shape.cols, shape.cols)};
+  const int64_t elements = shape.depth * shape.cols;
+  if (elements == 0) return scratch;
+  // Few experts at once would leave much of the card idle at the end of each product, which costs
+  // more the more rows there are.
+  const int64_t room = carver.left_or(std::max(256 * kMiB, shape.rows * 16 * kKiB));
+  const int64_t at_once = std::clamp<int64_t>(room / (elements * size_of(dtype)), 1, shape.experts);
+  scratch.weights = carver.take_matrix(dtype, at_once, elements, elements);
+  return scratch;
+}
+
+DeltaScratch carve_delta(Carver& carver, DType dtype, const DeltaShape& shape, int64_t rows,
+                         int64_t segments, bool backward) {
+  const auto take = [&](int64_t height, int64_t cols) {
+    return carver.take_matrix(dtype, height, cols, cols);
+  };
+  const int64_t entries = delta_slots(rows, segments) * shape.value_heads;
+  DeltaScratch scratch{carver.take<float>(entries * 2 * kDeltaChunk),
+                       take(entries * kDeltaChunk, kDeltaChunk),
+                       take(entries * kDeltaChunk, kDeltaChunk)};
+  if (!backward) return scratch;
+  scratch.states = take(entries * shape.value_dim, shape.key_dim);
+  scratch.d_states = take(entries * shape.value_dim, shape.key_dim);
+  scratch.updates = take(rows, shape.value_heads * shape.value_dim);
+  scratch.dq = take(rows, shape.value_heads * shape.key_dim);
+  scratch.dk = take(rows, shape.value_heads * shape.key_dim);
+  return scratch;
+}
+
 }  // namespace shardtune::cuda

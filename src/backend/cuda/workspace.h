@@ -68,4 +68,34 @@ struct AttentionScratch {
 AttentionScratch carve_attention(Carver& carver, const Target& target, const AttentionShape& shape,
                                  const AttentionBounds& bounds, bool backward);
 
+struct ExpertScratch {
+  Matrix weights;  // [experts_at_once, weight rows * weight cols], unpacked
+  Matrix factor;   // [experts * lora_rank, cols], rounded
+  Matrix rows;     // the routed rows of a result that is summed
+};
+
+ExpertScratch carve_experts(Carver& carver, DType dtype, const ExpertShape& shape);
+
+inline constexpr int kDeltaChunk = 64;
+
+// A segment's chunks take the slots from offset / kDeltaChunk + segment on, so no two meet.
+ST_HOST_DEVICE inline int64_t delta_slots(int64_t rows, int64_t segments) {
+  return rows / kDeltaChunk + segments;
+}
+
+// delta/chunk.cuh has the symbols. The first five have an entry for each slot and value head.
+struct DeltaScratch {
+  float* gates = nullptr;  // c and beta, kDeltaChunk of each
+  Matrix inverses;         // T
+  Matrix scores;           // P
+  // The backward pass alone.
+  Matrix states;    // S^T on entering the chunk
+  Matrix d_states;  // its gradient on leaving
+  Matrix updates;   // U, shaped as v
+  Matrix dq, dk;    // for each value head
+};
+
+DeltaScratch carve_delta(Carver& carver, DType dtype, const DeltaShape& shape, int64_t rows,
+                         int64_t segments, bool backward);
+
 }  // namespace shardtune::cuda

@@ -19,8 +19,8 @@ static_assert(std::endian::native == std::endian::little, "tensor files are litt
 constexpr int64_t kLengthBytes = 8;
 constexpr uint64_t kMaxHeaderBytes = 100'000'000;
 // In the order of DType.
-constexpr std::array<std::string_view, 10> kDTypeNames = {"F32", "BF16", "F16", "F64", "I64",
-                                                          "I32", "I16",  "I8",  "U8",  "BOOL"};
+constexpr std::array<std::string_view, 12> kDTypeNames = {
+    "F32", "BF16", "F16", "F64", "I64", "I32", "I16", "I8", "U8", "BOOL", "F8_E4M3", "F8_E8M0"};
 
 // Its offset is from the start of the data.
 TensorRecord read_entry(const JsonObject& entry, const std::string& name) {

@@ -3,7 +3,7 @@
 // two products. Scores stay in the units of q . k, so that the scale costs no instruction.
 
 #include "backend/cuda/attention/jobs.h"
-#include "backend/cuda/attention/tiles.cuh"
+#include "backend/cuda/tiles.cuh"
 
 namespace shardtune::cuda::flash {
 

@@ -7,7 +7,7 @@
 
 #include "backend/cuda/tensor_core.cuh"
 
-namespace shardtune::cuda::flash {
+namespace shardtune::cuda {
 
 // Up to `count` rows of one head, in global memory.
 template <typename T>
@@ -68,6 +68,11 @@ struct Place {
 template <int kRows, int kCols, int kThreads>
 class Fetch {
  public:
+  static constexpr int kRowVectors = kCols / kVector;
+  static constexpr int kRoundRows = kThreads / kRowVectors;
+  static constexpr int kRounds = kRows / kRoundRows;
+  static_assert(kRounds * kThreads == kRows * kRowVectors);
+
   template <typename T>
   __device__ void start(const Rows<T>& rows, Place<kCols> tile) {
     const int row = threadIdx.x / kRowVectors;
@@ -84,6 +89,22 @@ class Fetch {
     }
   }
 
+  // The same for rows from anywhere. from(round, row, col) gives a vector's address, or null for
+  // zeros. A thread's row in each round is always the same.
+  template <typename From>
+  __device__ void gather(From from, Place<kCols> tile) {
+#pragma unroll
+    for (int i = 0; i < kRounds; ++i) {
+      const void* vector = from(i, row_in(i), threadIdx.x % kRowVectors * kVector);
+      if constexpr (kCopiesAsync) {
+        copy_async(place(tile, i).address, vector, vector != nullptr);
+      } else {
+        held_[i] = load_or_zeros(vector, vector != nullptr);
+      }
+    }
+  }
+  __device__ static int row_in(int round) { return threadIdx.x / kRowVectors + round * kRoundRows; }
+
   // The tile is whole at the next barrier.
   __device__ void finish(Place<kCols> tile) {
     if constexpr (kCopiesAsync) {
@@ -96,11 +117,6 @@ class Fetch {
   }
 
  private:
-  static constexpr int kRowVectors = kCols / kVector;
-  static constexpr int kRoundRows = kThreads / kRowVectors;
-  static constexpr int kRounds = kRows / kRoundRows;
-  static_assert(kRounds * kThreads == kRows * kRowVectors);
-
   __device__ static Place<kCols> place(Place<kCols> tile, int round) {
     return tile.moved(threadIdx.x / kRowVectors, threadIdx.x % kRowVectors)
         .moved(round * kRoundRows, 0);
@@ -108,6 +124,21 @@ class Fetch {
 
   uint4 held_[kCopiesAsync ? 1 : kRounds];
 };
+
+// For kernels that leave it to other blocks to hide the wait. The tiles are whole after
+// await_tiles().
+template <int kThreads, typename T, int kRows, int kCols>
+__device__ void copy_tile(const Rows<T>& rows, TileBytes<kRows, kCols>& tile) {
+  Fetch<kRows, kCols, kThreads> fetch;
+  fetch.start(rows, tile);
+  if constexpr (!kCopiesAsync) fetch.finish(tile);
+}
+
+__device__ inline void await_tiles() {
+  commit_copies();
+  await_copies<0>();
+  __syncthreads();
+}
 
 // A warp's matrix in 16 bits, as the left operand of a product.
 template <int kRows, int kCols>
@@ -168,27 +199,46 @@ __device__ float weight_at(const Weights<kRows, kCols>& weights, int r, int c) {
   return c % 2 == 0 ? pair.x : pair.y;
 }
 
-template <typename T, int kRows, int kStep, int kDim>
-__device__ void multiply_rows(Sums<kRows, kStep>& scores, Place<kDim> owned, Place<kDim> streamed) {
-  owned = owned.moved(lane_index() % 16, lane_index() / 16);
+// A warp's kRows x 16 from a tile. With kTransposed, the tile holds it as 16 x kRows.
+template <int kRows, bool kTransposed = false, int kDim>
+__device__ Weights<kRows, 16> weights_in(Place<kDim> tile) {
+  const int lane = lane_index();
+  tile = kTransposed ? tile.moved(lane % 8 + lane / 16 * 8, lane / 8 % 2)
+                     : tile.moved(lane % 16, lane / 16);
+  Weights<kRows, 16> weights;
+#pragma unroll
+  for (int m = 0; m < kRows / 16; ++m) {
+    const Place<kDim> place = kTransposed ? tile.moved(0, 2 * m) : tile.moved(16 * m, 0);
+    weights.at[m][0] = load_fragments<kTransposed>(place.address);
+  }
+  return weights;
+}
+
+// scores += weights * streamed^T
+template <typename T, int kRows, int kStep, int kCols, int kDim>
+__device__ void add_row_products(Sums<kRows, kStep>& scores, const Weights<kRows, kCols>& weights,
+                                 Place<kDim> streamed) {
   streamed = streamed.moved(lane_index() % 8 + lane_index() / 16 * 8, lane_index() / 8 % 2);
-  scores = {};
 #pragma unroll
-  for (int k = 0; k < kDim / 16; ++k) {
-    uint4 a[kRows / 16];
-#pragma unroll
-    for (int m = 0; m < kRows / 16; ++m)
-      a[m] = load_fragments<false>(owned.moved(16 * m, 2 * k).address);
+  for (int k = 0; k < kCols / 16; ++k) {
 #pragma unroll
     for (int n = 0; n < kStep / 16; ++n) {
       const uint4 b = load_fragments<false>(streamed.moved(16 * n, 2 * k).address);
 #pragma unroll
       for (int m = 0; m < kRows / 16; ++m) {
-        mma<T>(scores.at[m][2 * n], a[m], {b.x, b.y});
-        mma<T>(scores.at[m][2 * n + 1], a[m], {b.z, b.w});
+        mma<T>(scores.at[m][2 * n], weights.at[m][k], {b.x, b.y});
+        mma<T>(scores.at[m][2 * n + 1], weights.at[m][k], {b.z, b.w});
       }
     }
   }
+}
+
+template <typename T, int kRows, int kStep, int kDim>
+__device__ void multiply_rows(Sums<kRows, kStep>& scores, Place<kDim> owned, Place<kDim> streamed) {
+  scores = {};
+#pragma unroll
+  for (int k = 0; k < kDim / 16; ++k)
+    add_row_products<T>(scores, weights_in<kRows>(owned.moved(0, 2 * k)), streamed.moved(0, 2 * k));
 }
 
 template <typename T, int kRows, int kCols, int kStep, int kDim>
@@ -238,4 +288,4 @@ __device__ void store_rows(Sums<kRows, kCols>& sums, Factor factor, Place<kDim> 
   }
 }
 
-}  // namespace shardtune::cuda::flash
+}  // namespace shardtune::cuda
