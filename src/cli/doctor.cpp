@@ -43,10 +43,10 @@ void show_ranks(const World& world, const Device& device) {
   }
 }
 
-void show_versions(const World& world, const Device& device) {
+void show_versions(const World& world, DeviceRequest request) {
   show(world, "shardtune", SHARDTUNE_VERSION);
   show(world, "MPI", mpi_version());
-  if (device.kind != DeviceKind::Cuda) return;
+  if (request == DeviceRequest::Cpu) return;
   const std::vector<std::string> versions =
       world.all_gather(cuda_versions() + ", " + nccl_version());
   show(world, "CUDA", versions.front());
@@ -111,8 +111,9 @@ void judge_links(const Options& options, const World& world, Backend& backend, d
 
 int run_doctor(const Options& options, Job& job) {
   const World& world = job.world();
+  // First, since they matter most when the device is refused.
+  show_versions(world, options.compute.device);
   const Device device = bind_device(job, options.compute.device);
-  show_versions(world, device);
   show_ranks(world, device);
 
   job.enter("checking kernels");

@@ -16,6 +16,7 @@ constexpr int64_t kGpuOverheadBytes = kGiB;
 // This machine's GPU if it has one, and else a Hopper GPU of unknown size.
 Machine machine_for(const Options& options) {
   Device device;
+  std::optional<int64_t> on_host;
   std::optional<int64_t> limit = options.memory.memory_limit;
   if (options.compute.device != DeviceRequest::Cpu) {
     device = {.kind = DeviceKind::Cuda, .compute_capability = kAssumedComputeCapability};
@@ -23,10 +24,15 @@ Machine machine_for(const Options& options) {
       device.gpu = describe_gpu(0);
       device.compute_capability = device.gpu.compute_capability;
       limit = limit.value_or(device.gpu.memory_bytes - kGpuOverheadBytes);
+      if (device.gpu.is_integrated) on_host = 0;
+    } else {
+      log::info("no GPU was found, so this is planned for a Hopper GPU");
     }
   }
-  return imagined_machine(
+  Machine machine = imagined_machine(
       options.command, target_of(device, options.compute.dtype, options.compute.attention), limit);
+  machine.host_memory_limit = on_host;
+  return machine;
 }
 
 // An encoder-decoder's evaluation also decodes, which needs a cache.

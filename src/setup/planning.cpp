@@ -184,7 +184,7 @@ std::string explain_misfit(const Setup& setup, const Machine& machine, const Wor
   if (plan.fits_device()) {
     return fmt::format(
         "this does not fit in memory: to fit its device, each rank would keep {} in host memory, "
-        "but the node has {} for each\n"
+        "but the node has {} to spare for each\n"
         "  try a smaller per_device_train_batch_size or max_length, fewer ranks on a node, or more "
         "host memory",
         format_bytes(plan.host_bytes), format_bytes(machine.host_memory_limit.value_or(0)));

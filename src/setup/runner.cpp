@@ -14,8 +14,9 @@ namespace shardtune {
 namespace {
 
 // The host also holds the data, the program and a checkpoint on its way to disk.
-int64_t usable_bytes(int64_t free, DeviceKind kind) {
-  return kind == DeviceKind::Cpu ? free - free / 10 : free - std::max(128 * kMiB, free / 100);
+int64_t usable_bytes(int64_t free, const Device& device) {
+  const bool is_hosts = device.kind == DeviceKind::Cpu || device.gpu.is_integrated;
+  return is_hosts ? free - free / 10 : free - std::max(128 * kMiB, free / 100);
 }
 
 // `ulimit` is for each process, and also counts the stacks of threads that have yet to start.
@@ -66,7 +67,7 @@ Runner::Runner(Job& job, const Setup& setup, const WorkloadFor& workload)
 Machine Runner::describe_machine() const {
   const Options& options = setup_.options;
   const int64_t free =
-      world().min(usable_bytes(free_bytes_for_rank(*backend_, setup_.device), setup_.target.kind));
+      world().min(usable_bytes(free_bytes_for_rank(*backend_, setup_.device), setup_.device));
   if (options.memory.memory_limit > free) {
     log::warn("memory_limit is {}, but each rank has only {}",
               format_bytes(options.memory.memory_limit.value_or(0)), format_bytes(free));
@@ -74,11 +75,13 @@ Machine Runner::describe_machine() const {
   const int64_t limit = std::min(free, options.memory.memory_limit.value_or(free));
   if (options.command.simulated_link_gbps)
     return imagined_machine(options.command, setup_.target, limit);
+  // Moving anything to the host saves nothing where that is the same memory.
+  const int64_t on_host = setup_.device.gpu.is_integrated ? 0 : cpu::available_memory_bytes();
   return {.target = setup_.target,
           .world_size = world().size(),
           .ranks_per_node = world().smallest_node(),
           .memory_limit = limit,
-          .host_memory_limit = world().min(cpu::available_memory_bytes() / world().local_size())};
+          .host_memory_limit = world().min(on_host / world().local_size())};
 }
 
 void Runner::load(std::span<const NamedTensor> tensors, AdapterRole role) {

@@ -10,6 +10,18 @@ namespace {
 
 class MemoryUse : public Program {
  protected:
+  // In some containers the driver tells a process's memory only while it has the card to itself, so
+  // the runs are repeated until both measure the same thing.
+  void expect_same_peaks(const std::string& first, const std::string& second) const {
+    const auto is_told = [&](const std::string& name, const std::string& flags) {
+      const Result run =
+          train(name, flags + " --resume_from_checkpoint none --overwrite_output_dir");
+      return run.errors.find("the driver does not tell") == std::string::npos;
+    };
+    for (int tries = 0; tries < 3 && is_told("first", first) != is_told("second", second);) ++tries;
+    EXPECT_EQ(logged("second", "peak_memory_bytes"), logged("first", "peak_memory_bytes"));
+  }
+
   static double planned(const Result& plan, const char* part) {
     return plan.json().get<JsonObject>("bytes_per_rank").get<double>(part);
   }
@@ -91,11 +103,9 @@ TEST_F(MemoryUse, EvaluationTakesNoMoreForMoreRows) {
   const std::string flags = " --max_length 16 --eval_on_start --max_steps 1";
   write("few.jsonl", token_rows(std::vector(10, 16)));
   write("many.jsonl", token_rows(std::vector(2000, 16)));
-  train("few", "--validation_file few.jsonl" + flags);
-  train("many", "--validation_file many.jsonl" + flags);
-  const double peak = logged("many", "peak_memory_bytes").at(0);
-  EXPECT_EQ(peak, logged("few", "peak_memory_bytes").at(0));
-  EXPECT_LE(peak, planned(succeed("plan run.yaml --json" + flags), "total"));
+  expect_same_peaks("--validation_file few.jsonl" + flags, "--validation_file many.jsonl" + flags);
+  EXPECT_LE(logged("second", "peak_memory_bytes").at(0),
+            planned(succeed("plan run.yaml --json" + flags), "total"));
 }
 
 TEST_F(MemoryUse, TheFullLogitsNeverExist) {
@@ -119,9 +129,7 @@ TEST_F(MemoryUse, RowsOfTheFullLengthTakeNotAByteMoreThanPlanned) {
 }
 
 TEST_F(MemoryUse, ShortDataDoesNotPayForMaxLength) {
-  train("tight", "--max_length 60");
-  train("loose", "--max_length 1024");
-  EXPECT_EQ(logged("loose", "peak_memory_bytes"), logged("tight", "peak_memory_bytes"));
+  expect_same_peaks("--max_length 60", "--max_length 1024");
 }
 
 TEST_F(MemoryUse, ARunThatCannotFitIsToldWhatWould) {

@@ -99,8 +99,9 @@ Target target_of(const Device& device, std::optional<DType> dtype, AttentionMeth
                 .dtype = dtype.value_or(has_bf16 ? DType::BF16 : DType::F16),
                 .compute_capability = device.compute_capability,
                 .attention = attention_on_gpu(device, attention)};
-  if (!device.why_no_cudnn.empty() &&
-      attention_method(target, kPlainest) == AttentionMethod::Cudnn) {
+  // This refuses a method that can run nothing here.
+  const AttentionMethod usual = attention_method(target, kPlainest);
+  if (usual == AttentionMethod::Cudnn && !device.why_no_cudnn.empty()) {
     log::warn("{}, so attention runs on our own kernel, which is slower here", device.why_no_cudnn);
     target.attention = AttentionMethod::Own;
   }
