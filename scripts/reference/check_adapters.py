@@ -42,16 +42,21 @@ WITH_EVERY_HEAD = (
     "qwen3",
     "smollm3",
     "phi3",
+    "gemma2",
+    "mixtral",
+    "qwen3_moe",
+    "gpt_oss",
     "gpt2",
     "gpt_neo",
 )
-DECODERS = (*WITH_EVERY_HEAD, "opt_post_norm", "gemma3_text", "gemma3")
+DECODERS = (*WITH_EVERY_HEAD, "opt_post_norm", "gemma3_text", "gemma3", "qwen3_5")
+WITHOUT_CLASSIFIERS = (
+    *("granite", "granitemoe", "mistral3", "idefics3", "qwen3_5_moe_text"),
+    *("gemma4", "gemma4_experts", "gemma4_unified"),
+)
 ENCODERS = ("esm", "bert", "roberta", "modernbert")
 CASES = (
-    {
-        name: Case(name)
-        for name in (*DECODERS, "open_llama", "opt", "granite", "mistral3", "idefics3")
-    }
+    {name: Case(name) for name in (*DECODERS, *WITHOUT_CLASSIFIERS, "open_llama", "opt")}
     | {f"{name}_sequence": Case(name, SEQUENCE) for name in (*DECODERS, *ENCODERS)}
     | {f"{name}_token": Case(name, TOKEN) for name in (*WITH_EVERY_HEAD, *ENCODERS)}
     | {name: Case(name, "seq2seq") for name in ("t5", "flan_t5")}
@@ -61,6 +66,7 @@ CASES = (
         "llama_whole": Case("llama", lora={"modules_to_save": "embed_tokens,lm_head,norm"}),
         "gemma3_whole": Case("gemma3", lora={"modules_to_save": "embed_tokens,lm_head,norm"}),
         "mistral3_whole": Case("mistral3", lora={"modules_to_save": "norm"}),
+        "mixtral_router": Case("mixtral", lora={"lora_target_modules": "gate,w2"}),
         "qwen2_tied_whole": Case("qwen2", lora={"modules_to_save": "embed_tokens,lm_head"}),
         "qwen2_tied_lora": Case("qwen2", lora={"lora_target_modules": "v_proj,lm_head"}),
     }
@@ -72,6 +78,7 @@ PRETRAINED = {
         "EleutherAI/gpt-neo-125m": "causal_lm",
         "HuggingFaceTB/SmolLM2-135M-Instruct": "causal_lm",
         "HuggingFaceTB/SmolVLM-256M-Instruct": "causal_lm",
+        "ibm-granite/granite-3.1-1b-a400m-instruct": "causal_lm",
         "answerdotai/ModernBERT-base": SEQUENCE,
         "facebook/esm2_t6_8M_UR50D": SEQUENCE,
         "google-bert/bert-base-uncased": SEQUENCE,
@@ -189,6 +196,7 @@ def load_as_the_card_says(adapter: Path, case: Case) -> Any:
     with contextlib.chdir(adapter):
         exec(example, names)
     model = names["model"].eval()
+    reference.round_all_experts(model, double_quant=True)  # which the card says transformers omits
     if case.task in (SEQUENCE, TOKEN) and case.num_labels > 1:
         assert list(model.config.id2label.values()) == CLASSES
     for name, parameter in model.named_parameters():

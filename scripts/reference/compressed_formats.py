@@ -1,9 +1,10 @@
 """Adds folders packed by compressed-tensors to those of stored_formats.py, for its start/ adapter.
 
-PYTHONPATH=scripts python scripts/reference/compressed_formats.py
+PYTHONPATH=scripts python scripts/reference/compressed_formats.py [FOLDER ...]
 """
 
 import shutil
+import sys
 from functools import partial
 from typing import Any
 
@@ -16,6 +17,8 @@ from compressed_tensors.utils.match import is_match, match_targets
 from quantize_model import Settings
 
 CHANNELS = {"num_bits": 8, "strategy": "channel"}
+FLOATS = {"num_bits": 8, "type": "float"}
+BLOCKS = FLOATS | {"strategy": "block", "block_structure": [32, 32]}
 GROUPS = {"num_bits": 4, "strategy": "group", "group_size": 32}
 
 
@@ -32,7 +35,16 @@ FOLDERS = {
         scheme("re:.*v_proj", "pack-quantized", CHANNELS | {"symmetric": False}),
         scheme("model.layers.1.self_attn.v_proj", "int-quantized", GROUPS | {"symmetric": False}),
     ],
+    "compressed_fp8": [
+        scheme("Linear", "float-quantized", CHANNELS | FLOATS),
+        scheme("re:.*down_proj", "float-quantized", BLOCKS),
+        scheme("re:.*o_proj", "float-quantized", FLOATS | {"strategy": "tensor"}),
+    ],
 }
+
+
+def blocks_of(weight: torch.Tensor, rows: int, cols: int) -> torch.Tensor:
+    return weight.unfold(0, rows, rows).unfold(1, cols, cols).flatten(2)
 
 
 def pack(config: Any, name: str, weight: torch.Tensor) -> Any:
@@ -43,6 +55,8 @@ def pack(config: Any, name: str, weight: torch.Tensor) -> Any:
     own = schemes[match_targets(name, linear, schemes)[0]]
     if own.weights.strategy == "tensor":
         groups = weight.view(1, -1)
+    elif own.weights.strategy == "block":
+        groups = blocks_of(weight, *own.weights.block_structure)
     else:
         groups = weight.view(len(weight), -1, own.weights.group_size or weight.shape[1])
     scale, zero = calculate_qparams(groups.amin(-1), groups.amax(-1), own.weights)
@@ -57,7 +71,8 @@ def pack(config: Any, name: str, weight: torch.Tensor) -> Any:
 def main() -> None:
     torch.manual_seed(0)
     model = stored_formats.tiny_llama()
-    for name, groups in FOLDERS.items():
+    for name in sys.argv[1:] or FOLDERS:
+        groups = FOLDERS[name]
         config = QuantizationConfig(
             config_groups={f"group_{index}": group for index, group in enumerate(groups)},
             format=groups[0]["format"] if len(groups) == 1 else "mixed-precision",

@@ -58,13 +58,17 @@ class Case:
     lengths: tuple[int, ...] = (12, 3, 29, 5, 17, 2, 9, 21)
     num_labels: int = 3
     double_quant: bool = True
+    router_aux_loss_coef: float = 0
 
     def __post_init__(self) -> None:
         # bf16's error is a steady figure only over many labels, and many of ReLU's flips.
+        # So it is over many of a router's.
         if self.task == SEQUENCE:
             self.lengths *= 6
         elif self.model in ("t5", "opt", "opt_post_norm"):
             self.lengths *= 3
+        elif any("experts" in key for key in MODELS[self.model]):
+            self.lengths *= 6
 
 
 def targets(*names: str, **more: Any) -> Config:
@@ -85,6 +89,12 @@ LLAMA3 = {
 YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 256}
 FEW = targets("q_proj", "v_proj", "down_proj")
 IN_TEXT_MODEL = {"target_modules": r"model\.(language|text)_model\..*\.(q|v|down)_proj"}
+ON_EXPERTS = {"target_parameters": ["experts.gate_up_proj", "experts.down_proj"]}
+LONG_ROPE = {
+    "type": "longrope",
+    "short_factor": [1.0, 1.1, 1.3, 1.6, 2.0, 2.5],
+    "long_factor": [1.2, 2.0, 4.0, 8.0, 16.0, 32.0],
+}
 SHORT_WINDOW = {"sliding_window": 4, "max_window_layers": 1, "layer_types": None}
 
 CASES = {
@@ -155,6 +165,42 @@ CASES = {
     "idefics3": Case("idefics3", lora=IN_TEXT_MODEL),
     "phi3": Case("phi3"),
     "phi3_token": Case("phi3", TOKEN, targets("qkv_proj")),
+    # No row passes 24 tokens while it is continued.
+    "phi3_long_rope": Case(
+        "phi3",
+        config={"rope_parameters": None, "rope_scaling": LONG_ROPE, "partial_rotary_factor": 0.75}
+        | {"original_max_position_embeddings": 24},
+        lengths=(12, 3, 29, 5, 25, 2, 16, 33),
+    ),
+    "gemma2": Case("gemma2"),
+    "gemma2_token": Case("gemma2", TOKEN, FEW),
+    "gemma4": Case("gemma4"),
+    "gemma4_experts": Case(
+        "gemma4_experts",
+        lora=targets("q_proj", "k_proj", "down_proj", "router.proj", **ON_EXPERTS),
+        config={"per_layer_config": None, "global_head_dim": 32, "num_global_key_value_heads": 1},
+    ),
+    "gemma4_unified": Case("gemma4_unified"),
+    "mixtral": Case("mixtral"),
+    "mixtral_balanced": Case("mixtral", lora=targets("v_proj", "gate"), router_aux_loss_coef=0.5),
+    "mixtral_sequence": Case("mixtral", SEQUENCE, targets("v_proj", "w2")),
+    "qwen3_moe": Case("qwen3_moe", lora=targets("q_proj", "o_proj", **ON_EXPERTS)),
+    "qwen3_moe_normalized": Case(
+        "qwen3_moe",
+        lora=targets(target_parameters=["layers.0.mlp.experts.gate_up_proj"], r=17),
+        config={"norm_topk_prob": True, "num_experts": 8, "num_local_experts": None},
+    ),
+    "granitemoe": Case("granitemoe", lora=targets("q_proj", "v_proj", **ON_EXPERTS)),
+    "gpt_oss": Case("gpt_oss", lora=ON_EXPERTS),
+    "qwen3_5": Case(
+        "qwen3_5",
+        lora={"target_modules": r"model\.language_model\..*proj.*"},
+        lengths=(12, 3, 150, 5, 64, 2, 65, 21),
+    ),
+    "qwen3_5_moe": Case(
+        "qwen3_5_moe_text",
+        lora=targets("in_proj_qkv", "v_proj", "shared_expert_gate", **ON_EXPERTS),
+    ),
     "gpt2": Case("gpt2"),
     "gpt2_layer_scale": Case(
         "gpt2",
@@ -228,11 +274,35 @@ def class_for(folder: Path, task: str) -> Any:
     return getattr(transformers, TASKS[task][0])
 
 
+@torch.no_grad()
+def round_experts(experts: Any, double_quant: bool) -> None:
+    """transformers leaves fused experts unquantized. This rounds them as linears of their own."""
+    functional: Any = bitsandbytes.functional
+    if getattr(experts, "is_transposed", False):
+        matrices = [*experts.gate_up_proj.mT, *experts.down_proj.mT]
+    else:
+        halves = [half for both in experts.gate_up_proj for half in both.chunk(2)]
+        matrices = [*halves, *experts.down_proj]
+    for matrix in matrices:
+        packed = functional.quantize_4bit(
+            matrix.float().contiguous(), quant_type="nf4", compress_statistics=double_quant
+        )
+        matrix.copy_(functional.dequantize_4bit(*packed))
+
+
+def round_all_experts(model: Any, double_quant: bool) -> None:
+    for module in model.modules():
+        if type(module).__name__.endswith("Experts"):
+            round_experts(module, double_quant)
+
+
 def load_base(
     folder: Path, task: str, num_labels: int, dtype: torch.dtype, double_quant: bool | None
 ) -> Any:
     """The model in NF4, or unquantized if `double_quant` is None."""
     settings: Config = {"dtype": dtype, "attn_implementation": "eager"}
+    if "expert" in (folder / "config.json").read_text():
+        settings["experts_implementation"] = "eager"
     if task in (SEQUENCE, TOKEN):
         settings["num_labels"] = num_labels
     if double_quant is not None:
@@ -245,13 +315,19 @@ def load_base(
             # By default a classifier may be quantized, and then PEFT cannot train it.
             llm_int8_skip_modules=["classifier", "score"] if task in (SEQUENCE, TOKEN) else None,
         )
-    return class_for(folder, task).from_pretrained(folder, **settings)
+    model = class_for(folder, task).from_pretrained(folder, **settings)
+    if double_quant is not None:
+        round_all_experts(model, double_quant)
+    return model
 
 
 def load_adapted(
     case: Case, folder: Path, adapter: Path, nf4: bool, dtype: torch.dtype = torch.float32
 ) -> Any:
     base = load_base(folder, case.task, case.num_labels, dtype, case.double_quant if nf4 else None)
+    if case.router_aux_loss_coef:
+        base.config.output_router_logits = True
+        base.router_aux_loss_coef = case.router_aux_loss_coef
     model = peft.PeftModel.from_pretrained(base, adapter, is_trainable=True)
     # Evaluation mode turns the frozen model's own dropout off.
     return model.eval()
@@ -261,8 +337,9 @@ def save_adapter(model: Any, folder: Path) -> None:
     model.save_pretrained(folder, save_embedding_layers=False)
     (folder / "README.md").unlink()
     config = json.loads((folder / "adapter_config.json").read_text())
-    if isinstance(config["target_modules"], list):
-        config["target_modules"].sort()
+    for key in ("target_modules", "target_parameters"):
+        if isinstance(config[key], list):
+            config[key].sort()
     write_json(folder / "adapter_config.json", config | {"base_model_name_or_path": None})
 
 
@@ -414,6 +491,8 @@ def write_case(name: str, case: Case, folder: Path) -> None:
 
     record: Config = {key: getattr(case, key) for key in ("model", "task", "num_labels")}
     record |= {"double_quant": case.double_quant, "rows": rows}
+    if case.router_aux_loss_coef:
+        record["router_aux_loss_coef"] = case.router_aux_loss_coef
     for base, nf4 in (("plain", False), ("nf4", True)):
         model = load_adapted(case, folder, to, nf4)
         loss, exact = forward_and_backward(model, case.task, batches)

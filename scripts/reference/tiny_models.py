@@ -113,6 +113,48 @@ GEMMA3 = DECODER | {
     "query_pre_attn_scalar": 20,
     "rope_scaling": {"rope_type": "linear", "factor": 8.0},
 }
+GEMMA4 = DECODER | {
+    "model_type": "gemma4_text",
+    "num_hidden_layers": 4,
+    "layer_types": ["sliding_attention", "full_attention"] * 2,
+    "sliding_window": 4,
+    "head_dim": 16,
+    "global_head_dim": 32,
+    "final_logit_softcapping": 3.0,
+}
+GEMMA4_LAYER_INPUTS = GEMMA4 | {
+    "hidden_size_per_layer_input": 16,
+    "vocab_size_per_layer_input": 67,
+    "num_kv_shared_layers": 2,
+    "use_double_wide_mlp": True,
+}
+GEMMA4_WIDE_KEYS = GEMMA4 | {
+    "num_hidden_layers": 2,
+    "layer_types": ["sliding_attention", "full_attention"],
+    "num_key_value_heads": 2,
+    "attention_k_eq_v": True,
+    "num_global_key_value_heads": 1,
+}
+EXPERTS = DECODER | {"intermediate_size": 16, "num_local_experts": 8, "num_experts_per_tok": 4}
+QWEN_EXPERTS = {"num_experts": 8, "num_experts_per_tok": 4, "moe_intermediate_size": 16}
+QWEN3_5 = DECODER | {
+    "model_type": "qwen3_5_text",
+    "full_attention_interval": 2,
+    "head_dim": 32,
+    "linear_num_key_heads": 4,
+    "linear_num_value_heads": 8,
+    "linear_key_head_dim": 16,
+    "linear_value_head_dim": 8,
+    "rms_norm_eps": 1e-3,  # With less, the few tokens whose output is nearly 0 have all the error.
+    "rope_parameters": {"rope_theta": 100.0, "mrope_section": [2, 1, 1], "mrope_interleaved": True},
+}
+GRANITE = {
+    "tie_word_embeddings": True,
+    "embedding_multiplier": 3.0,
+    "residual_multiplier": 0.6,
+    "attention_multiplier": 0.15,
+    "logits_scaling": 2.5,
+}
 # A short context puts most queries past the first.
 MINISTRAL3 = DECODER | {
     "model_type": "ministral3",
@@ -187,14 +229,46 @@ MODELS: dict[str, Config] = {
     "qwen2": DECODER | {"model_type": "qwen2", "tie_word_embeddings": True},
     "qwen3": DECODER
     | {"model_type": "qwen3", "head_dim": 24, "num_attention_heads": 4, "num_key_value_heads": 2},
-    "granite": DECODER
+    "granite": DECODER | GRANITE | {"model_type": "granite"},
+    "granitemoe": EXPERTS | GRANITE | {"model_type": "granitemoe"},
+    "mixtral": EXPERTS | {"model_type": "mixtral"},
+    "qwen3_moe": DECODER
+    | QWEN_EXPERTS
+    | {"model_type": "qwen3_moe", "num_hidden_layers": 3, "mlp_only_layers": [1]},
+    "gpt_oss": EXPERTS
     | {
-        "model_type": "granite",
-        "tie_word_embeddings": True,
-        "embedding_multiplier": 3.0,
-        "residual_multiplier": 0.6,
-        "attention_multiplier": 0.15,
-        "logits_scaling": 2.5,
+        "model_type": "gpt_oss",
+        "intermediate_size": 32,
+        "head_dim": 16,
+        "sliding_window": 4,
+        "swiglu_limit": 1.5,
+        "max_position_embeddings": 131072,
+    },
+    "qwen3_5": {
+        "model_type": "qwen3_5",
+        "text_config": QWEN3_5,
+        "vision_config": {"depth": 1, "num_heads": 1, "num_position_embeddings": 4, "patch_size": 2}
+        | {"hidden_size": 8, "intermediate_size": 8, "out_hidden_size": 32},
+    },
+    "qwen3_5_moe_text": QWEN3_5
+    | QWEN_EXPERTS
+    | {"model_type": "qwen3_5_moe_text", "shared_expert_intermediate_size": 32},
+    "gemma2": DECODER
+    | {
+        "model_type": "gemma2",
+        "head_dim": 24,
+        "query_pre_attn_scalar": 20,
+        "sliding_window": 4,
+        "attn_logit_softcapping": 1.5,
+        "final_logit_softcapping": 3.0,
+    },
+    "gemma4": {"model_type": "gemma4", "text_config": GEMMA4_LAYER_INPUTS},
+    "gemma4_experts": GEMMA4_WIDE_KEYS
+    | {"hidden_size_per_layer_input": 0, "enable_moe_block": True}
+    | {"num_experts": 8, "top_k_experts": 4, "moe_intermediate_size": 16},
+    "gemma4_unified": {
+        "model_type": "gemma4_unified",
+        "text_config": GEMMA4_WIDE_KEYS | {"model_type": "gemma4_unified_text"},
     },
     "smollm3": DECODER | {"model_type": "smollm3", "no_rope_layer_interval": 2},
     "gemma3_text": GEMMA3,
@@ -288,7 +362,12 @@ PRETRAINING_CLASS = {
     "esm": "AutoModelForMaskedLM",
     "t5": "AutoModelForSeq2SeqLM",
     "whisper": "AutoModelForSpeechSeq2Seq",
-} | dict.fromkeys(("gemma3", "mistral3", "idefics3"), "AutoModelForImageTextToText")
+} | dict.fromkeys(
+    ("gemma3", "gemma4", "gemma4_unified", "mistral3", "idefics3", "qwen3_5"),
+    "AutoModelForImageTextToText",
+)
+# Their gain is 1 + the stored weight.
+NORMS_AROUND_ZERO = ("Gemma2RMSNorm", "Gemma3RMSNorm", "Qwen3_5RMSNorm", "Qwen3_5MoeRMSNorm")
 
 
 def generator_for(name: str) -> torch.Generator:
@@ -303,18 +382,33 @@ def randomize(model: Any, generator: torch.Generator) -> None:
     for path, module in model.named_modules():
         for name, parameter in module.named_parameters(recurse=False):
             noise = torch.randn(parameter.shape, generator=generator)
-            if name == "bias":
+            if name in ("bias", "gate_up_proj_bias", "down_proj_bias"):
                 values = 0.2 * noise
+            elif name == "A_log":  # so that a state lasts from a few tokens to a whole row
+                values = noise - 2.5
             elif parameter.dim() == 1:
-                values = (0 if "Gemma" in type(module).__name__ else 1) + 0.2 * noise
+                values = (0 if type(module).__name__ in NORMS_AROUND_ZERO else 1) + 0.2 * noise
+            elif path.endswith(".experts"):
+                transposed = getattr(module, "is_transposed", False)
+                values = noise * parameter.shape[1 if transposed else 2] ** -0.5
             elif isinstance(module, torch.nn.Embedding):
                 values = 0.5 * noise
             else:
                 values = noise * parameter[0].numel() ** -0.5
-            # These two do not scale their scores, and would attend to a single key.
+            # These three do not scale their scores, and would attend to a single key.
             if model.config.model_type in ("t5", "gpt_neo") and path.endswith((".q", ".q_proj")):
                 values *= 0.4
+            if "gemma4" in model.config.model_type and path.endswith(".q_norm"):
+                values *= 0.3
+            # Rounding may change a token's last choice, which then should weigh little.
+            if path.endswith((".gate", ".router", ".router.proj")) and name == "weight":
+                values *= 3
+            # One expert gets every token, and one gets none.
+            if path.endswith("layers.1.mlp.router") and name == "bias":
+                values[2], values[5] = 14, -30
             parameter.data.copy_(values)
+        if hasattr(module, "layer_scalar"):
+            module.layer_scalar.uniform_(0.7, 1.2, generator=generator)
 
 
 def write_byte_level_tokenizer(folder: Path, specials: list[str], template: str) -> None:

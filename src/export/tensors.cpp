@@ -11,6 +11,7 @@
 #include "models/adapter/lora.h"
 #include "ops/scope.h"
 #include "quant/dense.h"
+#include "runtime/engine/stored_weights.h"
 
 namespace shardtune {
 namespace {
@@ -22,14 +23,13 @@ std::string_view top_of(std::string_view tensor) { return tensor.substr(0, tenso
 // adapter has learned to make up for that rounding.
 std::vector<float> frozen_values(const WeightStore& store, const Weight& weight) {
   const PackedLayout& layout = weight.layout;
-  const std::string_view module = module_of(weight.source);
   const bool is_packed = layout.format != Format::Dense;
   std::vector<std::byte> packed(is_packed ? packed_bytes(layout) : 0);
   std::vector<float> values;
-  if (is_packed && store.packed_layout(module, layout.rows, layout.cols)) {
-    store.import_packed(module, layout, packed.data());
+  if (is_packed && stored_packing(store, weight)) {
+    store.import_packed(shardtune::module_of(weight), layout, packed.data(), weight.slab);
   } else {
-    values = store.read_floats(*store.find(weight.source));
+    values = store.read_floats(*store.find(weight.source), weight.slab);
     if (weight.transposed) values = transposed(values, layout.cols, layout.rows);
     if (!is_packed) return values;
     quantize(values.data(), DType::F32, layout, packed.data());
@@ -55,7 +55,8 @@ std::vector<float> merged_values(const Setup& setup, const Parameter& parameter)
   if (const NamedTensor* whole = find_tensor(trained, parameter.name)) return whole->floats();
 
   std::vector<float> values = frozen_values(*setup.store, weight);
-  if (const auto& adapter = parameter.treatment.adapter) fold_into(values, *adapter, trained);
+  if (const auto& adapter = parameter.treatment.adapter)
+    fold_into(values, weight, *adapter, trained);
   if (weight.transposed) return transposed(values, weight.layout.rows, weight.layout.cols);
   return values;
 }
@@ -67,8 +68,10 @@ std::vector<Parameter> parameters_of(const BuiltModel& built) {
   for (const Weight& weight : weights) {
     if (!weight.source.empty()) parameters[weight.name] = {weight.name, &weight};
   }
+  std::map<std::string, const Treatment*> of_experts;
   for (const TreatedModule& treated : built.modules) {
     const Module& module = treated.module;
+    if (module.kind == ModuleKind::Experts) of_experts[module.path] = &treated.treatment;
     if (module.kind != ModuleKind::Linear && module.kind != ModuleKind::Embedding) continue;
     Parameter& parameter = parameters[module.path + ".weight"];
     parameter = {module.path + ".weight", parameter.weight, treated.treatment, module.is_head};
@@ -82,8 +85,35 @@ std::vector<Parameter> parameters_of(const BuiltModel& built) {
   }
   std::vector<Parameter> listed;
   listed.reserve(parameters.size());
-  for (auto& entry : parameters) listed.push_back(std::move(entry.second));
+  for (auto& [name, parameter] : parameters) {
+    if (const auto& part = parameter.weight->of_expert)
+      parameter.treatment = *of_experts.at(part->module);
+    listed.push_back(std::move(parameter));
+  }
   return listed;
+}
+
+// Each fused tensor of experts, from its slabs.
+std::vector<PendingTensor> fused_tensors(const Setup& setup,
+                                         const std::vector<Parameter>& parameters) {
+  std::map<std::string, std::vector<Parameter>> slabs_of;
+  for (const Parameter& parameter : parameters) {
+    if (parameter.weight->slab) slabs_of[parameter.weight->source].push_back(parameter);
+  }
+  std::vector<PendingTensor> tensors;
+  tensors.reserve(slabs_of.size());
+  for (const auto& [source, slabs] : slabs_of) {
+    const auto values = [&setup, slabs = slabs] {
+      std::vector<float> whole(element_count(slabs.front().weight->shape));
+      for (const Parameter& slab : slabs) {
+        std::ranges::copy(merged_values(setup, slab),
+                          &whole[slab.weight->slab.index * slab.weight->elements()]);
+      }
+      return whole;
+    };
+    tensors.push_back({setup.store->spelling_of(source), slabs.front().weight->shape, values});
+  }
+  return tensors;
 }
 
 // Parts of the base that we do not compute with but transformers expects, such as ESM's contact
@@ -135,17 +165,19 @@ MergedTensors merged_tensors(const Setup& setup, const BuiltModel& built) {
     if (parameter.is_changed()) changed_sources.insert(parameter.weight->source);
   }
 
-  MergedTensors merged;
+  MergedTensors merged{.tensors = fused_tensors(setup, parameters)};
   std::set<std::string> written;
   const auto add = [&](const std::string& name, const Parameter& parameter) {
-    if (!written.insert(name).second) return;
+    if (parameter.weight->slab || !written.insert(name).second) return;
     merged.tensors.push_back({store.spelling_of(name), parameter.weight->shape,
                               [&setup, parameter] { return merged_values(setup, parameter); }});
   };
   // Tied parameters stay one tensor, unless training has moved any of them.
   for (const Parameter& parameter : parameters) {
     const std::string& source = parameter.weight->source;
-    const bool stands_alone = changed_sources.contains(source);
+    // Nothing in a block is tied, though it may have another name on disk.
+    const bool stands_alone =
+        changed_sources.contains(source) && parameter.weight->block == kNoBlock;
     add(stands_alone ? parameter.name : source, parameter);
     if (stands_alone && parameter.is_head && parameter.name.ends_with(".weight")) {
       merged.head_was_untied |= std::ranges::any_of(parameters, [&](const Parameter& other) {

@@ -18,6 +18,8 @@ struct TokenStream {
   std::vector<int32_t> positions;      // from 0 in each segment
   std::vector<uint32_t> dropout_keys;  // from seed, step, example and position; empty in evaluation
   std::vector<int32_t> offsets{0};     // [segments + 1]
+  // For each segment, how long its example's longest sequence is or may grow. Empty for its own.
+  std::vector<int32_t> full_lengths;
 };
 
 // It may be empty: a rank with nothing to do still takes part in every collective.

@@ -84,6 +84,8 @@ class Op {
   virtual bool is_loss() const { return false; }
   // Whether it is worth running twice to save its output: one pass over memory, and no product.
   virtual bool is_cheap() const { return false; }
+  // Whether its output is a choice, which a second run on rounded-off inputs might make otherwise.
+  virtual bool is_never_recomputed() const { return false; }
 
   virtual int64_t workspace_bytes(const Graph& /*graph*/, const Node& /*node*/,
                                   const Sizing& /*sizing*/) const {

@@ -17,6 +17,7 @@ class Recomputer {
     const auto readers = graph.readers();
     for (const Node& node : graph.nodes) {
       if (node.phase != Phase::Forward || node.block == kNoBlock) continue;
+      if (node.op->is_never_recomputed()) continue;
       const Keep kept = keep[node.block];
       if (kept == Keep::Everything || (kept == Keep::Costly && !node.op->is_cheap())) continue;
       const auto is_inside = [&](int reader) { return graph.nodes[reader].block == node.block; };

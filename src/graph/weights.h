@@ -3,10 +3,12 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "quant/packed.h"
+#include "quant/slab.h"
 
 namespace shardtune {
 
@@ -21,6 +23,14 @@ using WeightTransform = std::function<std::vector<float>(const std::vector<float
 
 // The first value of element `index`, for a weight that no file holds. `key` follows from the seed.
 using WeightStart = std::function<float(uint64_t key, int64_t index)>;
+
+// Where a matrix stands among a module of experts.
+struct ExpertPart {
+  std::string module;
+  int64_t expert = 0;
+  int64_t first_row = 0;       // of the expert's outputs
+  double share_of_tokens = 1;  // that it multiplies, on average
+};
 
 struct Weight {
   // As transformers names it in memory, or PEFT after "base_model.model.".
@@ -38,6 +48,8 @@ struct Weight {
   bool of_reference = false;
   bool may_be_new = false;  // a classifier's head, which the base model need not have
   int block = kNoBlock;
+  Slab slab;  // of the stored tensor
+  std::optional<ExpertPart> of_expert;
 
   int64_t elements() const { return layout.rows * layout.cols; }
 };

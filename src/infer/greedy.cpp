@@ -12,6 +12,7 @@ struct Sequence {
   std::vector<int32_t> unread;  // what the next call feeds; empty once it is finished
   int32_t position = 0;
   int64_t room = 0;
+  int32_t full_length = 0;
   Answer answer;
 
   void take(int32_t token, std::span<const int32_t> end_ids) {
@@ -33,6 +34,7 @@ MicroBatch batch_of(const std::vector<Sequence>& sequences) {
       tokens.positions.push_back(sequence.position + i);
     }
     tokens.offsets.push_back(static_cast<int32_t>(tokens.ids.size()));
+    tokens.full_lengths.push_back(sequence.full_length);
     if (sequence.unread.empty()) continue;
     batch.label_rows.push_back(tokens.offsets.back() - 1);
     batch.labels.push_back(kNoLabel);
@@ -46,7 +48,10 @@ std::vector<Answer> decode_greedily(Engine& engine, const World& world, GreedyRe
   std::vector<Sequence> sequences;
   for (Prompt& prompt : request.prompts) {
     ST_ASSERT(!prompt.ids.empty() && prompt.max_new_tokens > 0);
-    sequences.push_back({.unread = std::move(prompt.ids), .room = prompt.max_new_tokens});
+    const auto full_length = static_cast<int32_t>(std::ssize(prompt.ids) + prompt.max_new_tokens);
+    sequences.push_back({.unread = std::move(prompt.ids),
+                         .room = prompt.max_new_tokens,
+                         .full_length = full_length});
   }
 
   MicroBatch batch = batch_of(sequences);

@@ -28,6 +28,10 @@ Value GatedFeedForward::operator()(Scope g, Value x) const {
   return g.linear("down_proj", g.activation(activation, gate, up), g.width(x), options);
 }
 
+float read_soft_cap(const Config& config, std::string_view key) {
+  return config.has(key) ? static_cast<float>(config.positive(key)) : 0;
+}
+
 AttentionShape read_grouped_attention(const Config& config, std::optional<int64_t> default_kv_heads,
                                       std::optional<int64_t> default_head_dim) {
   const int64_t heads = config.size("num_attention_heads");
@@ -50,19 +54,28 @@ int64_t read_window(const Config& config) {
   return config.contains(kKey) && !config.has(kKey) ? 0 : config.size(kKey, 4096);
 }
 
-std::vector<int64_t> windows_of_layers(const Config& config, int64_t window,
-                                       const std::function<bool(int64_t layer)>& slides) {
+std::vector<bool> layers_of_kind(const Config& config, const std::string& kind,
+                                 const std::function<bool(int64_t layer)>& by_default) {
   const auto types = config.find<std::vector<std::string>>("layer_types");
-  std::vector<int64_t> windows(config.layers("num_hidden_layers"));
-  if (types && types->size() != windows.size()) {
+  std::vector<bool> are_of_kind(config.layers("num_hidden_layers"));
+  if (types && types->size() != are_of_kind.size()) {
     config.reject("layer_types", "it must have one entry for each of num_hidden_layers");
   }
-  for (int64_t i = 0; i < std::ssize(windows); ++i) {
-    const bool has_window = types ? (*types)[i] == "sliding_attention" : slides(i);
-    if (types && (has_window ? window == 0 : (*types)[i] != "full_attention")) {
+  for (int64_t i = 0; i < std::ssize(are_of_kind); ++i) {
+    are_of_kind[i] = types ? (*types)[i] == kind : by_default(i);
+    if (types && !are_of_kind[i] && (*types)[i] != "full_attention")
+      config.reject("layer_types", "a layer is full_attention, or " + kind);
+  }
+  return are_of_kind;
+}
+
+std::vector<int64_t> windows_of_layers(const Config& config, int64_t window,
+                                       const std::function<bool(int64_t layer)>& slides) {
+  std::vector<int64_t> windows;
+  for (const bool has_window : layers_of_kind(config, "sliding_attention", slides)) {
+    if (has_window && window == 0 && config.has("layer_types"))
       config.reject("layer_types", "a layer is full_attention, or sliding_attention with a window");
-    }
-    windows[i] = has_window ? window : 0;
+    windows.push_back(has_window ? window : 0);
   }
   return windows;
 }

@@ -46,6 +46,7 @@ struct ModelFacts {
   // Of the names of transformers' classifiers, where that of the language model has another.
   std::string classifier_stem;
   bool fan_in_fan_out = false;
+  bool has_experts = false;
   // For the log, how a folder that is already quantized is stored; empty for any other.
   std::string stored_quantization;
 

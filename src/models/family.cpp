@@ -41,6 +41,11 @@ Heads decoder_heads(const Vocabulary& vocabulary, const std::string& token_head)
   return heads;
 }
 
+Family without_classifiers(Family family) {
+  family.heads = {{Head::Vocabulary, family.heads.at(Head::Vocabulary)}};
+  return family;
+}
+
 Scope layer_block(Scope g, std::string_view stack, int64_t index) {
   return g.block(fmt::format("{}.{}", stack, index));
 }

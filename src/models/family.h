@@ -26,7 +26,6 @@ struct Family {
   ModelFacts facts;
   std::function<Value(Scope)> body;  // to the hidden states, [tokens, hidden]
   Heads heads;
-  bool overflows_fp16 = false;
 };
 
 Family read_llama(const Config& config);
@@ -36,7 +35,16 @@ Family read_qwen3(const Config& config);
 Family read_granite(const Config& config);
 Family read_smollm3(const Config& config);
 Family read_ministral3(const Config& config);
+Family read_gemma2(const Config& config);
 Family read_gemma3(const Config& config);
+Family read_gemma4(const Config& config);
+Family read_gemma4_unified(const Config& config);
+Family read_mixtral(const Config& config);
+Family read_granitemoe(const Config& config);
+Family read_qwen3_moe(const Config& config);
+Family read_gpt_oss(const Config& config);
+Family read_qwen3_5(const Config& config);
+Family read_qwen3_5_moe(const Config& config);
 Family read_phi3(const Config& config);
 Family read_gpt2(const Config& config);
 Family read_gpt_neo(const Config& config);
@@ -49,9 +57,17 @@ Family read_t5(const Config& config);
 Family read_whisper(const Config& config);
 
 // As JSON, what transformers takes for the keys that a config of the family leaves out.
+extern const char* const kGemma2Defaults;
 extern const char* const kGemma3Defaults;
+extern const char* const kGemma4Defaults;
+extern const char* const kGemma4UnifiedDefaults;
+extern const char* const kGptOssDefaults;
 extern const char* const kMinistral3Defaults;
+extern const char* const kMixtralDefaults;
 extern const char* const kPhi3Defaults;
+extern const char* const kQwen3MoeDefaults;
+extern const char* const kQwen35Defaults;
+extern const char* const kQwen35MoeDefaults;
 
 // The token embedding and the output head, which may be one matrix.
 struct Vocabulary {
@@ -74,6 +90,8 @@ HeadSpec two_layer_classifier();
 
 // `token_head` is the name of its token classifier; empty if transformers has none.
 Heads decoder_heads(const Vocabulary& vocabulary, const std::string& token_head);
+// For a family that has no classifier in transformers that could load one of ours.
+Family without_classifiers(Family family);
 
 // "<stack>.<index>", as a new block.
 Scope layer_block(Scope g, std::string_view stack, int64_t index);

@@ -23,23 +23,33 @@ struct FamilyRow {
   std::string_view type;
   Family (*read)(const Config&) = nullptr;
   const char* defaults = "{}";
+  bool reads_per_layer_config = false;
 };
 
 const auto kFamilies = std::to_array<FamilyRow>({
     {"bert", models::read_bert},
     {"esm", models::read_esm},
+    {"gemma2", models::read_gemma2, models::kGemma2Defaults},
     {"gemma3_text", models::read_gemma3, models::kGemma3Defaults},
+    {"gemma4_text", models::read_gemma4, models::kGemma4Defaults, true},
+    {"gemma4_unified_text", models::read_gemma4_unified, models::kGemma4UnifiedDefaults, true},
     {"gpt2", models::read_gpt2},
     {"gpt_neo", models::read_gpt_neo},
+    {"gpt_oss", models::read_gpt_oss, models::kGptOssDefaults},
     {"granite", models::read_granite},
+    {"granitemoe", models::read_granitemoe},
     {"llama", models::read_llama},
     {"ministral3", models::read_ministral3, models::kMinistral3Defaults},
     {"mistral", models::read_mistral},
+    {"mixtral", models::read_mixtral, models::kMixtralDefaults},
     {"modernbert", models::read_modernbert},
     {"opt", models::read_opt},
     {"phi3", models::read_phi3, models::kPhi3Defaults},
     {"qwen2", models::read_qwen2},
     {"qwen3", models::read_qwen3},
+    {"qwen3_5_moe_text", models::read_qwen3_5_moe, models::kQwen35MoeDefaults},
+    {"qwen3_5_text", models::read_qwen3_5, models::kQwen35Defaults},
+    {"qwen3_moe", models::read_qwen3_moe, models::kQwen3MoeDefaults},
     {"roberta", models::read_roberta},
     {"smollm3", models::read_smollm3},
     {"t5", models::read_t5},
@@ -48,10 +58,11 @@ const auto kFamilies = std::to_array<FamilyRow>({
 });
 
 // Settings that transformers honours in any family.
-void reject_general_features(const Config& config) {
+void reject_general_features(const Config& config, const FamilyRow& row) {
   config.reject_if_set("pruned_heads", "every layer has all of its heads");
   config.reject_if_set("add_cross_attention", "only T5 and Whisper attend to an encoder");
-  config.reject_if_set("per_layer_config", "all layers share one shape");
+  if (!row.reads_per_layer_config)
+    config.reject_if_set("per_layer_config", "all layers share one shape");
   config.reject_if_set("tie_encoder_decoder", "an encoder and its decoder have their own weights");
   if (!config.get("is_causal", true)) config.reject("is_causal", "a decoder is always causal");
   if (!config.get("token_classification_bias", true))
@@ -135,15 +146,9 @@ void read_special_tokens(const Config& config, const Path& folder, ModelFacts& f
   }
 }
 
-void check_settings(const Family& family, const BuildSettings& settings) {
-  const ModelFacts& facts = family.facts;
+void check_settings(const BuildSettings& settings) {
   if (settings.head == Head::Token && settings.num_labels < 2)
     refuse("num_labels is {}, but a classifier of tokens needs at least 2", settings.num_labels);
-  if (family.overflows_fp16 && settings.dtype == DType::F16) {
-    refuse(
-        "dtype: the activations of {} models overflow fp16; use bf16, or fp32 on a GPU without it",
-        facts.family);
-  }
 }
 
 }  // namespace
@@ -154,21 +159,22 @@ struct Model::State {
   std::optional<StoredQuantization> quantized;
 
   std::optional<PackedLayout> stored_layout(const Module& module) const {
-    if (module.kind != ModuleKind::Linear) return std::nullopt;
-    if (store != nullptr) {
-      return store->packed_layout(module.path, module.out_features, module.in_features);
-    }
+    if (module.kind != ModuleKind::Linear && module.kind != ModuleKind::Experts)
+      return std::nullopt;
+    const std::string& name = module.stored_as.empty() ? module.path : module.stored_as;
+    const int64_t rows = module.out_features / module.parts;
+    if (store != nullptr) return store->packed_layout(name, rows, module.in_features, module.slab);
     if (!quantized || !module.quantizable) return std::nullopt;
-    return quantized->layout_of(module.path, module.out_features, module.in_features);
+    return quantized->layout_of(name, rows, module.in_features);
   }
 
-  Treatment treat(const Module& module, const BuildSettings& settings,
-                  const LoraConfig* adapter) const {
+  Treatment treat(const Module& module, const BuildSettings& settings, const LoraConfig* adapter,
+                  bool was_saved) const {
     Treatment treatment;
     if (module.is_head && settings.head != Head::Vocabulary) {
       treatment.trained_whole = true;
     } else if (adapter != nullptr) {
-      treatment = models::treatment_of(module, *adapter);
+      treatment = models::treatment_of(module, {*adapter, was_saved});
     }
     const std::optional<PackedLayout> stored = stored_layout(module);
     if (stored && treatment.trained_whole) {
@@ -180,7 +186,7 @@ struct Model::State {
     const bool quantize = module.quantizable && !quantized && !treatment.trained_whole;
     treatment.layout = stored.value_or(
         layout_for(quantize ? settings.quantization : Quantization::None, settings.double_quant,
-                   module.out_features, module.in_features, settings.dtype));
+                   module.out_features / module.parts, module.in_features, settings.dtype));
     return treatment;
   }
 
@@ -200,7 +206,7 @@ Model::Model(const Path& folder, const WeightStore* store, std::optional<int64_t
   const Config whole(JsonObject::read(folder / "config.json"), store);
   const Multimodal* multimodal = find_multimodal(whole);
   const Config config = family_config(whole, multimodal, vocabulary);
-  reject_general_features(config);
+  reject_general_features(config, family_row(config));
   State state{family_row(config).read(config), store, StoredQuantization::read(folder)};
   if (multimodal != nullptr) models::wrap(*multimodal, state.family);
   ModelFacts& facts = state.family.facts;
@@ -224,7 +230,7 @@ const ModelFacts& Model::facts() const { return state_->family.facts; }
 
 BuiltModel Model::build(const BuildSettings& settings,
                         const std::function<void(const Network&)>& end) const {
-  check_settings(state_->family, settings);
+  check_settings(settings);
   const auto completed = [&](const LoraConfig* config) {
     return config == nullptr ? nullptr
                              : std::make_shared<const LoraConfig>(
@@ -249,11 +255,18 @@ BuiltModel Model::build(const BuildSettings& settings,
   built.graph = build_graph(
       [&](Scope root) {
         end({root, [&] { return state_->run(root, settings); }});
+        if (settings.balance_weight && !root.add_balance_loss(settings.balance_weight))
+          refuse("router_aux_loss_coef: this {} model has no experts to balance; remove it",
+                 facts().family);
       },
       settings.dtype,
       [&](const Module& module) {
-        if (module.of_reference) return state_->treat(module, settings, reference.get());
-        built.modules.push_back({module, state_->treat(module, settings, adapter.get())});
+        const bool was_saved = settings.adapter_was_saved;
+        if (module.of_reference)
+          return state_->treat(module, settings, reference.get(),
+                               was_saved || settings.reference != nullptr);
+        built.modules.push_back(
+            {module, state_->treat(module, settings, adapter.get(), was_saved)});
         return built.modules.back().treatment;
       });
   if (!adapter) return built;

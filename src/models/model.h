@@ -50,6 +50,8 @@ struct BuildSettings {
   bool adapter_was_saved = false;
   // The reference model's, if that is not `adapter` at its first values.
   const LoraConfig* reference = nullptr;
+  // If set, the routers' balance loss is added, with this weight for a sequence of so many labels.
+  std::function<double(int64_t labels)> balance_weight;
 };
 
 struct TreatedModule {

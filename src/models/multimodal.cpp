@@ -9,16 +9,15 @@ namespace shardtune::models {
 
 std::span<const Multimodal> multimodal_rows() {
   static constexpr auto kRows = std::to_array<Multimodal>({
-      {"gemma3", "gemma3_text", "model.language_model", true, "Gemma3"},
+      {"gemma3", "gemma3_text", "model.language_model", true, "Gemma3", "final_logit_softcapping"},
+      {"gemma4", "gemma4_text", "model.language_model", true},
+      {"gemma4_unified", "gemma4_unified_text", "model.language_model", true},
       {"idefics3", "llama", "model.text_model"},
       {"mistral3", "mistral ministral3", "model.language_model", true},
+      {"qwen3_5", "qwen3_5_text", "model.language_model", false, "Qwen3_5"},
+      {"qwen3_5_moe", "qwen3_5_moe_text", "model.language_model"},
   });
   return kRows;
-}
-
-bool is_in_a_text_model(std::string_view module) {
-  return std::ranges::any_of(
-      multimodal_rows(), [&](const Multimodal& row) { return module.starts_with(row.text_model); });
 }
 
 JsonObject text_config_of(const Multimodal& row, const Config& whole) {
@@ -35,7 +34,7 @@ JsonObject text_config_of(const Multimodal& row, const Config& whole) {
   constexpr const char* kTie = "tie_word_embeddings";
   if (whole.has(kTie) || whole.store() != nullptr)
     text.set(kTie, whole.get(kTie, row.tied_by_default));
-  text.erase("final_logit_softcapping");
+  text.erase(std::string(row.ignored_key));
   if (whole.has("eos_token_id")) text.set("eos_token_id", whole.get<Json>("eos_token_id"));
   return {text, own.source()};
 }

@@ -14,12 +14,10 @@ struct Multimodal {
   std::string_view text_model;  // its path, as transformers names it in memory
   bool tied_by_default = false;
   std::string_view classifier_stem;  // empty if transformers has no classifier for it
+  std::string_view ignored_key;  // of the text model's, which the whole model's head passes over
 };
 
 std::span<const Multimodal> multimodal_rows();
-
-// Whether a module's path is that of one within a multimodal model's text model.
-bool is_in_a_text_model(std::string_view module);
 
 // text_config, with the keys that the whole model decides.
 JsonObject text_config_of(const Multimodal& row, const Config& whole);

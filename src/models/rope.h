@@ -20,6 +20,11 @@ Config rope_settings_of(const Config& config);
 RopeSettings read_rope(const Config& config, int64_t head_dim, int64_t max_positions,
                        double default_theta = 10000);
 
+// The same for a family that honours partial_rotary_factor.
+RopeSettings read_partial_rope(const Config& config, int64_t head_dim);
+// Phi's: partial too, with a factor for each frequency, in two sets.
+RopeSettings read_long_rope(const Config& config, int64_t head_dim);
+
 inline constexpr const char* kFullLayers = "full_attention";
 inline constexpr const char* kSlidingLayers = "sliding_attention";
 

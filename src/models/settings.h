@@ -24,6 +24,7 @@ struct ModelSettings {
   Quantization quantization = Quantization::Nf4;
   bool double_quant = true;
   bool random_init = false;
+  double router_aux_loss_coef = 0;
 };
 
 struct AdapterSettings {
@@ -32,6 +33,7 @@ struct AdapterSettings {
   double lora_dropout = 0;
   bool use_rslora = false;
   std::vector<std::string> lora_target_modules = {"all-linear"};
+  std::vector<std::string> lora_target_parameters;
   std::vector<std::string> modules_to_save;
   std::string adapter_name_or_path;
 };

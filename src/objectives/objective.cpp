@@ -82,6 +82,11 @@ MicroBatch make_batch(const Objective& objective, const Examples& examples,
   for (const int64_t index : indices) {
     Collator collator(batch, index, dropout);
     objective.collate(examples.at(index), collator);
+    TokenStream& tokens = batch.tokens;
+    int32_t longest = 0;
+    for (size_t s = tokens.full_lengths.size(); s + 1 < tokens.offsets.size(); ++s)
+      longest = std::max(longest, tokens.offsets[s + 1] - tokens.offsets[s]);
+    tokens.full_lengths.resize(tokens.offsets.size() - 1, longest);
   }
   for (const auto& [name, value] : constants)
     batch.columns[name].assign(batch.tokens.offsets.size() - 1, value);

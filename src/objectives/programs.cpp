@@ -25,9 +25,18 @@ std::vector<ProgramSpec> programs_for(const Graph& model, const Workload& worklo
   return table;
 }
 
-BuiltModel build_for(const Objective& objective, const Model& model, BuildSettings settings) {
+BuiltModel build_for(const Objective& objective, const Model& model, BuildSettings settings,
+                     double router_aux_loss_coef) {
   settings.head = objective.row().head;
   settings.peft_task_type = objective.row().peft_task_type;
+  if (router_aux_loss_coef > 0) {
+    // A sequence counts as much here as in the loss itself.
+    settings.balance_weight = [router_aux_loss_coef, owner = &objective](int64_t labels) {
+      const int64_t sequences = owner->sequences_per_example();
+      const int64_t terms = owner->terms_of({.segments = sequences, .labels = labels * sequences});
+      return router_aux_loss_coef * static_cast<double>(terms) / static_cast<double>(sequences);
+    };
+  }
   return model.build(settings, [&](const Network& network) { objective.build(network); });
 }
 

@@ -37,6 +37,7 @@ std::vector<ProgramSpec> programs_for(const Graph& model, const Workload& worklo
                                       bool cuda_graphs);
 
 // Fills in what the objective decides, and ends the model with its loss.
-BuiltModel build_for(const Objective& objective, const Model& model, BuildSettings settings);
+BuiltModel build_for(const Objective& objective, const Model& model, BuildSettings settings,
+                     double router_aux_loss_coef = 0);
 
 }  // namespace shardtune

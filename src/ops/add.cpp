@@ -28,6 +28,7 @@ Value Scope::add(Value a, Value b) const {
 }
 
 Value Scope::scale(Value x, float factor) const {
+  if (factor == 1) return x;
   return builder_->emit(block_, std::make_shared<ops::Add>(factor), {x, {}},
                         builder_->graph.like(x));
 }

@@ -44,6 +44,7 @@ AttentionArgs Attention::resolve(const Context& context) const {
           .key_offsets = context.input(kKeyOffsets).as<int32_t>(),
           .key_counts = context.input(kKeyCounts).as<int32_t>(),
           .bias = context.floats(spec_.bias),
+          .sinks = context.floats(spec_.sinks),
           .q = context.input(kQ),
           .k = context.input(kK),
           .v = context.input(kV),
@@ -100,6 +101,8 @@ Value Scope::attention(Value q, Value k, Value v, const Sequences& queries, cons
                            .layout = {.rows = 2 * shape.bias_reach + 1, .cols = shape.heads}},
                           block_);
   }
+  if (shape.has_sinks)
+    spec.sinks = builder_->declare_floats(path_of("sinks"), {shape.heads}, block_);
   Graph& graph = builder_->graph;
   const Value out = graph.add_value(graph.like(q));
   const Value log_sums =

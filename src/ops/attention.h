@@ -11,6 +11,7 @@ struct AttentionSpec {
   Axis key_axis = Axis::Tokens;  // Fixed for a decoding cache
   int64_t cache_length = 0;
   WeightId bias = kNoWeight;
+  WeightId sinks = kNoWeight;
 };
 
 // Forward outputs: out, log sums. Backward outputs: dq, dk, dv.
@@ -34,7 +35,7 @@ class Attention final : public Op {
   const AttentionSpec& spec() const { return spec_; }
 
   std::string_view name() const override { return "attention"; }
-  std::vector<WeightId> weights() const override { return {spec_.bias}; }
+  std::vector<WeightId> weights() const override { return {spec_.bias, spec_.sinks}; }
   int64_t workspace_bytes(const Graph& graph, const Node& node,
                           const Sizing& sizing) const override;
   void prepare(Context& context) const override;

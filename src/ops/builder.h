@@ -20,6 +20,8 @@ struct Scope::Builder {
   Policy policy;
   bool has_reference = false;
   bool in_reference = false;
+  std::vector<Routing> routings;  // of the pass that is trained
+  Value rope_tables;              // for each token: 1 if it takes the long frequencies
 
   // Adds a node with one new output, and returns that.
   Value emit(int block, std::shared_ptr<const Op> op, std::vector<Value> inputs, ValueType type);
@@ -29,6 +31,8 @@ struct Scope::Builder {
   // Modules that are tied to one frozen tensor share one weight.
   WeightId declare(Weight weight, int block);
   WeightId declare_constants(const std::vector<float>& values, int block);
+  // A stored tensor that belongs to no module of its own, and is always frozen.
+  WeightId declare_floats(const std::string& tensor, std::vector<int64_t> shape, int block);
   PackedLayout dense(int64_t rows, int64_t cols, bool trainable) const;
 
   // Declares a linear's matrix and adapter. An empty `bias_name` means that it has no bias.

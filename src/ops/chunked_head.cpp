@@ -96,7 +96,8 @@ void ChunkedHead::run_chunk(Context& context, const Scratch& scratch, const Job&
                 .loss_sum = job.loss_sum,
                 .differentiates = job.differentiates,
                 .state = job.state,
-                .row_factors = job.row_factors.as<float>()});
+                .row_factors = job.row_factors.as<float>(),
+                .soft_cap = soft_cap_});
   if (!job.differentiates) return;
 
   if (thin) {

@@ -24,8 +24,8 @@ class ChunkedHead {
     float* loss_sum = nullptr;
   };
 
-  ChunkedHead(Projections head, LossKind kind, DType dtype)
-      : head_(std::move(head)), kind_(kind), dtype_(dtype) {}
+  ChunkedHead(Projections head, LossKind kind, DType dtype, float soft_cap)
+      : head_(std::move(head)), kind_(kind), dtype_(dtype), soft_cap_(soft_cap) {}
 
   std::vector<WeightId> weights() const;
   // The weights that would have a gradient if they were trainable.
@@ -41,6 +41,7 @@ class ChunkedHead {
   Projections head_;
   LossKind kind_;
   DType dtype_;
+  float soft_cap_;
 };
 
 }  // namespace shardtune::ops

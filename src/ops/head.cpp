@@ -125,7 +125,8 @@ void Scope::add_head(const HeadInput& head, LossKind kind, bool is_loss,
       kNoLabel);
   const Value targets = kind == LossKind::SquaredError ? column(kTargets, Axis::Labels) : Value{};
   // A classifier's few logits cost nothing in f32, and a regression needs the digits.
-  const ChunkedHead chunked(linear, kind, options.classifier ? DType::F32 : graph.dtype);
+  const ChunkedHead chunked(linear, kind, options.classifier ? DType::F32 : graph.dtype,
+                            options.soft_cap);
   graph.nodes.push_back({std::make_shared<HeadForward>(chunked, is_loss),
                          {x, keys, labels, targets},
                          {outputs.losses, outputs.classes, outputs.logits, outputs.details, {}},

@@ -5,9 +5,15 @@
 namespace shardtune::ops {
 namespace {
 
+// The parts after it would start off their vectors.
+bool has_lone_output(const Node& node) {
+  return node.as<Linear>()->projections().out_features() == 1;
+}
+
 bool can_join(const Node& first, const Node& other) {
   const auto* linear = other.as<Linear>();
   return linear != nullptr && other.block == first.block && other.block != kNoBlock &&
+         !has_lone_output(first) && !has_lone_output(other) &&
          linear->projections().may_use_fp8 == first.as<Linear>()->projections().may_use_fp8;
 }
 

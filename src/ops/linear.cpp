@@ -90,17 +90,38 @@ void Linear::backward(Backward& rule) const {
 Value Scope::linear(std::string_view name, Value x, int64_t out_features,
                     const LinearOptions& options) const {
   const std::string path = path_of(name);
-  const Module module{path,           ModuleKind::Linear, out_features,
-                      width(x),       options.transposed, options.quantizable && !options.is_head,
-                      options.is_head};
+  const Module module{.path = path,
+                      .out_features = out_features,
+                      .in_features = width(x),
+                      .transposed = options.transposed,
+                      .quantizable = options.quantizable && !options.is_head,
+                      .is_head = options.is_head,
+                      .is_router = options.is_router,
+                      .is_parameter = options.is_parameter,
+                      .stored_as = path_of(options.stored_as.empty() ? name : options.stored_as)};
   const ops::Projection part = builder_->projection(
-      module, path, options.bias ? path + ".bias" : "", options.is_head, block_);
+      module, module.stored_as, options.bias ? path + ".bias" : "", options.is_head, block_);
   const ValueType type = builder_->graph.like(x, out_features);
   const Value keys = part.lora_dropout > 0 ? builder_->dropout_keys(type) : Value{};
-  const ops::Projections projections{
-      {part}, block_ != kNoBlock && module.quantizable && !part.trained_whole};
+  // FP8's rounding would change which experts are chosen, and a lone output is no work to save.
+  const bool is_coarse = module.quantizable && !module.is_router && out_features > 1;
+  const ops::Projections projections{{part},
+                                     block_ != kNoBlock && is_coarse && !part.trained_whole};
   return builder_->emit(block_, std::make_shared<ops::Linear>(projections), {x, keys, {}, {}},
                         type);
+}
+
+Value Scope::weighted_biases(std::string_view tensor, Value weights, int64_t width) const {
+  ops::Projection part{.layout = builder_->dense(width, this->width(weights), false),
+                       .has_twin = builder_->has_reference};
+  part.weight = builder_->declare({.name = path_of(tensor),
+                                   .source = path_of(tensor),
+                                   .shape = {part.layout.cols, width},
+                                   .transposed = true,
+                                   .layout = part.layout},
+                                  block_);
+  return builder_->emit(block_, std::make_shared<ops::Linear>(ops::Projections{{part}}),
+                        {weights, {}, {}, {}}, builder_->graph.like(weights, width));
 }
 
 }  // namespace shardtune

@@ -74,11 +74,6 @@ class NormForward final : public NormOp {
   }
 };
 
-std::vector<float> plus_one(std::vector<float> values) {
-  for (float& value : values) value += 1;
-  return values;
-}
-
 }  // namespace
 
 Value Scope::rms_norm(std::string_view name, Value x, float epsilon,
@@ -93,14 +88,26 @@ Value Scope::rms_norm(std::string_view name, Value x, float epsilon,
         builder_->graph.like(x));
   };
   Weight gain = vector_weight(path + ".weight", WeightRole::Gain, size, trained);
-  if (options.adds_one && trained) {
-    // The optimizer and the adapter hold the stored weight, so the 1 is a term of its own.
-    gain.start = [](uint64_t /*key*/, int64_t /*index*/) { return 0.0F; };
-    const Value plain = with_gain(builder_->declare_constants(std::vector(size, 1.0F), block_));
-    return add(plain, with_gain(builder_->declare(gain, block_)));
+  const float offset = options.adds_one ? 1 : 0;
+  gain.start = [offset](uint64_t /*key*/, int64_t /*index*/) { return 1 - offset; };
+  if (!trained) {
+    gain.transform = [offset, factor = options.scale](std::vector<float> values) {
+      for (float& value : values) value = (value + offset) * factor;
+      return values;
+    };
+    return with_gain(builder_->declare(gain, block_));
   }
-  if (options.adds_one) gain.transform = plus_one;
-  return with_gain(builder_->declare(gain, block_));
+  // The optimizer and the adapter hold the stored weight, so the 1 is a term of its own.
+  const Value plain = options.adds_one ? normalize(x, epsilon, size, options.scale) : Value{};
+  const Value weighted = scale(with_gain(builder_->declare(gain, block_)), options.scale);
+  return plain ? add(plain, weighted) : weighted;
+}
+
+Value Scope::normalize(Value x, float epsilon, int64_t head_dim, float gain) const {
+  const int64_t size = head_dim > 0 ? head_dim : width(x);
+  const NormSpec spec{NormKind::Rms, size, epsilon,
+                      builder_->declare_constants(std::vector(size, gain), block_)};
+  return builder_->emit(block_, std::make_shared<NormForward>(spec), {x}, builder_->graph.like(x));
 }
 
 Value Scope::layer_norm(std::string_view name, Value x, float epsilon, bool bias) const {

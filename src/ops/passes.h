@@ -13,8 +13,8 @@ void join_linears(Graph& graph);
 // activation next to them. Comes after differentiation, if there is any.
 void fuse(Graph& graph);
 
-// Makes a forward graph keep keys and values between runs, for `sequences` sequences of up to
-// `length` tokens. See MicroBatch for how it is fed.
+// Makes a forward graph keep keys, values and states between runs, for `sequences` sequences of up
+// to `length` tokens. See MicroBatch for how it is fed.
 void cache_keys(Graph& graph, int64_t sequences, int64_t length);
 
 }  // namespace shardtune::ops

@@ -119,7 +119,7 @@ ops::Projection Scope::Builder::projection(const Module& module, const std::stri
   if (!treatment.adapter) return part;
 
   const AdapterSpec& adapter = *treatment.adapter;
-  part.lora_rank = adapter.rank();
+  part.lora_rank = adapter.rank;
   part.lora_scale = adapter.scale;
   part.lora_dropout = adapter.dropout;
   part.dropout_key = static_cast<uint32_t>(hash_text(module.path));

@@ -1,6 +1,7 @@
 // Rotary positions. The backward pass is the opposite rotation.
 
-#include "core/error.h"
+#include <algorithm>
+
 #include "graph/differentiate.h"
 #include "ops/builder.h"
 
@@ -9,7 +10,7 @@ namespace {
 
 class Rotate final : public Op {
  public:
-  enum InputSlot : uint8_t { kQ, kK, kPositions };  // The outputs are kQ and kK too.
+  enum InputSlot : uint8_t { kQ, kK, kPositions, kTables };  // The outputs are kQ and kK too.
 
   Rotate(const RopeArgs& settings, WeightId frequencies)
       : settings_(settings), frequencies_(frequencies) {}
@@ -20,6 +21,7 @@ class Rotate final : public Op {
   void run(Context& context) const override {
     RopeArgs args = settings_;
     args.positions = context.input(kPositions).as<int32_t>();
+    args.tables = context.input(kTables).as<int32_t>();
     args.frequencies = context.floats(frequencies_);
     args.q = context.input(kQ);
     args.k = context.input(kK);
@@ -34,7 +36,8 @@ class Rotate final : public Op {
     const Value dq = rule.new_gradient(kQ);
     const Value dk = rule.new_gradient(kK);
     rule.emit(std::make_shared<Rotate>(inverse, frequencies_),
-              {rule.output_gradient(kQ), rule.output_gradient(kK), rule.input(kPositions)},
+              {rule.output_gradient(kQ), dk ? rule.output_gradient(kK) : Value{},
+               rule.input(kPositions), rule.input(kTables)},
               {dq, dk});
     rule.give(kQ, dq);
     rule.give(kK, dk);
@@ -45,18 +48,37 @@ class Rotate final : public Op {
   WeightId frequencies_;
 };
 
+FillIntegers ones_past(int64_t short_length) {
+  return [short_length](const MicroBatch& batch, std::span<int32_t> out) {
+    const std::vector<int32_t>& offsets = batch.tokens.offsets;
+    const std::vector<int32_t>& full = batch.tokens.full_lengths;
+    for (size_t s = 0; s + 1 < offsets.size(); ++s) {
+      const int32_t count = offsets[s + 1] - offsets[s];
+      std::ranges::fill(out.subspan(offsets[s], count),
+                        (full.empty() ? count : full[s]) > short_length);
+    }
+  };
+}
+
 }  // namespace
 
 std::pair<Value, Value> Scope::rope(Value q, Value k, Value positions, const Rope& rope) const {
-  ST_ASSERT(std::ssize(rope.frequencies) * 2 == rope.head_dim);
-  const WeightId table = builder_->declare_constants(rope.frequencies, block_);
+  std::vector<float> frequencies = rope.frequencies;
+  frequencies.insert(frequencies.end(), rope.long_frequencies.begin(), rope.long_frequencies.end());
+  const WeightId table = builder_->declare_constants(frequencies, block_);
+  if (!rope.long_frequencies.empty() && !builder_->rope_tables)
+    builder_->rope_tables = integer_input(Axis::Tokens, ones_past(rope.short_length));
 
   Graph& graph = builder_->graph;
   const Value q_out = graph.add_value(graph.like(q));
-  const Value k_out = graph.add_value(graph.like(k));
-  const RopeArgs settings{.head_dim = rope.head_dim, .magnitude = rope.magnitude};
-  graph.nodes.push_back(
-      {std::make_shared<Rotate>(settings, table), {q, k, positions}, {q_out, k_out}, block_});
+  const Value k_out = k ? graph.add_value(graph.like(k)) : Value{};
+  const RopeArgs settings{.head_dim = rope.head_dim,
+                          .magnitude = rope.magnitude,
+                          .unturned = rope.head_dim - 2 * std::ssize(rope.frequencies)};
+  graph.nodes.push_back({std::make_shared<Rotate>(settings, table),
+                         {q, k, positions, builder_->rope_tables},
+                         {q_out, k_out},
+                         block_});
   return {q_out, k_out};
 }
 

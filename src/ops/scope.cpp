@@ -5,6 +5,7 @@
 
 #include "core/error.h"
 #include "core/hash.h"
+#include "core/shape.h"
 #include "ops/builder.h"
 
 namespace shardtune {
@@ -44,7 +45,8 @@ Value Scope::Builder::emit(int block, std::shared_ptr<const Op> op, std::vector<
 Treatment Scope::Builder::treat(Module module) const {
   module.of_reference = in_reference;
   Treatment treatment = policy(module);
-  if (treatment.adapter && module.kind != ModuleKind::Linear) {
+  if (treatment.adapter && module.kind != ModuleKind::Linear &&
+      module.kind != ModuleKind::Experts) {
     refuse(
         "{} is not a linear layer, so it cannot take a LoRA adapter; train it whole with "
         "modules_to_save",
@@ -56,7 +58,7 @@ Treatment Scope::Builder::treat(Module module) const {
 WeightId Scope::Builder::declare(Weight weight, int block) {
   const bool by_source = !weight.trainable && !weight.source.empty();
   if (in_reference) weight.of_reference = std::exchange(weight.trainable, false);
-  const std::string key = by_source             ? "stored " + weight.source
+  const std::string key = by_source ? fmt::format("stored {} {}", weight.source, weight.slab.index)
                           : weight.of_reference ? "reference " + weight.name
                                                 : weight.name;
   const auto [entry, is_new] = declared_.emplace(key, static_cast<WeightId>(graph.weights.size()));
@@ -78,6 +80,17 @@ WeightId Scope::Builder::declare_constants(const std::vector<float>& values, int
                   .role = WeightRole::Table,
                   .transform = [values](const std::vector<float>& /*stored*/) { return values; },
                   .layout = {.rows = 1, .cols = std::ssize(values)}},
+                 block);
+}
+
+WeightId Scope::Builder::declare_floats(const std::string& tensor, std::vector<int64_t> shape,
+                                        int block) {
+  const int64_t count = element_count(shape);
+  return declare({.name = tensor,
+                  .source = tensor,
+                  .role = WeightRole::Bias,
+                  .shape = std::move(shape),
+                  .layout = {.rows = 1, .cols = count}},
                  block);
 }
 
@@ -181,6 +194,8 @@ float Scope::rounded(float value) const {
   to_float(held.data(), builder_->graph.dtype, 1, &value);
   return value;
 }
+
+float Scope::headroom() const { return builder_->graph.dtype == DType::F16 ? 0x1p-7F : 1; }
 
 void Scope::result(const std::string& name, Value value) const {
   ST_ASSERT(builder_->graph.type(value).contiguous);

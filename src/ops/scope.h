@@ -10,6 +10,8 @@
 #include <utility>
 #include <vector>
 
+#include "backend/delta_args.h"
+#include "backend/expert_args.h"
 #include "backend/kernel_args.h"
 #include "graph/value.h"
 #include "graph/weights.h"
@@ -38,6 +40,7 @@ struct EmbedOptions {
 struct NormOptions {
   int64_t head_dim = 0;   // if set, each head is normalized on its own
   bool adds_one = false;  // the gain is 1 + the stored weight
+  float scale = 1;        // of the result, before that is rounded
 };
 
 struct LinearOptions {
@@ -45,6 +48,27 @@ struct LinearOptions {
   bool transposed = false;
   bool quantizable = true;
   bool is_head = false;  // part of a classifier: never quantized, and may be new
+  bool is_router = false;
+  bool is_parameter = false;  // see Module
+  std::string stored_as;      // its name on disk, if that is another
+};
+
+// Which experts the tokens of one layer go to.
+struct Routing {
+  Value logits;
+  Value routes;
+  int64_t experts = 0;
+  int64_t choices = 0;
+};
+
+// Where one linear of all experts lies on disk. Names are within the scope.
+struct StoredExperts {
+  int64_t parts = 1;  // matrices side by side, such as gate and up
+  // One tensor, [experts, out, in]. Without it, one_by_one(expert, part) names each module.
+  std::string fused;
+  std::function<std::string(int64_t expert, int64_t part)> one_by_one;
+  bool transposed = false;  // fused as [experts, in, out]
+  std::string bias;         // optional; [experts, out]
 };
 
 struct HeadOptions {
@@ -52,6 +76,7 @@ struct HeadOptions {
   std::string bias_name;  // the full name, if it is not "<path>.bias"
   std::string tied_to;
   bool classifier = false;  // may be new, and runs in f32
+  float soft_cap = 0;       // of the logits; 0 for none
 };
 
 // A model's last linear, from labelled rows to logits. It runs only together with what is computed
@@ -73,8 +98,11 @@ struct HeadOutputs {
 
 struct Rope {
   int64_t head_dim = 0;
-  std::vector<float> frequencies;  // [head_dim / 2]
+  std::vector<float> frequencies;  // one for each pair of values; the rest of a head stays as it is
   float magnitude = 1;
+  // If there are any, an example of more than `short_length` tokens takes these.
+  std::vector<float> long_frequencies;
+  int64_t short_length = 0;
 };
 
 // A frozen table that attention adds to its scores; see AttentionArgs::bias.
@@ -106,26 +134,58 @@ class Scope {
   int64_t width(Value x) const;
   // The nearest number that the activations' type holds.
   float rounded(float value) const;
+  // For a model whose residual stream outgrows fp16: the power of two by which to hold it smaller.
+  // It is 1 in the other types.
+  float headroom() const;
 
   Value embed(std::string_view name, Value ids, int64_t count, int64_t width,
               const EmbedOptions& options = {}) const;
   Value rms_norm(std::string_view name, Value x, float epsilon,
                  const NormOptions& options = {}) const;
+  // An RMS norm that has no weight. `head_dim` is as in NormOptions.
+  Value normalize(Value x, float epsilon, int64_t head_dim = 0, float gain = 1) const;
   Value layer_norm(std::string_view name, Value x, float epsilon, bool bias = true) const;
   Value linear(std::string_view name, Value x, int64_t out_features,
                const LinearOptions& options = {}) const;
   // A frozen convolution along each segment of the source: width 3, padding 1, with a bias.
   Value convolution(std::string_view name, Value x, int64_t out_channels, int64_t stride) const;
+  // A frozen one of each column on its own, over a token and the `taps` - 1 before it.
+  Value short_convolution(std::string_view name, Value x, int64_t taps) const;
   std::vector<Value> split(Value x, const std::vector<int64_t>& widths) const;
+  // The first and the second half of each head.
+  std::pair<Value, Value> split_heads(Value x, int64_t heads) const;
+  // `k` is optional.
   std::pair<Value, Value> rope(Value q, Value k, Value positions, const Rope& rope) const;
+  // With shape.has_sinks, it reads the tensor "sinks".
   Value attention(Value q, Value k, Value v, const Sequences& queries, const Sequences& keys,
                   const AttentionShape& shape, const RelativeBias* bias = nullptr) const;
+  // See DeltaArgs. It reads the tensors "A_log" and "dt_bias".
+  Value delta_rule(Value q, Value k, Value v, Value a, Value b, const DeltaShape& shape) const;
   // f(x), or f(x) * multiplier.
   Value activation(Activation kind, Value x, Value multiplier = {}) const;
   Value add(Value a, Value b) const;
   Value scale(Value x, float factor) const;
   // `factors` come from row_scale_input.
   Value scale_rows(Value x, Value factors) const;
+  // By a frozen tensor of `size` numbers: one for each column, or one for all.
+  Value scale_columns(std::string_view tensor, Value x, int64_t size) const;
+
+  // Mixtures of experts; backend/expert_args.h has the terms.
+  Routing route(Value logits, int64_t choices) const;
+  Value expert_weights(const Routing& routing, Weighing kind) const;
+  // From tokens to routed rows, and from those to each token's sum.
+  Value to_experts(std::string_view name, Value x, const Routing& routing, int64_t out_features,
+                   const StoredExperts& stored) const;
+  Value from_experts(std::string_view name, Value x, const Routing& routing, int64_t out_features,
+                     const StoredExperts& stored) const;
+  // See GateArgs. `routing` is null for a shared expert.
+  Value gate_experts(Activation kind, const ClampedGate& clamped, Value x, Value multiplier,
+                     Value weights, const Routing* routing) const;
+  // For each token, the weighted sum of the rows of a frozen tensor, [experts, width].
+  Value weighted_biases(std::string_view tensor, Value weights, int64_t width) const;
+  // Adds each segment's balance loss over all routers so far, times weight(its count of labels),
+  // to the sum of the loss's terms. Returns false if there is no router.
+  bool add_balance_loss(const std::function<double(int64_t labels)>& weight) const;
 
   // The rows of x that MicroBatch::label_rows names.
   Value labelled_rows(Value x) const;
@@ -155,6 +215,8 @@ class Scope {
   Scope(Builder* builder, std::string path, int block)
       : builder_(builder), path_(std::move(path)), block_(block) {}
   std::string path_of(std::string_view name) const;
+  Value expert_linear(std::string_view name, Value x, const Routing& routing, int64_t out_features,
+                      const StoredExperts& stored, bool from_tokens) const;
   void add_head(const HeadInput& head, LossKind kind, bool is_loss,
                 const HeadOutputs& outputs) const;
 

@@ -125,7 +125,17 @@ std::vector<OptionSpec> adapter_keys() {
           .shaping(),
       KEY(adapter, use_rslora, "Scale by alpha / sqrt(r) instead.").shaping(),
       KEY(adapter, lora_target_modules,
-          "The linears that get an adapter: names, `all-linear` (all but heads) or `peft-default`.")
+          "The linears that get an adapter: names, `all-linear` (experts too, but no head or "
+          "router) or `peft-default`.")
+          .shaping(),
+      KEY(adapter, lora_target_parameters,
+          "PEFT's `target_parameters`, such as `experts.down_proj`. If given, it alone says which "
+          "experts get an adapter.")
+          .shaping(),
+      KEY(model, router_aux_loss_coef,
+          "The weight of the loss that spreads each sequence's tokens evenly over "
+          "[experts](models.md#experts).")
+          .within(kNotNegative)
           .shaping(),
       KEY(adapter, modules_to_save,
           "Modules that are trained whole, in fp32. A classifier's head always is.")

@@ -35,17 +35,7 @@ void check_target(const Graph& model, const PlanRequest& request) {
   if (request.fp8 && target.dtype == DType::F32)
     refuse("fp8: it needs dtype bf16 or fp16, not fp32");
 
-  for (const Weight& weight : model.weights) {
-    if (weight.role != WeightRole::Matrix) continue;
-    const bool in_block = weight.block != kNoBlock;
-    const int64_t multiple = request.fp8 && in_block ? 16 : 8;
-    if (weight.layout.cols % multiple != 0 || (in_block && weight.layout.rows % multiple != 0)) {
-      refuse("{} is {} x {}, but the GPU kernels need multiples of {}; set {}", weight.name,
-             weight.layout.rows, weight.layout.cols, multiple,
-             multiple == 8 ? "device: cpu" : "fp8: false");
-    }
-  }
-  check_kernel_limits(model, target);
+  check_kernel_limits(model, target, request.fp8);
 }
 
 int steps_into(int thrift, int rung, int blocks) {

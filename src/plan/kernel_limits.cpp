@@ -4,11 +4,54 @@
 
 #include "core/error.h"
 #include "ops/attention.h"
+#include "ops/delta.h"
+#include "ops/linear.h"
+#include "ops/routing.h"
 
 namespace shardtune {
+namespace {
 
-void check_kernel_limits(const Graph& model, const Target& target) {
+void check_multiple(const Weight& weight, int64_t multiple, const char* remedy) {
+  const PackedLayout& layout = weight.layout;
+  // A head and a lone output have their rows padded.
+  const bool is_padded = weight.block == kNoBlock || layout.rows == 1;
+  if (layout.cols % multiple == 0 && (is_padded || layout.rows % multiple == 0)) return;
+  refuse("{} is {} x {}, but the GPU kernels need multiples of {}; set {}", weight.name,
+         layout.rows, layout.cols, multiple, remedy);
+}
+
+void check_matrices(const Graph& model, bool fp8) {
+  for (const Weight& weight : model.weights) {
+    if (weight.role == WeightRole::Matrix) check_multiple(weight, 8, "device: cpu");
+  }
+  for (const Node& node : model.nodes) {
+    const auto* linear = node.as<ops::Linear>();
+    if (!fp8 || linear == nullptr || !linear->projections().may_use_fp8) continue;
+    for (const ops::Projection& part : linear->projections().parts)
+      check_multiple(model.weights[part.weight], 16, "fp8: false");
+  }
+}
+
+void check_delta_heads(const DeltaShape& shape) {
+  for (const int64_t size : {shape.key_dim, shape.value_dim}) {
+    if (size % 8 == 0 && size <= kWidestDeltaHead) continue;
+    refuse(
+        "linear attention has heads of {}, but a GPU needs a multiple of 8 up to {}; set device: "
+        "cpu",
+        size, kWidestDeltaHead);
+  }
+}
+
+}  // namespace
+
+void check_kernel_limits(const Graph& model, const Target& target, bool fp8) {
   if (target.kind == DeviceKind::Cpu) return;
+  check_matrices(model, fp8);
+  for (const Node& node : model.nodes) {
+    if (node.as<ops::WeighExperts>() != nullptr && model.type(node.outputs[0]).cols == 1)
+      refuse("a layer has one expert, but the GPU kernels need a multiple of 8; set device: cpu");
+    if (const auto* rule = node.as<ops::DeltaRule>()) check_delta_heads(rule->shape());
+  }
   for (const Weight& weight : model.weights) {
     const int64_t width = weight.layout.cols;
     if (weight.role != WeightRole::Gain || (width % 8 == 0 && width <= kWidestGpuNorm)) continue;

@@ -9,7 +9,7 @@
 namespace shardtune {
 
 // Refuses norms and attention that the target cannot run.
-void check_kernel_limits(const Graph& model, const Target& target);
+void check_kernel_limits(const Graph& model, const Target& target, bool fp8);
 
 // The kinds in `known` and those of the graph, each once.
 std::vector<AttentionShape> attention_shapes(const Graph& graph,

@@ -41,8 +41,9 @@ double estimate_seconds(const Plan& plan) {
   for (const Unit& unit : plan.programs->shards.units) {
     double forward = 0;
     for (const WeightId id : unit.weights) {
-      forward +=
-          2 * tokens * static_cast<double>(plan.model->weights[id].elements()) / speeds.flops_per_s;
+      const Weight& weight = plan.model->weights[id];
+      const double rows = tokens * (weight.of_expert ? weight.of_expert->share_of_tokens : 1);
+      forward += 2 * rows * static_cast<double>(weight.elements()) / speeds.flops_per_s;
     }
     double backward = forward * (plan.optimizer_on_host ? 1 + kPagingCost : 1);
     if (unit.block != kNoBlock) {

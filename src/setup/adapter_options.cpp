@@ -85,9 +85,11 @@ void adopt_shape(const LoraConfig& config, Options& options) {
                 value_text(spec, asked));
     }
   }
-  if (asked.flags.contains("lora_target_modules")) {
-    log::warn("--lora_target_modules has no effect, since the adapter's own targets apply");
+  for (const char* key : {"lora_target_modules", "lora_target_parameters"}) {
+    if (asked.flags.contains(key))
+      log::warn("--{} has no effect, since the adapter's own targets apply", key);
   }
+  options.adapter.lora_target_parameters = config.target_parameters;
   const ModuleSelector& targets = config.target_modules;
   options.adapter.lora_target_modules =
       targets.pattern.empty() ? targets.names : std::vector{targets.pattern};
@@ -151,6 +153,7 @@ LoraConfig lora_config_of(const Options& options, const PeftAdapter* given) {
     config.alpha = options.adapter.lora_alpha;
     config.use_rslora = options.adapter.use_rslora;
     config.target_modules = selector_of(options.adapter.lora_target_modules);
+    config.target_parameters = options.adapter.lora_target_parameters;
   }
   config.dropout = options.adapter.lora_dropout;
   for (const std::string& module : options.adapter.modules_to_save) {

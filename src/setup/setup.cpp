@@ -86,9 +86,31 @@ std::shared_ptr<const WeightStore> open_weights(const Path& folder, const PeftAd
   return store;
 }
 
+// transformers can load Qwen3.5's text model alone, and an adapter on that has shorter names.
+std::shared_ptr<const LoadedAdapter> named_in_whole_model(
+    std::shared_ptr<const LoadedAdapter> adapter, const ModelFacts& model) {
+  const auto is_short = [](const NamedTensor& tensor) {
+    return tensor.name.starts_with("model.layers.");
+  };
+  if (!adapter || !model.is_multimodal() || std::ranges::none_of(adapter->tensors, is_short))
+    return adapter;
+  const auto lengthen = [&](std::string& name) {
+    constexpr std::string_view kBody = "model";
+    if (name.starts_with("model.")) name.replace(0, kBody.size(), model.text_model);
+  };
+  LoadedAdapter renamed = *adapter;
+  LoraConfig& config = renamed.config;
+  for (NamedTensor& tensor : renamed.tensors) lengthen(tensor.name);
+  for (auto* names :
+       {&config.target_modules.names, &config.target_parameters, &config.modules_to_save})
+    std::ranges::for_each(*names, lengthen);
+  return std::make_shared<const LoadedAdapter>(std::move(renamed));
+}
+
 // PEFT's short names also put LoRA on a vision tower, where text gives it no gradient.
 std::shared_ptr<const LoadedAdapter> for_text_alone(std::shared_ptr<const LoadedAdapter> adapter,
                                                     const ModelFacts& model) {
+  adapter = named_in_whole_model(std::move(adapter), model);
   const auto is_idle = [&](const NamedTensor& tensor) {
     return model.is_in_other_tower(tensor.name);
   };
@@ -264,7 +286,8 @@ BuiltModel build_model(const Setup& setup, DType dtype, bool training) {
                     .double_quant = options.model.double_quant,
                     .adapter = training || setup.adapter ? &config : nullptr,
                     .adapter_was_saved = setup.adapter != nullptr,
-                    .reference = setup.reference ? &setup.reference->config : nullptr});
+                    .reference = setup.reference ? &setup.reference->config : nullptr},
+                   training ? options.model.router_aux_loss_coef : 0);
 }
 
 bool scores_texts(const Setup& setup) {

@@ -301,13 +301,13 @@ void RunFolder::check_writes(bool wait) {
   unproven_.reset();
 }
 
-Path RunFolder::publish(int64_t step) {
+Path RunFolder::publish(int64_t step, const ModelFacts& model) {
   check_writes(true);
   report::History run = report::read_history(path_);
   run.state = "finished";
   run.saved_step = step;
   PeftAdapter adapter = read_adapter_at(checkpoint_path(checkpoints_, step));
-  adapter.files[std::string(kModelCardFile)] = report::model_card(adapter, run, step);
+  adapter.files[std::string(kModelCardFile)] = report::model_card(adapter, run, step, model);
   write_adapter(path_ / kAdapterFolder, adapter);
   write_file(path_ / report::kPageFile, report::page_html({&run, 1}));
   return path_ / kAdapterFolder;

@@ -38,7 +38,7 @@ class RunFolder {
   // save_total_limit.
   void check_writes(bool wait);
   // Writes the report, and adapter/ from the checkpoint of `step`. Returns the adapter's path.
-  Path publish(int64_t step);
+  Path publish(int64_t step, const ModelFacts& model);
 
  private:
   void find_newest();

@@ -46,7 +46,8 @@ void summarize(const Runner& runner, const data::Order& order, const RunState& s
             options.batch.gradient_accumulation_steps, options.batch.per_device_train_batch_size);
 }
 
-Outcome conclude(const RunState& state, const Options& options, RunFolder* folder, Job& job) {
+Outcome conclude(const RunState& state, const Setup& setup, RunFolder* folder, Job& job) {
+  const Options& options = setup.options;
   const int64_t step = state.best_step != kNoStep ? state.best_step : state.step;
   if (state.skipped_steps > 0)
     log::warn("{} of {} steps were skipped", state.skipped_steps, state.step);
@@ -57,7 +58,8 @@ Outcome conclude(const RunState& state, const Options& options, RunFolder* folde
     log::warn("no evaluation had a finite {}, so the last step is used",
               options.run.metric_for_best_model);
   }
-  const Path adapter = job.on_root([&] { return folder->publish(step).string(); });
+  const Path adapter =
+      job.on_root([&] { return folder->publish(step, setup.model.facts()).string(); });
   log::info("wrote the adapter of step {} to {}", step, adapter.string());
   return {.finished = true, .steps = state.step, .adapter = adapter};
 }
@@ -102,7 +104,7 @@ Outcome train(const Options& options, Job& job, const std::function<void(const M
   summarize(runner, order, loop.state());
   if (folder && !folder->start_file().empty())
     log::info("resuming after step {}, from {}", loop.state().step, folder->start_file().string());
-  if (loop.run()) return conclude(loop.state(), setup.options, folder.get(), job);
+  if (loop.run()) return conclude(loop.state(), setup, folder.get(), job);
   log::info("stopped after step {}, which is saved; the same command continues the run",
             loop.state().step);
   return {.steps = loop.state().step};

@@ -57,7 +57,9 @@ INSTANTIATE_TEST_SUITE_P(
                     "qwen3", "gpt2", "gpt2_token", "gpt_neo", "opt_post_norm", "t5", "flan_t5",
                     "esm_sequence", "esm_regression", "bert_sequence", "xlm_roberta_token",
                     "granite", "gemma3_text_whole_norms", "gemma3", "gemma3_sequence", "mistral3",
-                    "idefics3", "phi3", "modernbert_sequence"),
+                    "idefics3", "phi3", "modernbert_sequence", "gemma2", "gemma4", "gemma4_experts",
+                    "mixtral", "mixtral_sequence", "qwen3_moe", "granitemoe", "gpt_oss", "qwen3_5",
+                    "qwen3_5_moe"),
     [](const auto& info) { return info.param; });
 
 // An adapter from PEFT says nothing of quantization, so the base is used as it is stored.

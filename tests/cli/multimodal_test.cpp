@@ -34,6 +34,20 @@ TEST_F(Multimodal, AMergedFolderHasTheTensorsOfTheBaseAndChangesOnlyItsTextModel
   }
 }
 
+TEST_F(Multimodal, AnAdapterThatWasMadeOnTheTextModelAloneIsUsedWhole) {
+  const std::string flags =
+      "eval --model_name_or_path models/qwen3_5 --validation_file validation.jsonl "
+      "--adapter_name_or_path ";
+  PeftAdapter alone = read_adapter(path("models/cases/qwen3_5"));
+  alone.config.target_modules = {.pattern = ".*proj.*"};
+  constexpr std::string_view kPart = ".language_model";
+  for (NamedTensor& tensor : alone.tensors)
+    tensor.name.erase(tensor.name.find(kPart), kPart.size());
+  write_adapter(path("alone"), alone);
+  EXPECT_NEAR(succeed(flags + "alone").figure("eval_loss"),
+              succeed(flags + "models/cases/qwen3_5").figure("eval_loss"), 1e-6);
+}
+
 TEST_F(Multimodal, AQuantizedTowerIsNotMergedAsIfItWereFloats) {
   std::filesystem::copy(path("models/gemma3"), path("base"));
   std::vector<NamedTensor> tensors = read_tensors(path("base/model.safetensors"));

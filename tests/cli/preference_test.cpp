@@ -99,6 +99,11 @@ TEST_P(EachObjective, EveryDecoderFamilyAndStoredFormatLearns) {
                  "models/smollm3",
                  "models/qwen2 --quantization fp4",
                  "models/qwen3 --quantization none"};
+  for (const char* model : {"gemma2", "mixtral", "qwen3_moe", "gpt_oss", "qwen3_5"})
+    bases.push_back(std::string("models/") + model);
+  for (const char* model : {"gemma4", "gemma4_experts", "granitemoe", "qwen3_5_moe_text"}) {
+    if (GetParam() != "reward") bases.push_back(std::string("models/") + model);
+  }
   for (const char* format : kStoredFormats) bases.push_back(std::string("formats/") + format);
   // Starting a GPU takes seconds, and objectives share all that depends on the base.
   if (on_gpu() && GetParam() != "dpo") bases.resize(1);
@@ -137,7 +142,8 @@ TEST_F(Preferences, TheReferenceModelCostsOneAdapterAndNoSecondBase) {
 
 TEST_F(Preferences, ANewAdaptersFirstLossIsLn2) {
   Words settings = {"", "--lora_dropout 0.3", "--modules_to_save lm_head,embed_tokens",
-                    "--gradient_checkpointing true --lora_r 40"};
+                    "--gradient_checkpointing true --lora_r 40",
+                    "--model_name_or_path models/qwen3_5_moe_text --lora_dropout 0.3"};
   if (on_gpu()) {
     write_shape("shape", 4, 1024, 8192);
     const int capability = describe_gpu(0).compute_capability;
@@ -145,6 +151,7 @@ TEST_F(Preferences, ANewAdaptersFirstLossIsLn2) {
     if (capability >= 80) precisions.emplace_back("bf16");
     if (capability == 90)
       precisions = precisions + Words{"bf16 --fp8", "bf16 --fp8 --lora_dropout 0.3"};
+    settings.emplace_back("--model_name_or_path models/qwen3_5_moe_text --dtype fp16");
     for (const std::string& precision : precisions)
       settings.push_back("--model_name_or_path shape --random_init --dtype " + precision);
   }

@@ -1,6 +1,7 @@
 // The example jobs and the model shapes in configs/, as `plan` sees them.
 
 #include "cli/program.h"
+#include "core/math.h"
 
 namespace shardtune::test {
 namespace {
@@ -24,6 +25,10 @@ TEST_F(Shapes, EveryExampleJobIsPlannedAtItsModelsShape) {
                                                           {"esm2-token", "esm2-8m"},
                                                           {"flan-t5-summaries", "flan-t5-large"},
                                                           {"gemma-3-4b", "gemma-3-4b"},
+                                                          {"qwen3-30b-a3b", "qwen3-30b-a3b"},
+                                                          {"gpt-oss-20b", "gpt-oss-20b"},
+                                                          {"qwen3.5-9b", "qwen3.5-9b"},
+                                                          {"gemma-4-e4b", "gemma-4-e4b"},
                                                           {"llama-70b", "llama-2-70b"},
                                                           {"modernbert-reviews", "modernbert-base"},
                                                           {"phi-4", "phi-4"},
@@ -43,6 +48,16 @@ TEST_F(Shapes, EveryExampleJobIsPlannedAtItsModelsShape) {
   for (const auto& [job, shape] : shapes) {
     EXPECT_GT(planned_bytes(shape, fmt::format("configs/{}.yaml", job)), 0) << job;
   }
+}
+
+TEST_F(Shapes, MixturesOfExpertsFitTheCardsThatPeopleOwn) {
+  const std::string attention =
+      "--max_length 2048 --per_device_train_batch_size 1 --lora_target_modules "
+      "q_proj,k_proj,v_proj,o_proj";
+  EXPECT_LT(planned_bytes("qwen3-30b-a3b", attention + " --memory_limit 20GiB"), 20 * kGiB);
+  EXPECT_LT(planned_bytes("qwen3-30b-a3b", "configs/qwen3-30b-a3b.yaml --memory_limit 24GiB"),
+            24 * kGiB);
+  EXPECT_LT(planned_bytes("gpt-oss-20b", attention + " --memory_limit 14GiB"), 14 * kGiB);
 }
 
 // `held_gb` is our own figure, so that no change raises it unnoticed; lower it when one lowers it.

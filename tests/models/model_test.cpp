@@ -62,7 +62,7 @@ TEST(Config, AnythingThatWeWouldComputeWronglyIsRefusedByName) {
     const char* named;
   };
   for (const Bad& bad : std::initializer_list<Bad>{
-           {"llama", R"("model_type": "mixtral")", "mixtral"},
+           {"llama", R"("model_type": "mamba")", "mamba"},
            {"llama", R"("rope_parameters": {"rope_type": "longrope"})", "longrope"},
            {"llama", R"("rope_scaling": {"type": "dynamic", "factor": 2})", "dynamic"},
            {"llama", R"("rope_scaling": {"rope_type": "llama3", "factor": 8})", "low_freq_factor"},
@@ -78,13 +78,27 @@ TEST(Config, AnythingThatWeWouldComputeWronglyIsRefusedByName) {
            {"llama", R"("rms_norm_eps": -1)", "rms_norm_eps"},
            {"qwen2", R"("layer_types": ["full_attention"])", "layer_types"},
            {"qwen3", R"("layer_types": ["full_attention", "linear_attention"])", "layer_types"},
-           {"gemma3_text", R"("final_logit_softcapping": 30)", "final_logit_softcapping"},
+           {"gemma2", R"("final_logit_softcapping": -1)", "final_logit_softcapping"},
+           {"gemma4_experts", R"("use_bidirectional_attention": "all")", "use_bidirectional"},
+           {"gemma4_experts", R"("num_kv_shared_layers": 1)", "num_kv_shared_layers"},
+           {"gemma4_experts", R"("per_layer_config": {"0": {"sliding_window": 2}})",
+            "sliding_window"},
+           {"gemma4_experts",
+            R"("hidden_size_per_layer_input": 8, "vocab_size_per_layer_input": 9)",
+            "vocab_size_per_layer_input"},
+           {"mixtral", R"("router_jitter_noise": 0.1)", "router_jitter_noise"},
+           {"mixtral", R"("num_experts_per_tok": 9)", "num_experts_per_tok"},
+           {"qwen3_5_moe_text", R"("layer_types": ["full_attention", "sliding_attention"])",
+            "layer_types"},
+           {"qwen3_5_moe_text", R"("linear_num_key_heads": 3)", "linear_num_key_heads"},
            {"gemma3_text", R"("use_bidirectional_attention": true)", "use_bidirectional"},
            {"gemma3_text", R"("rope_parameters": {"rope_theta": 10})", "rope_theta"},
            {"gemma3", R"("text_config": {"model_type": "gpt2"})", "gemma3_text"},
            {"ministral3", R"("rope_parameters": {"rope_theta": 10})", "llama_4_scaling_beta"},
-           {"phi3", R"("rope_scaling": {"type": "yarn", "factor": 2})", "yarn"},
-           {"phi3", R"("partial_rotary_factor": 0.75)", "partial_rotary_factor"},
+           {"phi3", R"("rope_scaling": {"type": "yarn", "long_factor": [2]})", "long_factor"},
+           {"phi3", R"("rope_scaling": {"type": "linear", "factor": 2})", "linear"},
+           {"phi3", R"("rope_parameters": {"partial_rotary_factor": 1.5})",
+            "partial_rotary_factor"},
            {"modernbert", R"("classifier_pooling": "max")", "classifier_pooling"},
            {"gpt2", R"("add_cross_attention": true)", "add_cross_attention"},
            {"gpt2", R"("pruned_heads": {"0": [1]})", "pruned_heads"},
@@ -228,7 +242,12 @@ TEST(Adapting, WhatCannotBeTrainedThatWayIsRefusedWithTheFix) {
               HasSubstr("relative_attention_bias"));
   EXPECT_THAT(refusal_of([] { build(Model(model_fixture("opt")), {}, "token_classification"); }),
               HasSubstr("it has causal_lm, sequence_classification"));
-  EXPECT_THAT(refusal_of([] { adapt("t5", {}, {.dtype = DType::F16}); }), HasSubstr("use bf16"));
+  EXPECT_THAT(refusal_of([] { adapt("mixtral", targeting({"q_proj"}, {"experts"})); }),
+              HasSubstr("gate_up_proj, which always stays frozen"));
+  EXPECT_THAT(refusal_of([] {
+                adapt("qwen3_moe", targeting({"gate_proj", "down_proj"}));
+              }),
+              HasSubstr("name both gate_proj and up_proj"));
 }
 
 TEST(Adapting, AQuantizedFolderIsPlannedAsItIsStored) {

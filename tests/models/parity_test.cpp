@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "infer/greedy.h"
 #include "models/reference_case.h"
@@ -110,15 +111,38 @@ TEST(CpuPadding, DoesNotDependOnHowMuchRoomThePlanHas) {
   }
 }
 
+// PEFT has no dropout on experts, so the loss's own slope is the reference.
+TEST(ExpertDropout, TheBackwardPassDropsWhatTheForwardPassDid) {
+  ReferenceCase reference("granitemoe");
+  reference.adapter.config.dropout = 0.5;
+  MicroBatch batch = reference.batch(0, 3);
+  batch.tokens.dropout_keys.resize(batch.tokens.ids.size());
+  std::iota(batch.tokens.dropout_keys.begin(), batch.tokens.dropout_keys.end(), 0);
+  CaseRun run(reference, {});
+  for (const NamedTensor& gradient : run.step({batch}).gradients) {
+    const std::vector<float> slope = gradient.floats();
+    const float squares = std::inner_product(slope.begin(), slope.end(), slope.begin(), 0.0F);
+    const float step = 0.01F / std::sqrt(squares);
+    const auto loss_after = [&](float move) {
+      std::vector<NamedTensor> tensors = reference.adapter.tensors;
+      NamedTensor& moved = *std::ranges::find(tensors, gradient.name, &NamedTensor::name);
+      std::vector<float> values = moved.floats();
+      for (size_t i = 0; i < values.size(); ++i) values[i] += move * slope[i];
+      moved = NamedTensor::of_floats(moved.name, moved.shape, values);
+      run.load(tensors);
+      return run.step({batch}).loss;
+    };
+    EXPECT_NEAR((loss_after(step) - loss_after(-step)) / (2 * step), squares, 0.02 * squares)
+        << gradient.name;
+  }
+}
+
 class Bf16Parity : public Parity {};
 
 // The error of the loss is taken over each label's, since errors can cancel in their mean.
 TEST_P(Bf16Parity, ErrorIsAtMostTwicePefts) {
   // Turing has only fp16, which should do no worse.
   const DType dtype = describe_gpu(0).compute_capability < 80 ? DType::F16 : DType::BF16;
-  const std::string& family = case_.model.facts().family;
-  if (dtype == DType::F16 && (family == "t5" || family.starts_with("gemma")))
-    GTEST_SKIP() << family << " is refused in fp16";
   for (const Conditions& conditions : all_conditions(dtype)) {
     const std::string base = base_of(conditions);
     CaseRun run(case_, conditions);
@@ -206,6 +230,7 @@ TEST_P(DecodingParity, TokenByTokenTheCacheGivesTheLossesOfWholeRows) {
       }
       if (row < offsets[s + 1]) batch.tokens.ids.push_back(whole.tokens.ids[row]);
       batch.tokens.offsets.push_back(static_cast<int32_t>(batch.tokens.ids.size()));
+      batch.tokens.full_lengths.push_back(offsets[s + 1] - offsets[s]);
     }
     batch.tokens.positions.assign(batch.tokens.ids.size(), position);
     ASSERT_THAT(run.result(programs::kDecode, batch), Pointwise(FloatNear(kLabelTolerance), losses))

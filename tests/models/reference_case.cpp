@@ -122,7 +122,8 @@ CaseRun::CaseRun(const ReferenceCase& reference, const Conditions& conditions)
                                       .quantization = conditions.quantization,
                                       .double_quant = reference.record.get<bool>("double_quant"),
                                       .adapter = &reference.adapter.config,
-                                      .adapter_was_saved = true});
+                                      .adapter_was_saved = true},
+                                     reference.record.get("router_aux_loss_coef", 0.0));
   check_adapter_fits(reference.adapter, reference.folder, weights_of(*built.graph),
                      &reference.store, AdapterRole::Start);
   Bucket limits = conditions.limits.value_or(sizes_of(reference.batch()));

@@ -12,4 +12,4 @@ if ! "$python" -c 'import bitsandbytes, peft' 2>/dev/null; then
 fi
 SHARDTUNE=$(realpath "$1") "$python" "$(dirname "$0")/../../scripts/reference/check_adapters.py" \
   llama llama_whole llama_sequence gpt2_token esm_sequence esm_regression bert_sequence t5 whisper \
-  gemma3_whole mistral3 modernbert_sequence
+  gemma3_whole mistral3 modernbert_sequence qwen3_moe gpt_oss qwen3_5 gemma4

@@ -117,7 +117,7 @@ Graph fused_training_graph(const std::function<Value(const Scope&, Value)>& laye
   Graph graph = *build_graph(forward, DType::F32, [](const Module& module) {
     Treatment treatment;
     if (module.kind == ModuleKind::Linear && !module.is_head)
-      treatment.adapter = lora_for(module, 4, 1, 0);
+      treatment.adapter = lora_for(module, module.path, 4, 1, 0);
     return treatment;
   });
   ops::join_linears(graph);

@@ -50,7 +50,7 @@ struct Toy {
       const Quantization kind = module.quantizable ? Quantization::Nf4 : Quantization::None;
       Treatment treatment{layout_for(kind, true, module.out_features, module.in_features, dtype)};
       if (module.path.find(adapted) != std::string::npos)
-        treatment.adapter = lora_for(module, lora_rank, 2, dropout);
+        treatment.adapter = lora_for(module, module.path, lora_rank, 2, dropout);
       return treatment;
     });
   }

@@ -39,6 +39,15 @@ std::multiset<int64_t> examples_in(const std::vector<Round>& rounds) {
   return examples;
 }
 
+TEST(Batches, ASequenceKnowsTheLongestOfItsExample) {
+  const auto dpo = test::objective_named("dpo");
+  const std::vector<int32_t> ids = {5, 6, 5, 7, 8};
+  const Examples pairs = examples_for(*dpo, {{.ids = ids, .labels = ids, .breaks = {2}},
+                                             {.ids = ids, .labels = ids, .breaks = {4}}});
+  EXPECT_THAT(make_batch(*dpo, pairs, std::vector<int64_t>{0, 1}).tokens.full_lengths,
+              ElementsAre(3, 3, 4, 4));
+}
+
 TEST(Batches, EachRowPredictsTheNextLabelOfItsOwnExample) {
   const Examples dataset = examples_for(
       *causal(), {{.ids = {5, 6, 7}, .labels = {5, -100, 7}}, {.ids = {8, 9}, .labels = {8, 9}}});

@@ -9,6 +9,7 @@
 #include "core/error.h"
 #include "core/json.h"
 #include "core/output_file.h"
+#include "io/peft/expert_adapters.h"
 #include "io/weights/safetensors.h"
 #include "text/tokenizer.h"
 
@@ -47,7 +48,8 @@ void check_lora_pair(const PeftAdapter& adapter, const NamedTensor& tensor, cons
     }
     const int64_t rank = adapter.config.rank_of(module);
     const size_t rank_axis = tensor.name.ends_with("A.weight") ? 0 : 1;
-    if (tensor.shape.size() < 2 || tensor.shape[rank_axis] != rank) {
+    // Experts have their ranks side by side, and only the model knows how many they are.
+    if (tensor.shape.size() < 2 || (tensor.shape[rank_axis] != rank && !is_fused_experts(module))) {
       refuse("{}: {} has shape {}, but {} gives it rank {}", file.string(), tensor.name,
              format_shape(tensor.shape), kAdapterConfigFile, rank);
     }
@@ -167,6 +169,8 @@ PeftAdapter read_adapter(const Path& folder) {
     check_lora_pair(adapter, tensor, file);
     name_loosely_matched_module(adapter.config, tensor.name);
   }
+  refuse_swapped_experts(adapter, folder / kAdapterConfigFile);
+  fuse_expert_adapters(adapter, file);
   return adapter;
 }
 

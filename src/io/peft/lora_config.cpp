@@ -86,13 +86,14 @@ void refuse_variants(const JsonObject& json) {
                                              "revision",
                                              "runtime_config",
                                              "target_modules",
+                                             "target_parameters",
                                              "task_type",
                                              "use_rslora"})) {
       continue;
     }
     if (key.starts_with("use_") || key.ends_with("_config") ||
         is_one_of(key, {"alora_invocation_tokens", "ensure_weight_tying", "layer_replication",
-                        "lora_bias", "target_parameters", "trainable_token_indices"})) {
+                        "lora_bias", "trainable_token_indices"})) {
       refuse_key(key);
     }
     log::warn("{}: ignoring the unknown key \"{}\", as PEFT does", json.source(), key);
@@ -155,6 +156,10 @@ bool LoraConfig::targets(std::string_view module) const {
          std::ranges::count(target_modules.names, module) > 0 || is_in_chosen_layer(*this, module);
 }
 
+bool LoraConfig::targets_parameter(std::string_view tensor) const {
+  return ModuleSelector{target_parameters}.matches(tensor);
+}
+
 bool LoraConfig::saves_whole(std::string_view module) const {
   const std::string path = fmt::format(".{}.", module);
   return std::ranges::any_of(modules_to_save, [&](const std::string& name) {
@@ -175,21 +180,23 @@ double LoraConfig::scale_of(std::string_view module) const {
 LoraConfig parse_lora_config(std::string_view json_text, const std::string& source) {
   const auto json = JsonObject::parse(json_text, source);
   refuse_variants(json);
-  LoraConfig config{.base_model_name_or_path = json.get<std::string>("base_model_name_or_path", ""),
-                    .revision = json.get<std::string>("revision", ""),
-                    .task_type = json.get<std::string>("task_type", ""),
-                    .rank = json.get<int64_t>("r", 8),
-                    .alpha = json.get<double>("lora_alpha", 8),
-                    .dropout = json.get<double>("lora_dropout", 0),
-                    .use_rslora = json.get<bool>("use_rslora", false),
-                    .fan_in_fan_out = json.get<bool>("fan_in_fan_out", false),
-                    .target_modules = read_selector(json, "target_modules"),
-                    .exclude_modules = read_selector(json, "exclude_modules"),
-                    .layers_to_transform = one_or_list<int64_t>(json, "layers_to_transform"),
-                    .layers_pattern = one_or_list<std::string>(json, "layers_pattern"),
-                    .rank_pattern = read_patterns<int64_t>(json, "rank_pattern"),
-                    .alpha_pattern = read_patterns<double>(json, "alpha_pattern"),
-                    .modules_to_save = json.get<std::vector<std::string>>("modules_to_save", {})};
+  LoraConfig config{
+      .base_model_name_or_path = json.get<std::string>("base_model_name_or_path", ""),
+      .revision = json.get<std::string>("revision", ""),
+      .task_type = json.get<std::string>("task_type", ""),
+      .rank = json.get<int64_t>("r", 8),
+      .alpha = json.get<double>("lora_alpha", 8),
+      .dropout = json.get<double>("lora_dropout", 0),
+      .use_rslora = json.get<bool>("use_rslora", false),
+      .fan_in_fan_out = json.get<bool>("fan_in_fan_out", false),
+      .target_modules = read_selector(json, "target_modules"),
+      .exclude_modules = read_selector(json, "exclude_modules"),
+      .layers_to_transform = one_or_list<int64_t>(json, "layers_to_transform"),
+      .layers_pattern = one_or_list<std::string>(json, "layers_pattern"),
+      .rank_pattern = read_patterns<int64_t>(json, "rank_pattern"),
+      .alpha_pattern = read_patterns<double>(json, "alpha_pattern"),
+      .modules_to_save = json.get<std::vector<std::string>>("modules_to_save", {}),
+      .target_parameters = json.get<std::vector<std::string>>("target_parameters", {})};
   std::erase(config.layers_pattern, "");
   if (config.rank < 1 || std::ranges::any_of(config.rank_pattern,
                                              [](const auto& entry) { return entry.second < 1; })) {
@@ -223,6 +230,11 @@ std::string to_json_text(const LoraConfig& config) {
                {"init_lora_weights", true},
                {"inference_mode", true}};
   if (config.exclude_modules.empty()) json.erase("exclude_modules");
+  if (!config.target_parameters.empty()) {
+    json.set("target_parameters", config.target_parameters);
+    // Null would ask for PEFT's default.
+    if (config.target_modules.empty()) json.set("target_modules", config.target_modules.names);
+  }
   return json.dump(Json::Style::Indented);
 }
 

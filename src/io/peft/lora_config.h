@@ -40,11 +40,14 @@ struct LoraConfig {
   std::vector<std::pair<std::string, int64_t>> rank_pattern;  // the first match wins
   std::vector<std::pair<std::string, double>> alpha_pattern;
   std::vector<std::string> modules_to_save;
+  // Tensors that are no module of their own, such as fused experts. Each is a name or its end.
+  std::vector<std::string> target_parameters;
 
   bool wants_all_linear() const;
   // Whether `module` gets LoRA. With "all-linear" any module does that is not excluded, so ask
   // only about linears that are no head.
   bool targets(std::string_view module) const;
+  bool targets_parameter(std::string_view tensor) const;
   // Whether `module`, or one that contains it, is trained whole.
   bool saves_whole(std::string_view module) const;
   int64_t rank_of(std::string_view module) const;

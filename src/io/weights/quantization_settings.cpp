@@ -38,4 +38,19 @@ int read_bits_setting(const JsonObject& json, std::string_view key, int fallback
   return static_cast<int>(bits);
 }
 
+Fp8Settings with_blocks(Fp8Settings settings, const JsonObject& json, std::string_view key) {
+  const auto block = json.get(key, std::vector<int64_t>{128, 128});
+  if (block.size() != 2 || block[0] < 1 || block[1] < 1)
+    refuse_setting(json, key, "two positive sizes");
+  settings.block_rows = block[0];
+  settings.block_cols = block[1];
+  return settings;
+}
+
+std::string describe_fp8(const Fp8Settings& settings) {
+  if (settings.block_cols != kOneGroupPerRow)
+    return fmt::format("FP8, blocks of {} x {}", settings.block_rows, settings.block_cols);
+  return settings.block_rows == 1 ? "FP8, a scale for each row" : "FP8, one scale";
+}
+
 }  // namespace shardtune::quantization_settings

@@ -5,6 +5,7 @@
 
 #include "core/json.h"
 #include "io/weights/stored_quantization.h"
+#include "quant/importer.h"
 
 namespace shardtune {
 
@@ -24,6 +25,9 @@ std::string_view key_of(const JsonObject& json, std::string_view name, std::stri
 int read_bits_setting(const JsonObject& json, std::string_view key, int fallback);
 int64_t read_group_size(const JsonObject& json, int64_t fallback);
 std::string describe_groups(int64_t size);
+// With the rows and columns of a block that `key` gives; 128 of each if it is absent.
+Fp8Settings with_blocks(Fp8Settings settings, const JsonObject& json, std::string_view key);
+std::string describe_fp8(const Fp8Settings& settings);
 
 StoredQuantization::Settings read_compressed_tensors(const JsonObject& json);
 

@@ -87,6 +87,22 @@ Settings read_marlin(const JsonObject& json) {
           [](std::string_view) { return false; }};
 }
 
+Settings read_fp8(const JsonObject& json) {
+  if (lower_text(json, "fmt", "e4m3") != "e4m3") refuse_setting(json, "fmt", "e4m3");
+  const bool is_per_tensor = json.contains("weight_block_size") && !json.has("weight_block_size");
+  Fp8Settings settings{"weight_scale_inv"};
+  if (!is_per_tensor) settings = with_blocks(settings, json, "weight_block_size");
+  const auto skipped = json.get<std::vector<std::string>>("modules_to_not_convert", {});
+  return {describe_fp8(settings) + ", without its rounding of activations",
+          [=](std::string_view) { return fp8_importer(settings); },
+          [skipped](std::string_view module) { return names_any(skipped, module); }};
+}
+
+Settings read_mxfp4() {
+  return {"MXFP4 experts", [](std::string_view) { return mxfp4_importer(); },
+          [](std::string_view module) { return !contains(module, ".experts."); }};
+}
+
 // The settings that GPTQModel's "dynamic" may override for some modules.
 GptqSettings override_gptq(const JsonObject& json, GptqSettings settings) {
   settings.bits = read_bits_setting(json, key_of(json, "bits", "w_bit"), settings.bits);
@@ -162,7 +178,10 @@ Settings read_settings(const JsonObject& json) {
   if (method == "marlin") return read_marlin(json);
   if (method == "awq") return read_awq(json);
   if (method == "compressed-tensors") return read_compressed_tensors(json);
-  refuse_setting(json, "quant_method", "bitsandbytes, gptq, awq and compressed-tensors");
+  if (method == "fp8") return read_fp8(json);
+  if (method == "mxfp4") return read_mxfp4();
+  refuse_setting(json, "quant_method",
+                 "bitsandbytes, gptq, awq, compressed-tensors, fp8 and mxfp4");
 }
 
 }  // namespace

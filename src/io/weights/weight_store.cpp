@@ -25,19 +25,25 @@ struct Location {
 
 class StoredModule final : public ModuleTensors {
  public:
-  StoredModule(const WeightStore& store, std::string_view module)
-      : store_(store), module_(module) {}
+  StoredModule(const WeightStore& store, std::string_view module, Slab slab)
+      : store_(store), module_(module), slab_(slab) {}
 
   std::optional<TensorForm> find(std::string_view suffix) const override {
     const StoredTensor* stored = tensor(suffix);
     if (stored == nullptr) return std::nullopt;
-    return TensorForm{stored->dtype, stored->shape};
+    std::vector<int64_t> shape = stored->shape;
+    if (slab_ && shape.size() > 1 && shape[0] * shape[1] % slab_.count == 0) {
+      shape[1] = shape[0] * shape[1] / slab_.count;
+      shape.erase(shape.begin());
+    }
+    return TensorForm{stored->dtype, shape};
   }
 
   void read(std::string_view suffix, void* out) const override {
     const StoredTensor* stored = tensor(suffix);
     ST_ASSERT(stored != nullptr);
-    store_.read(*stored, 0, stored->elements() * size_of(stored->dtype), out);
+    const int64_t bytes = find(suffix)->bytes();
+    store_.read(*stored, slab_.index * bytes, bytes, out);
   }
 
   std::string where() const override {
@@ -46,11 +52,16 @@ class StoredModule final : public ModuleTensors {
 
  private:
   const StoredTensor* tensor(std::string_view suffix) const {
-    return store_.find(fmt::format("{}.{}", module_, suffix));
+    if (!slab_) return store_.find(fmt::format("{}.{}", module_, suffix));
+    // A fused tensor is a "weight" itself, and what goes with it has its name in front.
+    const bool of_weight = suffix.starts_with("weight");
+    return store_.find(fmt::format(
+        "{}{}", module_, of_weight ? std::string(suffix.substr(6)) : fmt::format("_{}", suffix)));
   }
 
   const WeightStore& store_;
   std::string_view module_;
+  Slab slab_;
 };
 
 // A name as older checkpoints of BERT's kind have it.
@@ -131,6 +142,7 @@ WeightStore::WeightStore(WeightStore&&) noexcept = default;
 WeightStore::~WeightStore() = default;
 
 const Path& WeightStore::folder() const { return state_->folder; }
+bool WeightStore::is_quantized() const { return state_->quantization.has_value(); }
 const std::vector<StoredTensor>& WeightStore::tensors() const { return state_->tensors; }
 
 // Multimodal folders are published with the whole language model, head and all, as one part.
@@ -172,22 +184,23 @@ void WeightStore::read_values(const StoredTensor& tensor, int64_t first_byte, in
          tensor.name);
 }
 
-std::vector<float> WeightStore::read_floats(const StoredTensor& tensor) const {
+std::vector<float> WeightStore::read_floats(const StoredTensor& tensor, Slab slab) const {
   const int64_t width = size_of(tensor.dtype);
-  std::vector<float> values(tensor.elements());
-  std::vector<std::byte> piece(std::min(kMiB, tensor.elements()) * width);
-  for (int64_t first = 0; first < tensor.elements(); first += kMiB) {
-    const int64_t count = std::min(kMiB, tensor.elements() - first);
-    read_values(tensor, first * width, count * width, piece.data());
+  const int64_t elements = tensor.elements() / (slab ? slab.count : 1);
+  std::vector<float> values(elements);
+  std::vector<std::byte> piece(std::min(kMiB, elements) * width);
+  for (int64_t first = 0; first < elements; first += kMiB) {
+    const int64_t count = std::min(kMiB, elements - first);
+    read_values(tensor, (slab.index * elements + first) * width, count * width, piece.data());
     to_float(piece.data(), tensor.dtype, count, values.data() + first);
   }
   return values;
 }
 
 std::optional<PackedLayout> WeightStore::packed_layout(std::string_view module,
-                                                       int64_t out_features,
-                                                       int64_t in_features) const {
-  const StoredModule tensors(*this, module);
+                                                       int64_t out_features, int64_t in_features,
+                                                       Slab slab) const {
+  const StoredModule tensors(*this, module, slab);
   if (!tensors.are_quantized()) return std::nullopt;
   if (!state_->quantization) {
     refuse("{} is stored quantized, but config.json has no quantization_config that says how",
@@ -196,10 +209,11 @@ std::optional<PackedLayout> WeightStore::packed_layout(std::string_view module,
   return state_->quantization->importer_for(module)->check(tensors, out_features, in_features);
 }
 
-void WeightStore::import_packed(std::string_view module, const PackedLayout& layout,
-                                std::byte* out) const {
-  ST_ASSERT(packed_layout(module, layout.rows, layout.cols) == layout);
-  state_->quantization->importer_for(module)->import(StoredModule(*this, module), layout, out);
+void WeightStore::import_packed(std::string_view module, const PackedLayout& layout, std::byte* out,
+                                Slab slab) const {
+  ST_ASSERT(packed_layout(module, layout.rows, layout.cols, slab) == layout);
+  state_->quantization->importer_for(module)->import(StoredModule(*this, module, slab), layout,
+                                                     out);
 }
 
 void WeightStore::replace(NamedTensor tensor) {

@@ -14,6 +14,7 @@
 #include "core/shape.h"
 #include "io/tensor.h"
 #include "quant/packed.h"
+#include "quant/slab.h"
 
 namespace shardtune {
 
@@ -34,6 +35,8 @@ class WeightStore {
   ~WeightStore();
 
   const Path& folder() const;
+  // Whether its settings name a quantization, which then is the only one.
+  bool is_quantized() const;
   // Sorted by name.
   const std::vector<StoredTensor>& tensors() const;
   // Takes transformers' in-memory name, and allows for a missing base prefix and older spellings.
@@ -45,14 +48,16 @@ class WeightStore {
   void read(const StoredTensor& tensor, int64_t first_byte, int64_t bytes, void* out) const;
   // The same for whole elements that will be computed with. Both refuse NaN and infinity.
   void read_values(const StoredTensor& tensor, int64_t first_byte, int64_t bytes, void* out) const;
-  std::vector<float> read_floats(const StoredTensor& tensor) const;
+  std::vector<float> read_floats(const StoredTensor& tensor, Slab slab = {}) const;
 
   // For a linear that is stored quantized: the layout that it is imported into. Refuses
-  // tensors that contradict the folder's settings or these sizes.
+  // tensors that contradict the folder's settings or these sizes. With a slab, `module` names the
+  // fused tensor.
   std::optional<PackedLayout> packed_layout(std::string_view module, int64_t out_features,
-                                            int64_t in_features) const;
+                                            int64_t in_features, Slab slab = {}) const;
   // Writes packed_bytes(layout) bytes of host memory.
-  void import_packed(std::string_view module, const PackedLayout& layout, std::byte* out) const;
+  void import_packed(std::string_view module, const PackedLayout& layout, std::byte* out,
+                     Slab slab = {}) const;
 
   // From now on `tensor` is read in place of the stored one of its name, if there is one. It
   // invalidates what `find` has returned.

@@ -30,10 +30,6 @@ std::vector<std::string> names_of(const std::vector<TreatedModule>& modules,
   return names;
 }
 
-bool is_inner_linear(const Module& module) {
-  return module.kind == ModuleKind::Linear && !module.is_head;
-}
-
 [[noreturn]] void refuse_unmatched(std::string_view key, const std::string& name,
                                    const std::vector<std::string>& candidates) {
   const std::optional<std::string> nearest = nearest_word(name, candidates);
@@ -45,7 +41,8 @@ bool is_inner_linear(const Module& module) {
 
 LoraConfig complete(LoraConfig adapter, const ModelFacts& facts, std::string_view peft_task_type) {
   const std::vector<std::string>& names = adapter.target_modules.names;
-  if (adapter.target_modules.empty() || names == std::vector<std::string>{"peft-default"}) {
+  if ((adapter.target_modules.empty() && adapter.target_parameters.empty()) ||
+      names == std::vector<std::string>{"peft-default"}) {
     if (facts.peft_default_targets.empty()) {
       refuse("lora_target_modules: PEFT has no default for {} models; use all-linear, or names",
              facts.family);
@@ -59,30 +56,33 @@ LoraConfig complete(LoraConfig adapter, const ModelFacts& facts, std::string_vie
   return adapter;
 }
 
-Treatment treatment_of(const Module& module, const LoraConfig& adapter) {
+Treatment treatment_of(const Module& module, const Targets& targets) {
+  const LoraConfig& adapter = targets.adapter;
   if (adapter.saves_whole(module.path)) {
-    // A convolution stays frozen here, and check_outcome says why.
-    return {.trained_whole = module.kind != ModuleKind::Convolution};
+    // These stay frozen here, and check_outcome says why.
+    return {.trained_whole =
+                module.kind != ModuleKind::Convolution && module.kind != ModuleKind::Experts};
   }
-  if ((adapter.wants_all_linear() && !is_inner_linear(module)) || !adapter.targets(module.path))
-    return {};
+  if (!targets.include(module)) return {};
   if (module.kind == ModuleKind::Convolution) {
     refuse("lora_target_modules takes in {}, but convolutions stay frozen; remove it", module.path);
   }
-  if (module.kind != ModuleKind::Linear) {
+  if (module.kind != ModuleKind::Linear && module.kind != ModuleKind::Experts) {
     refuse(
         "lora_target_modules takes in {}, but LoRA goes on linear layers alone; to train it, "
         "move {} to modules_to_save",
         module.path, last_part(module.path));
   }
-  return {.adapter = lora_for(module, adapter.rank_of(module.path), adapter.scale_of(module.path),
-                              adapter.dropout)};
+  const std::string key = module.is_parameter ? parameter_of(module) : module.path;
+  return {.adapter = lora_for(module, targets.owner_of(module), adapter.rank_of(key),
+                              adapter.scale_of(key), adapter.dropout)};
 }
 
 void check_names(const LoraConfig& adapter, const std::vector<TreatedModule>& modules) {
   const auto any = [&](auto matches) {
-    return std::ranges::any_of(modules,
-                               [&](const auto& each) { return matches(each.module.path); });
+    return std::ranges::any_of(modules, [&](const auto& each) {
+      return std::ranges::any_of(paths_of(each.module), matches);
+    });
   };
   for (const std::string& name : adapter.target_modules.names) {
     const ModuleSelector one{.names = {name}};
@@ -90,6 +90,18 @@ void check_names(const LoraConfig& adapter, const std::vector<TreatedModule>& mo
     refuse_unmatched("lora_target_modules", name, names_of(modules, [](const auto& each) {
                        return is_inner_linear(each.module);
                      }));
+  }
+  std::vector<std::string> parameters;
+  for (const auto& [module, treatment] : modules) {
+    if (is_inner_linear(module)) parameters.push_back(parameter_of(module));
+  }
+  for (const std::string& name : adapter.target_parameters) {
+    const LoraConfig one{.target_parameters = {name}};
+    if (std::ranges::any_of(parameters,
+                            [&](const auto& tensor) { return one.targets_parameter(tensor); }))
+      continue;
+    refuse("lora_target_parameters: \"{}\" matches no matrix of this model, such as {}", name,
+           parameters.back());
   }
   for (const std::string& name : adapter.modules_to_save) {
     const LoraConfig one{.modules_to_save = {name}};
@@ -101,7 +113,8 @@ void check_names(const LoraConfig& adapter, const std::vector<TreatedModule>& mo
 
 void check_outcome(const LoraConfig& adapter, const std::vector<Weight>& weights) {
   for (const Weight& weight : weights) {
-    const std::string module = weight.name.substr(0, weight.name.rfind('.'));
+    const std::string module =
+        weight.of_expert ? weight.of_expert->module : weight.name.substr(0, weight.name.rfind('.'));
     if (weight.trainable || weight.source.empty() || !adapter.saves_whole(module)) continue;
     // The reference model reads a frozen twin of what is trained whole.
     if (std::ranges::any_of(weights, [&](const Weight& other) {
@@ -121,15 +134,21 @@ void check_outcome(const LoraConfig& adapter, const std::vector<Weight>& weights
 
 LoraConfig spelled_out(LoraConfig adapter, const std::vector<TreatedModule>& modules,
                        const ModelFacts& facts) {
-  if (facts.is_multimodal()) {
+  if (facts.is_multimodal() || facts.has_experts || !adapter.target_parameters.empty()) {
     adapter.target_modules = {};
+    adapter.target_parameters.clear();
     adapter.layers_to_transform.clear();
     adapter.layers_pattern.clear();
     adapter.modules_to_save.clear();
     for (const auto& [module, treatment] : modules) {
-      if (treatment.adapter) adapter.target_modules.names.push_back(module.path);
+      if (treatment.adapter && module.is_parameter)
+        adapter.target_parameters.push_back(parameter_of(module));
+      if (treatment.adapter && !module.is_parameter)
+        adapter.target_modules.names.push_back(module.path);
       if (treatment.trained_whole) adapter.modules_to_save.push_back(module.path);
     }
+    // PEFT refuses dropout beside such targets, and only training uses it.
+    if (!adapter.target_parameters.empty()) adapter.dropout = 0;
   } else if (adapter.wants_all_linear()) {
     adapter.target_modules = {.names = names_of(modules, [](const auto& each) {
                                 return each.treatment.adapter.has_value();

@@ -4,7 +4,7 @@
 
 namespace shardtune::models {
 
-Family read_granite(const Config& config) {
+LlamaVariant read_granite_variant(const Config& config) {
   const auto factor = [&](std::string_view key) {
     return static_cast<float>(config.positive(key, 1));
   };
@@ -14,10 +14,11 @@ Family read_granite(const Config& config) {
   variant.score_scale = factor("attention_multiplier");
   // The head is linear and has no bias, so its input can be divided in place of the logits.
   variant.output_scale = 1 / factor("logits_scaling");
-  Family family = read_variant(config, variant);
-  // transformers has no classifier that could load one of ours.
-  family.heads = {{Head::Vocabulary, family.heads.at(Head::Vocabulary)}};
-  return family;
+  return variant;
+}
+
+Family read_granite(const Config& config) {
+  return without_classifiers(read_variant(config, read_granite_variant(config)));
 }
 
 }  // namespace shardtune::models

@@ -19,8 +19,6 @@ struct Llama {
   GatedFeedForward feed_forward;
 };
 
-Value scaled(Scope g, Value x, float factor) { return factor == 1 ? x : g.scale(x, factor); }
-
 Value scales_by_position(Scope g, const std::function<float(int32_t)>& scale) {
   if (!scale) return {};
   return g.row_scale_input(Axis::Tokens, [scale](const MicroBatch& batch, std::span<float> out) {
@@ -32,15 +30,17 @@ Value forward(Scope root, const Llama& c) {
   const LlamaVariant& variant = c.variant;
   const Value query_scales = scales_by_position(root, variant.query_scale);
   Value x =
-      scaled(root, c.vocabulary.embed(root, root.tokens().ids, c.hidden), variant.embedding_scale);
+      root.scale(c.vocabulary.embed(root, root.tokens().ids, c.hidden), variant.embedding_scale);
   for (int64_t i = 0; i < std::ssize(c.attention); ++i) {
     const Scope g = layer_block(root, c.body + ".layers", i);
     Value h = c.attention[i](g.scope("self_attn"), c.norm(g, "input_layernorm", x), query_scales);
-    x = g.add(x, scaled(g, h, variant.branch_scale));
-    h = c.feed_forward(g.scope("mlp"), c.norm(g, "post_attention_layernorm", x));
-    x = g.add(x, scaled(g, h, variant.branch_scale));
+    x = g.add(x, g.scale(h, variant.branch_scale));
+    const Value normed = c.norm(g, "post_attention_layernorm", x);
+    h = variant.experts ? variant.experts(g, i, normed) : Value{};
+    if (!h) h = c.feed_forward(g.scope("mlp"), normed);
+    x = g.add(x, g.scale(h, variant.branch_scale));
   }
-  return scaled(root, c.norm(root, c.body + ".norm", x), variant.output_scale);
+  return root.scale(c.norm(root, c.body + ".norm", x), variant.output_scale);
 }
 
 std::vector<SelfAttention> attention_of_layers(const LlamaVariant& variant,
@@ -51,6 +51,7 @@ std::vector<SelfAttention> attention_of_layers(const LlamaVariant& variant,
   for (size_t i = 0; i < layers.size(); ++i) {
     layers[i].shape.window = variant.windows[i];
     layers[i].shape.scale = variant.score_scale.value_or(shape.scale);
+    layers[i].shape.has_sinks = variant.has_sinks;
     if (variant.head_norms) layers[i].head_norms = norm;
     if (variant.without_rope.empty() || !variant.without_rope[i]) layers[i].rope = rope;
   }
@@ -83,7 +84,9 @@ Family read_variant(const Config& config, const LlamaVariant& variant) {
       .attention = attention_of_layers(variant, attention, norm, rotary.rope),
       .feed_forward = {config.size("intermediate_size"), config.activation("hidden_act", "silu"),
                        variant.mlp_bias}};
-  return {{.max_positions = rotary.max_positions, .peft_default_targets = {"q_proj", "v_proj"}},
+  return {{.max_positions = rotary.max_positions,
+           .peft_default_targets = {"q_proj", "v_proj"},
+           .has_experts = variant.experts != nullptr},
           [c](Scope root) { return forward(root, c); },
           decoder_heads(c.vocabulary, "score")};
 }

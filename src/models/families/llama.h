@@ -12,6 +12,9 @@ struct LlamaVariant {
   bool output_bias = false;
   bool mlp_bias = false;
   bool head_norms = false;
+  bool has_sinks = false;
+  // Optional. It gives nothing for a layer that has the dense feed-forward.
+  std::function<Value(Scope layer, int64_t index, Value x)> experts;
   std::vector<int64_t> windows;    // for each layer; 0 for none
   std::vector<bool> without_rope;  // for each layer, if any is
   float embedding_scale = 1;
@@ -26,8 +29,9 @@ struct LlamaVariant {
   bool tied_by_default = false;
 };
 
-// Llama's own, from attention_bias and mlp_bias.
+// Llama's own, from attention_bias and mlp_bias; and Granite's, with its factors.
 LlamaVariant read_llama_variant(const Config& config);
+LlamaVariant read_granite_variant(const Config& config);
 Family read_variant(const Config& config, const LlamaVariant& variant);
 
 }  // namespace shardtune::models

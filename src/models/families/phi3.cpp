@@ -44,24 +44,29 @@ Value forward(Scope root, const Phi& c) {
   return c.norm(root, "model.norm", x);
 }
 
+RopeSettings read_phi_rope(const Config& config, int64_t head_dim) {
+  const Config settings = rope_settings_of(config);
+  const char* key = settings.has("rope_type") ? "rope_type" : "type";
+  const auto kind = settings.get<std::string>(key, "default");
+  if (kind == "default") return read_partial_rope(config, head_dim);
+  // Even "yarn" means long rope in this family.
+  if (kind != "longrope" && kind != "su" && kind != "yarn")
+    settings.reject(key, "Phi's rope is default or longrope");
+  return read_long_rope(config, head_dim);
+}
+
 }  // namespace
 
 const char* const kPhi3Defaults = R"({
   "vocab_size": 32064, "hidden_size": 3072, "intermediate_size": 8192, "num_hidden_layers": 32,
   "num_attention_heads": 32, "max_position_embeddings": 4096, "sliding_window": null,
-  "bos_token_id": 1, "eos_token_id": 32000, "pad_token_id": 32000})";
+  "original_max_position_embeddings": 4096, "bos_token_id": 1, "eos_token_id": 32000,
+  "pad_token_id": 32000})";
 
 Family read_phi3(const Config& config) {
-  // Even "yarn" means long rope in this family.
-  const Config scaling = rope_settings_of(config);
-  for (const char* key : {"rope_type", "type"}) {
-    if (scaling.get<std::string>(key, "default") != "default")
-      scaling.reject(key, "Phi's rope is plain, as in Phi-4 and the 4k models of Phi-3");
-  }
   AttentionShape attention = read_grouped_attention(config);
   attention.window = read_window(config);
-  const RopeSettings rotary =
-      read_rope(config, attention.head_dim, config.size("max_position_embeddings"));
+  const RopeSettings rotary = read_phi_rope(config, attention.head_dim);
   const Phi c{.vocabulary = read_vocabulary(config, "model.embed_tokens", "lm_head", false,
                                             config.token("pad_token_id")),
               .hidden = config.size("hidden_size"),

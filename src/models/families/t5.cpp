@@ -59,6 +59,14 @@ RelativeBias relative_bias(const T5& c, std::string_view stack, bool causal) {
           }};
 }
 
+// The residual stream outgrows fp16, so there it is held smaller. The linears that add to it have
+// no bias, and only norms read it.
+Value to_stream(Scope g, Value x) { return g.scale(x, g.headroom()); }
+
+Value read_stream(Scope g, std::string_view norm, const T5& c, Value x) {
+  return g.rms_norm(norm, x, c.norm_eps * g.headroom() * g.headroom());
+}
+
 AttentionShape unscaled(const T5& c) {
   return {.heads = c.heads, .kv_heads = c.heads, .head_dim = c.head_dim};
 }
@@ -69,55 +77,57 @@ Value self_attention(Scope g, const T5& c, Value x, const Sequences& rows, const
   shape.causal = causal;
   shape.bias_reach = c.reach;
   const Scope attn = g.scope("SelfAttention");
-  Value h = g.rms_norm("layer_norm", x, c.norm_eps);
+  Value h = read_stream(g, "layer_norm", c, x);
   const Value q = attn.linear("q", h, c.heads * c.head_dim);
   const Value k = attn.linear("k", h, c.heads * c.head_dim);
   const Value v = attn.linear("v", h, c.heads * c.head_dim);
   h = attn.attention(q, k, v, rows, rows, shape, &bias);
-  return g.add(x, attn.linear("o", h, c.hidden));
+  return g.add(x, attn.linear("o", to_stream(g, h), c.hidden));
 }
 
 Value cross_attention(Scope g, const T5& c, Value x, Value encoded) {
   const Scope attn = g.scope("EncDecAttention");
-  const Value q = attn.linear("q", g.rms_norm("layer_norm", x, c.norm_eps), c.heads * c.head_dim);
+  const Value q = attn.linear("q", read_stream(g, "layer_norm", c, x), c.heads * c.head_dim);
   const Value k = attn.linear("k", encoded, c.heads * c.head_dim);
   const Value v = attn.linear("v", encoded, c.heads * c.head_dim);
   const Value h = attn.attention(q, k, v, g.tokens(), g.source(), unscaled(c));
-  return g.add(x, attn.linear("o", h, c.hidden));
+  return g.add(x, attn.linear("o", to_stream(g, h), c.hidden));
 }
 
 Value feed_forward(Scope g, const T5& c, Value x) {
   const Scope mlp = g.scope("DenseReluDense");
-  Value h = g.rms_norm("layer_norm", x, c.norm_eps);
+  Value h = read_stream(g, "layer_norm", c, x);
   const Value first = mlp.linear(c.gated ? "wi_0" : "wi", h, c.ffn_width);
   h = mlp.activation(c.activation, first, c.gated ? mlp.linear("wi_1", h, c.ffn_width) : Value());
   // transformers never quantizes this one, for its very large values.
-  return g.add(x, mlp.linear("wo", h, c.hidden, {.quantizable = false}));
+  return g.add(x, mlp.linear("wo", to_stream(g, h), c.hidden, {.quantizable = false}));
 }
 
 Value encode(Scope g, const T5& c) {
   const Sequences source = g.source();
   const RelativeBias bias = relative_bias(c, "encoder", false);
-  Value x = g.embed("embed_tokens", source.ids, c.vocabulary, c.hidden, c.source_embedding);
+  Value x =
+      to_stream(g, g.embed("embed_tokens", source.ids, c.vocabulary, c.hidden, c.source_embedding));
   for (int64_t i = 0; i < c.encoder_layers; ++i) {
     const Scope block = layer_block(g, "block", i);
     x = self_attention(block.scope("layer.0"), c, x, source, bias, false);
     x = feed_forward(block.scope("layer.1"), c, x);
   }
-  return g.rms_norm("final_layer_norm", x, c.norm_eps);
+  return read_stream(g, "final_layer_norm", c, x);
 }
 
 Value decode(Scope g, const T5& c, Value encoded) {
   const Sequences tokens = g.tokens();
   const RelativeBias bias = relative_bias(c, "decoder", true);
-  Value x = g.embed("embed_tokens", tokens.ids, c.vocabulary, c.hidden, c.target_embedding);
+  Value x =
+      to_stream(g, g.embed("embed_tokens", tokens.ids, c.vocabulary, c.hidden, c.target_embedding));
   for (int64_t i = 0; i < c.decoder_layers; ++i) {
     const Scope block = layer_block(g, "block", i);
     x = self_attention(block.scope("layer.0"), c, x, tokens, bias, true);
     x = cross_attention(block.scope("layer.1"), c, x, encoded);
     x = feed_forward(block.scope("layer.2"), c, x);
   }
-  return g.rms_norm("final_layer_norm", x, c.norm_eps);
+  return read_stream(g, "final_layer_norm", c, x);
 }
 
 Value forward(Scope root, const T5& c) {
@@ -179,8 +189,7 @@ Family read_t5(const Config& config) {
                     .decoder_start_id = config.token("pad_token_id", 0),
                     .peft_default_targets = {"q", "v"}},
           .body = [c](Scope root) { return forward(root, c); },
-          .heads = {{Head::Vocabulary, head_of(c)}},
-          .overflows_fp16 = true};
+          .heads = {{Head::Vocabulary, head_of(c)}}};
 }
 
 }  // namespace shardtune::models

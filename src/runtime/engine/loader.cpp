@@ -1,6 +1,7 @@
 #include "runtime/engine/loader.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstring>
 #include <future>
@@ -23,6 +24,15 @@ constexpr int64_t kSlotBytes = 64 * kMiB;
 constexpr int kSlots = 2;
 // One thread copies from the page cache at a few GB/s, far below what the bus takes.
 constexpr int64_t kBytesPerReader = 8 * kMiB;
+
+bool is_made_on_load(const PackedLayout& layout) {
+  return std::ranges::any_of(
+      std::array{Quantization::Nf4, Quantization::Fp4, Quantization::Int8}, [&](Quantization kind) {
+        return layout.format == Format::Dense ||
+               layout ==
+                   layout_for(kind, layout.double_quant, layout.rows, layout.cols, layout.dtype);
+      });
+}
 
 class Packer {
  public:
@@ -50,14 +60,15 @@ class Packer {
                           (weight.role == WeightRole::Matrix || weight.role == WeightRole::Table);
     if (stored == nullptr && is_plain) return pack_random(weight, to);
     if (stored != nullptr && is_plain && !weight.transposed && stored->dtype != DType::F64) {
+      const int64_t start = weight.slab.index * weight.elements() * size_of(stored->dtype);
       return pack_pieces(weight, stored->dtype, to,
                          [&](int64_t first_byte, int64_t bytes, std::byte* out) {
-                           read_in_parallel(*stored, first_byte, bytes, out);
+                           read_in_parallel(*stored, start + first_byte, bytes, out);
                          });
     }
 
     std::vector<float> values =
-        stored != nullptr ? store->read_floats(*stored) : initial_values(weight);
+        stored != nullptr ? store->read_floats(*stored, weight.slab) : initial_values(weight);
     if (weight.transform) values = weight.transform(values);
     if (weight.transposed) values = transposed(values, weight.layout.cols, weight.layout.rows);
     ST_ASSERT(std::ssize(values) == weight.elements());
@@ -73,7 +84,8 @@ class Packer {
   }
 
   uint64_t key_of(const Weight& weight) const {
-    return hash_text(weight.source.empty() ? weight.name : weight.source, options_.seed);
+    return hash_text(weight.source.empty() || weight.slab ? weight.name : weight.source,
+                     options_.seed);
   }
 
   std::vector<float> initial_values(const Weight& weight) const {
@@ -81,8 +93,8 @@ class Packer {
                               weight.role == WeightRole::Gain ? 1.0F : 0.0F);
     const uint64_t key = key_of(weight);
     for (size_t index = 0; index < values.size(); ++index) {
-      if (weight.start) values[index] = weight.start(key, static_cast<int64_t>(index));
       if (weight.transform) values[index] = options_.initializer_range * random_normal(key, index);
+      if (weight.start) values[index] = weight.start(key, static_cast<int64_t>(index));
     }
     return values;
   }
@@ -134,11 +146,9 @@ class Packer {
   }
 
   void pack_random(const Weight& weight, std::byte* to) {
-    if (weight.layout.format == Format::Affine &&
-        weight.layout != layout_for(Quantization::Int8, false, weight.layout.rows,
-                                    weight.layout.cols, weight.layout.dtype)) {
+    if (!is_made_on_load(weight.layout)) {
       refuse(
-          "random_init cannot make GPTQ or AWQ weights; remove quantization_config from "
+          "random_init cannot make weights in this stored format; remove quantization_config from "
           "config.json");
     }
     for_each_piece(weight, DType::F32, to, [&](Matrix piece, int64_t first_row) {
@@ -149,7 +159,7 @@ class Packer {
 
   void import_packed(const Weight& weight, std::byte* to) {
     std::vector<std::byte> packed(packed_bytes(weight.layout));
-    options_.store->import_packed(module_of(weight), weight.layout, packed.data());
+    options_.store->import_packed(module_of(weight), weight.layout, packed.data(), weight.slab);
     upload(to, 0, std::ssize(packed), copy_from(packed.data()));
   }
 

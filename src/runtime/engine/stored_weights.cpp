@@ -9,15 +9,15 @@
 namespace shardtune {
 namespace {
 
-// "model.layers.3.norm.weight" gives "model.layers.4.norm.weight".
-std::string in_next_block(const std::string& name) {
+// "model.layers.3.norm.weight" gives "model.layers.4." and "norm.weight".
+std::pair<std::string, std::string> in_next_block(const std::string& name) {
   for (size_t dot = name.find('.'); dot != std::string::npos; dot = name.find('.', dot + 1)) {
     const size_t end = name.find_first_not_of("0123456789", dot + 1);
     if (end == dot + 1 || end == std::string::npos) continue;
-    return fmt::format("{}.{}{}", name.substr(0, dot), std::stoi(name.substr(dot + 1)) + 1,
-                       name.substr(end));
+    return {fmt::format("{}.{}.", name.substr(0, dot), std::stoi(name.substr(dot + 1)) + 1),
+            name.substr(end + 1)};
   }
-  return name;
+  return {"", name};
 }
 
 void check_nothing_is_left_out(const WeightStore& store, const std::vector<Weight>& weights) {
@@ -25,7 +25,11 @@ void check_nothing_is_left_out(const WeightStore& store, const std::vector<Weigh
   for (const Weight& weight : weights) used.insert(weight.source);
   for (const Weight& weight : weights) {
     if (weight.block == kNoBlock || weight.source.empty()) continue;
-    std::vector<std::string> names = {in_next_block(weight.source)};
+    // A layer that the model has may do without some of its neighbour's tensors.
+    const auto [block, rest] = in_next_block(weight.source);
+    const auto in_block = used.lower_bound(block);
+    std::vector<std::string> names;
+    if (in_block == used.end() || !in_block->starts_with(block)) names.push_back(block + rest);
     // GPTQ's tools write a bias of zeros for layers that have none.
     if (weight.role == WeightRole::Matrix && !stored_packing(store, weight))
       names.push_back(fmt::format("{}.bias", module_of(weight)));
@@ -41,12 +45,14 @@ void check_nothing_is_left_out(const WeightStore& store, const std::vector<Weigh
 }  // namespace
 
 std::string_view module_of(const Weight& weight) {
+  if (weight.slab) return weight.source;
   return std::string_view(weight.source).substr(0, weight.source.rfind('.'));
 }
 
 std::optional<PackedLayout> stored_packing(const WeightStore& store, const Weight& weight) {
   if (weight.role != WeightRole::Matrix || weight.transform) return std::nullopt;
-  return store.packed_layout(module_of(weight), weight.layout.rows, weight.layout.cols);
+  return store.packed_layout(module_of(weight), weight.layout.rows, weight.layout.cols,
+                             weight.slab);
 }
 
 void check_stored_weights(const WeightStore& store, const std::vector<Weight>& weights) {
@@ -56,6 +62,12 @@ void check_stored_weights(const WeightStore& store, const std::vector<Weight>& w
     if (weight.source.empty()) continue;
     if (const auto packing = stored_packing(store, weight)) {
       if (*packing == weight.layout) continue;
+      if (weight.of_expert) {
+        refuse(
+            "{}: {} is stored in another format than its layer's first expert, but all must have "
+            "one",
+            folder, module_of(weight));
+      }
       refuse("{}: {} is stored quantized, so it cannot be trained whole or used unquantized",
              folder, module_of(weight));
     }
@@ -64,6 +76,10 @@ void check_stored_weights(const WeightStore& store, const std::vector<Weight>& w
       if (weight.may_be_new && weight.trainable) continue;
       refuse("{}: the weights have no tensor {}, which config.json calls for", folder,
              weight.source);
+    }
+    if (weight.of_expert && weight.layout.format != Format::Dense && store.is_quantized()) {
+      refuse("{}: {} is not quantized, but its layer's first expert is; all must have one format",
+             folder, module_of(weight));
     }
     if (stored->shape != weight.shape) {
       refuse("{}: {} has the shape {}, but config.json{} calls for {}", stored->file.string(),

@@ -10,7 +10,7 @@
 
 namespace shardtune {
 
-// The stored module that a weight comes from.
+// The stored module that a weight comes from, or its fused tensor.
 std::string_view module_of(const Weight& weight);
 
 // The layout that a weight is imported into, if it is stored quantized.

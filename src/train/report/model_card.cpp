@@ -6,9 +6,9 @@
 #include <array>
 
 #include "core/json.h"
+#include "core/regex.h"
 #include "core/text.h"
 #include "io/peft/saved_embeddings.h"
-#include "models/multimodal.h"
 #include "objectives/table.h"
 
 namespace shardtune::report {
@@ -36,12 +36,10 @@ const HubNames& names_of(const AdapterInfo& info) {
   return row_named(info.objective, info.task).hub;
 }
 
-std::string_view model_class(const PeftAdapter& adapter, const AdapterInfo& info) {
+std::string_view model_class(const AdapterInfo& info, const ModelFacts& model) {
   const ObjectiveRow& row = row_named(info.objective, info.task);
-  const bool is_multimodal =
-      std::ranges::any_of(adapter.config.target_modules.names, models::is_in_a_text_model);
-  return is_multimodal && row.head == Head::Vocabulary ? "AutoModelForImageTextToText"
-                                                       : row.hub.model_class;
+  return model.is_multimodal() && row.head == Head::Vocabulary ? "AutoModelForImageTextToText"
+                                                               : row.hub.model_class;
 }
 
 std::string on_one_line(std::string text) {
@@ -93,11 +91,12 @@ std::string results(const History& run, int64_t step) {
   return list.empty() ? "This adapter was not evaluated.\n" : list;
 }
 
-// A multimodal model's are hundreds of whole paths.
+// Those of a multimodal model, or of one with experts, are hundreds of whole paths.
 std::string targets_in_short(const ModuleSelector& targets) {
+  const Regex in_layer(R"(model\.(?:\w+\.)?layers\.\d+\.(.*))");
   std::vector<std::string> names;
-  for (std::string name : targets.names) {
-    if (models::is_in_a_text_model(name)) name.erase(0, name.rfind('.') + 1);
+  for (const std::string& path : targets.names) {
+    const std::string name = in_layer.match_start(path, 1).value_or(path);
     if (std::ranges::count(names, name) == 0) names.push_back(name);
   }
   return targets.pattern + join(names);
@@ -116,6 +115,7 @@ std::string training(const PeftAdapter& adapter, const AdapterInfo& info, const 
   add("class_names", join(info.class_names));
   add("language", info.language);
   add("lora_target_modules", targets_in_short(adapter.config.target_modules));
+  add("lora_target_parameters", targets_in_short({adapter.config.target_parameters}));
   for (const char* key : kListedOptions) add(key, run.option(key));
   return list;
 }
@@ -157,7 +157,8 @@ std::string class_names_by_id(const AdapterInfo& info) {
   return "{" + join(entries) + "}";
 }
 
-std::string python_example(const PeftAdapter& adapter, const AdapterInfo& info) {
+std::string python_example(const PeftAdapter& adapter, const AdapterInfo& info,
+                           const ModelFacts& model) {
   std::string base = literal(info.model_name_or_path);
   if (!info.model_revision.empty()) base += ", revision=" + literal(info.model_revision);
   std::vector<std::string> arguments = {base, "dtype=" + torch_type(info)};
@@ -172,7 +173,7 @@ std::string python_example(const PeftAdapter& adapter, const AdapterInfo& info) 
 
   std::vector<std::string> lines = {
       "import peft\nimport torch\nimport transformers\n",
-      "base = " + call(fmt::format("transformers.{}.from_pretrained", model_class(adapter, info)),
+      "base = " + call(fmt::format("transformers.{}.from_pretrained", model_class(info, model)),
                        arguments)};
   if (const std::optional<int64_t> rows = saved_vocabulary(adapter)) {
     lines.push_back(fmt::format("base.resize_token_embeddings({})", *rows));
@@ -197,7 +198,7 @@ std::string python_example(const PeftAdapter& adapter, const AdapterInfo& info) 
   return join(lines, "\n");
 }
 
-std::string usage(const PeftAdapter& adapter, const AdapterInfo& info) {
+std::string usage(const PeftAdapter& adapter, const AdapterInfo& info, const ModelFacts& model) {
   std::string text = fmt::format(R"(From this folder:
 
 ```sh
@@ -211,7 +212,12 @@ This loads the model as it was trained:
 {}
 ```
 )",
-                                 python_example(adapter, info));
+                                 python_example(adapter, info, model));
+  if (model.has_experts && info.quantization != "none") {
+    text +=
+        "\ntransformers leaves the experts unquantized, which training did not. The merged folder "
+        "is closer.\n";
+  }
   if (info.quantization == "int8") {
     text +=
         "\nIn 8 bits, bitsandbytes also rounds the activations, which training did not. The merged "
@@ -222,14 +228,15 @@ This loads the model as it was trained:
 
 }  // namespace
 
-std::string model_card(const PeftAdapter& adapter, const History& run, int64_t step) {
+std::string model_card(const PeftAdapter& adapter, const History& run, int64_t step,
+                       const ModelFacts& model) {
   const AdapterInfo info = adapter.info.value_or(AdapterInfo{});
   const std::string base =
       code(is_on_hub(info) ? info.model_name_or_path : last_part(info.model_name_or_path));
   return fmt::format(
       "{}\n# A LoRA adapter for {}\n\nTrained with shardtune for {} step{}. The licences of the "
       "base model and of the data apply.\n\n## Use\n\n{}\n## Results\n\n{}\n## Training\n\n{}",
-      front_matter(info), base, step, step == 1 ? "" : "s", usage(adapter, info),
+      front_matter(info), base, step, step == 1 ? "" : "s", usage(adapter, info, model),
       results(run, step), training(adapter, info, run));
 }
 
