@@ -40,6 +40,21 @@ const std::vector<std::pair<std::string, std::string>> kRows = {
     {"kto", R"("prompt": "P", "completion": "one two three four", "label": false)"},
     {"reward", R"("chosen": "one two three four", "rejected": "R", "margin": 1)"}};
 
+TEST_F(Unseen, TextThatOnlyLooksUsualIsKeptAndCounted) {
+  use("causal_lm");
+  for (const std::string text :
+       {R"(a\u00a0b)", "a\u00a0b", R"(cafe\u0301)", "cafe\u0301", " a b "}) {
+    for (const std::string& row :
+         {R"({"text": ")" + text + R"("})",
+          R"({"messages": [{"role": "user", "content": "Q"}, {"role": "assistant", "content": ")" +
+              text + R"("}]})"}) {
+      EXPECT_THAT(warnings(row), testing::ElementsAre(testing::HasSubstr("as it is written")))
+          << row;
+    }
+  }
+  EXPECT_THAT(warnings(R"({"prompt": "The caf\u00e9 is", "completion": " open."})"), IsEmpty());
+}
+
 TEST_F(Unseen, EveryObjectiveNamesTheColumnsThatItDoesNotUseAndNoOthers) {
   for (const auto& [objective, columns] : kRows) {
     SCOPED_TRACE(objective + ": " + columns);

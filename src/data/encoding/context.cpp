@@ -5,6 +5,7 @@
 
 #include "core/text.h"
 #include "data/encoding/columns.h"
+#include "data/encoding/spelling.h"
 #include "data/encoding/unused.h"
 #include "data/readers/json.h"
 
@@ -199,6 +200,7 @@ Encoded encode_row(const Context& context, const Row& row) {
     context.request().encoder->encode(context, row, result);
     if (context.layout().reads_chats && !context.predicting()) note_withheld_row(row, result);
     note_unused_columns(context, row, result);
+    note_unseen_spellings(context, row, result);
   }
   complete(result.example, context, row);
   for (Example& example : result.further) complete(example, context, row);
