@@ -8,6 +8,7 @@
 #include "core/hash.h"
 #include "text/chat/dialect.h"
 #include "text/chat/omissions.h"
+#include "text/chat/results.h"
 #include "text/chat/turns.h"
 #include "text/unicode.h"
 
@@ -109,12 +110,6 @@ ChatFormat::ChatFormat(const ChatTemplate& chat_template, Tokenizer tokenizer,
 ChatText ChatFormat::render(const Conversation& conversation) const {
   const text::Renderer& renderer = parts_->renderer;
   const auto [chat, shape] = parts_->read(conversation);
-  if (parts_->answers_hold_results && std::ranges::any_of(chat.messages, text::is_result)) {
-    refuse(
-        "chat template {} writes a tool's result inside the assistant's turn, where it would be "
-        "trained; put {{% generation %}} and {{% endgeneration %}} around what the model writes",
-        renderer.origin());
-  }
   text::jinja::Rendering rendering = renderer.render(chat);
   std::vector<Span> answers = shape.find_answers(chat, rendering);
   shape.close_last_answer(chat, rendering.text, answers);
@@ -123,6 +118,9 @@ ChatText ChatFormat::render(const Conversation& conversation) const {
   for (const size_t index : conversation.withheld)
     withheld.insert(chat.messages.at(index).identity());
   ChatText result{.omissions = find_omissions(chat, renderer.source(), rendering.text, answers)};
+  if (parts_->answers_hold_results) {
+    answers = text::without_results(renderer, chat, rendering.text, answers);
+  }
   for (const Span& answer : answers) {
     if (answer.item == nullptr && !withheld.empty()) {
       refuse("the template joins or drops answers, so some cannot be left untrained");

@@ -214,6 +214,22 @@ TEST(Answers, NeverTrainAToolsResult) {
   EXPECT_THAT(trained_runs(marked, kToolUse), ElementsAre("sky", "Wet<|im_end|>"));
 }
 
+TEST(Answers, AreTrainedAroundAResultInsideTheirTurn) {
+  // As in Gemma 4, a turn stays open across its calls, and the model writes the opening "<s>".
+  const ChatFormat format = format_of(
+      "{% for m in messages %}{% if m.role != 'tool' %}"
+      "{% if loop.first or loop.previtem.role != 'tool' %}<|im_start|>{{ m.role }}:{% endif %}"
+      "{% if m.tool_calls %}{{ m.tool_calls[0].function.name }}<s>"
+      "{% if not loop.last %}{{ loop.nextitem.content }}</s>{% endif %}{% endif %}"
+      "{% if m.content %}{{ m.content }}<|im_end|>{% endif %}{% endif %}{% endfor %}"
+      "{{ '<|im_start|>assistant:' if add_generation_prompt and messages[-1].role != 'tool' }}");
+  EXPECT_THAT(trained_runs(format, kToolUse), ElementsAre("sky<s>", "Wet<|im_end|>"));
+  const Conversation spoken = {.messages = R"([{"role": "user", "content": "Go"},
+      {"role": "assistant", "content": "Wet", "tool_calls": [{"name": "sky", "arguments": {}}]},
+      {"role": "tool", "content": "rain"}])"};
+  EXPECT_THAT(trained_runs(format, spoken), ElementsAre("sky<s>", "Wet<|im_end|>"));
+}
+
 TEST(Answers, ThatAreWithheldAreNotTrainedEvenBesideAnother) {
   const ChatFormat format = format_of("{% for m in messages %}{{ m.content }}</s>{% endfor %}");
   const Conversation chat = {.messages = R"([{"role": "user", "content": "Go"},
