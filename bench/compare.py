@@ -151,8 +151,9 @@ class Comparison:
         if run.stack == OURS:
             return self.measure_ours(run)
         same = following and (following.workload, following.stack) == (run.workload, run.stack)
+        work = self.works[run.workload]
         job = {
-            "workload": asdict(self.works[run.workload]),
+            "workload": asdict(replace(work, quantized=False) if run.variant == "bf16" else work),
             "folder": str(self.folders[run.workload]),
             "examples": str(self.examples),
             "variant": run.variant,
@@ -195,7 +196,7 @@ def parse_arguments() -> argparse.Namespace:
         "--scratch",
         type=Path,
         default=Path(tempfile.gettempdir(), "shardtune-bench"),
-        help="where models (18 GB) and the peers' logs are kept",
+        help="where models (53 GB) and the peers' logs are kept",
     )
     add("--results", type=Path, help="add to this file, not bench/results.json, and leave the page")
     add("--tiny", choices=["cpu", "cuda"], help="try the script on tiny models, on this device")

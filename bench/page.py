@@ -12,7 +12,17 @@ from pathlib import Path
 import format_tables
 from program import ROOT, Row
 from results import DEFAULT_PATH, Results
-from workloads import LIMITS, MEMORY_CASES, OURS, OWN_ATTENTION, PEERS, SIMULATED, WORKLOADS
+from workloads import (
+    LIMITS,
+    MEMORY_CASES,
+    OURS,
+    OWN_ATTENTION,
+    PEERS,
+    RECENT_MODELS,
+    SIMULATED,
+    WHOLE_MIXTURES,
+    WORKLOADS,
+)
 
 DOCS = ROOT / "docs"
 GIB = 2**30
@@ -99,7 +109,7 @@ def memory_table(records: Records) -> str:
             [
                 label,
                 summary(record),
-                f"{record['planned_memory_bytes'] / GIB:.1f}",
+                planned(record),
                 f"{record['first_step_s']:.1f}",
                 ratio(record, peers),
                 ratio(record, filter(None, rivals)),
@@ -107,6 +117,33 @@ def memory_table(records: Records) -> str:
         )
     header = ["setting", "tokens/s (peak GiB)", "planned GiB", "launch to step 1, s"]
     return table([*header, "÷ fastest peer", "÷ Unsloth in that memory"], rows)
+
+
+def planned(record: Row) -> str:
+    return f"{record['planned_memory_bytes'] / GIB:.1f}"
+
+
+def models_table(records: Records) -> str:
+    def described(peer: Row) -> str:
+        _, stack, variant = peer["name"].split("/")
+        return f"{PEERS[stack]}{' in bf16' if variant == 'bf16' else ''}: {summary(peer)}"
+
+    rows = []
+    for workload in RECENT_MODELS:
+        if ours := records.get(f"{workload}/{OURS}/off"):
+            peers = sorted(peers_of(records, workload, ["off", "bf16"]), key=speed, reverse=True)
+            others = "; ".join(map(described, peers))
+            rows.append([f"`{workload}`", summary(ours), planned(ours), others, ratio(ours, peers)])
+    return table(["workload", OURS, "planned GiB", "peers", "÷ fastest peer"], rows)
+
+
+def mixtures_table(records: Records) -> str:
+    rows = [
+        [f"`{name.split('/')[0]}`", one["memory_limit"], summary(one), planned(one)]
+        for name, one in sorted(records.items())
+        if name.split("/")[0] in WHOLE_MIXTURES
+    ]
+    return table(["model", "`memory_limit`", "tokens/s (peak GiB)", "planned GiB"], rows)
 
 
 def long_table(records: Records) -> str:
@@ -236,7 +273,9 @@ def on_one_device(results: Results, groups: Iterable[str]) -> Records:
 def sections(results: Results, images: Path) -> dict[str, list[str]]:
     import plots  # matplotlib is slow to load, and needed nowhere else
 
-    gpu = on_one_device(results, set(WORKLOADS) - {"cpu", "sharded", *OWN_ATTENTION})
+    recent = (*RECENT_MODELS, *WHOLE_MIXTURES)
+    gpu = on_one_device(results, set(WORKLOADS) - {"cpu", "sharded", *OWN_ATTENTION, *recent})
+    models = on_one_device(results, recent)
     own = on_one_device(results, OWN_ATTENTION)
     sharded = on_one_device(results, ["sharded"])
     peaks = on_one_device(results, ["peak"])
@@ -250,6 +289,8 @@ def sections(results: Results, images: Path) -> dict[str, list[str]]:
             setting_of(gpu.values()),
         ],
         "own-attention": [speed_table(own, OWN_ATTENTION), setting_of(own.values())],
+        "models": [models_table(models), setting_of(models.values())],
+        "mixtures": [mixtures_table(models)],
         "memory": [memory_table(gpu), plots.speed_against_memory(gpu, images)],
         "long": [long_table(gpu)],
         "kernels": [kernel_table(gpu)],

@@ -21,7 +21,15 @@ import torch
 import torch_side
 from limits import limit_seconds
 from program import Row, read_rows
-from workloads import LEARNING_RATE, LIMITS, LORA_ALPHA, LORA_RANK, WARM_UP_STEPS, Workload
+from workloads import (
+    ATTENTION,
+    LEARNING_RATE,
+    LIMITS,
+    LORA_ALPHA,
+    LORA_RANK,
+    WARM_UP_STEPS,
+    Workload,
+)
 
 COMMON = ["transformers", "peft", "bitsandbytes"]
 PACKAGES = {
@@ -31,6 +39,7 @@ PACKAGES = {
     "liger": [*COMMON, "liger_kernel"],
     "unsloth": ["unsloth", *COMMON],
 }
+EXPERTS = ["mlp.experts.gate_up_proj", "mlp.experts.down_proj"]
 TASK_TYPES = {
     "CausalLM": "CAUSAL_LM",
     "TokenClassification": "TOKEN_CLS",
@@ -41,7 +50,11 @@ TASK_TYPES = {
 def load_with_unsloth(work: Workload, folder: str, recompute: bool) -> Any:
     checkpointing = {"use_gradient_checkpointing": "unsloth" if recompute else False}
     base, _ = unsloth.FastLanguageModel.from_pretrained(
-        folder, max_seq_length=work.length, load_in_4bit=True, fix_tokenizer=False, **checkpointing
+        folder,
+        max_seq_length=work.length,
+        load_in_4bit=work.quantized,
+        fix_tokenizer=False,
+        **checkpointing,
     )
     return unsloth.FastLanguageModel.get_peft_model(
         base, r=LORA_RANK, lora_alpha=LORA_ALPHA, target_modules=list(work.targets), **checkpointing
@@ -62,7 +75,8 @@ def load_with_peft(work: Workload, folder: str, stack: str) -> Any:
         task_type=TASK_TYPES[work.kind],
         r=LORA_RANK,
         lora_alpha=LORA_ALPHA,
-        target_modules=list(work.targets),
+        target_modules=list(ATTENTION if work.has_experts else work.targets),
+        target_parameters=EXPERTS if work.has_experts else None,
     )
     # PEFT is fastest if it leaves the adapters in the base's type.
     model = peft.get_peft_model(base, config, autocast_adapter_dtype=False)
@@ -108,6 +122,7 @@ def time_steps(model: Any, work: Workload, examples: list[Row]) -> Row:
         "mean_tokens_per_s": sum(t for t, _ in timed) / sum(seconds for _, seconds in timed),
         "peak_memory_bytes": torch.cuda.max_memory_reserved() if work.device == "cuda" else None,
         "loss": loss.item(),
+        "trained_values": sum(each.numel() for each in torch_side.trainable(model)),
     }
 
 
@@ -125,7 +140,7 @@ class Peer:
 
     def prepare(self, work: Workload, folder: str, recompute: bool) -> None:
         # Unsloth chooses its recompute as it loads.
-        wanted = (folder, recompute and self.stack == "unsloth")
+        wanted = (folder, work.quantized, recompute and self.stack == "unsloth")
         if wanted != self.loaded:
             self.unload()
             if self.stack == "unsloth":
@@ -144,9 +159,14 @@ class Peer:
 
     def measure(self, job: Row) -> Row:
         work = Workload(**job["workload"])
+        packages = PACKAGES[self.stack]
+        if work.has_delta_rule and work.device == "cuda":
+            # transformers would go on without it, ten times slower.
+            importlib.import_module("fla.ops.gated_delta_rule")
+            packages = [*packages, "fla-core"]
         record = {
             "device": torch_side.describe(work.device),
-            "versions": torch_side.versions(*PACKAGES[self.stack]),
+            "versions": torch_side.versions(*packages),
         }
         if self.stack == LIMITS:
             return record | {"profile": limit_seconds(work)}

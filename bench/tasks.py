@@ -51,6 +51,8 @@ class Trial:
     batch: int = 4
     learning_rate: float = 1e-3
     options: Row = field(default_factory=dict)
+    # PEFT's target_parameters. transformers cannot quantize those, so then neither side does.
+    experts: list[str] | None = None
     # If set, `model` lends its tokenizer to random weights in this family's default shape.
     random_family: str | None = None
 
@@ -132,6 +134,11 @@ TRIALS = {
     ),
     "gpt2": text_trial("openai-community/gpt2", ["c_attn"]),
     "gpt-neo-125m": text_trial("EleutherAI/gpt-neo-125m", ["q_proj", "v_proj"]),
+    "granite-1b-a400m": replace(
+        text_trial("ibm-granite/granite-3.1-1b-a400m-instruct", ["q_proj", "v_proj"]),
+        experts=["experts.gate_up_proj", "experts.down_proj"],
+        learning_rate=3e-4,
+    ),
     "opt-125m-random": replace(
         text_trial("openai-community/gpt2", ["q_proj", "v_proj"]), random_family="opt"
     ),
@@ -216,7 +223,7 @@ class Experiment:
             "model_name_or_path": self.folder,
             "task": trial.task,
             "device": args.device,
-            "quantization": "nf4",
+            "quantization": "none" if trial.experts else "nf4",
         }
         if self.classes:
             self.options["class_names"] = self.classes
@@ -237,11 +244,15 @@ class Experiment:
             self.folder,
             dtype=dtype,
             device_map={"": self.device},
-            quantization_config=quantization,
+            quantization_config=None if self.trial.experts else quantization,
             **settings,
         )
         config = peft.LoraConfig(
-            task_type=task_type, r=16, lora_alpha=32, target_modules=self.trial.targets
+            task_type=task_type,
+            r=16,
+            lora_alpha=32,
+            target_modules=self.trial.targets,
+            target_parameters=self.trial.experts,
         )
         model = peft.get_peft_model(base, config)
         for parameter in torch_side.trainable(model):

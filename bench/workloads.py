@@ -1,7 +1,10 @@
 """What is measured: model shapes, batches, and the runs of each trainer on them."""
 
+import json
 from dataclasses import dataclass, field, replace
 from typing import Any
+
+from program import ROOT
 
 LORA_RANK = 16
 LORA_ALPHA = 32
@@ -19,6 +22,7 @@ PEERS = {
 
 ATTENTION = ("q_proj", "k_proj", "v_proj", "o_proj")
 ALL_LINEARS = (*ATTENTION, "gate_proj", "up_proj", "down_proj")
+DELTA_LINEARS = ("in_proj_qkv", "in_proj_z", "in_proj_a", "in_proj_b", "out_proj")
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,14 @@ class Workload:
     target_length: int = 0  # of an encoder-decoder
 
     @property
+    def has_experts(self) -> bool:
+        return "num_experts" in self.config
+
+    @property
+    def has_delta_rule(self) -> bool:
+        return "linear_num_key_heads" in self.config
+
+    @property
     def kind(self) -> str:
         """Ends the name of transformers' class: AutoModelFor..."""
         kinds = {"esm": "TokenClassification", "t5": "Seq2SeqLM"}
@@ -50,9 +62,10 @@ class Workload:
         sizes = {
             "hidden_size": 64,
             "intermediate_size": 128,
-            "num_hidden_layers": 2,
+            "num_hidden_layers": 4,
             "num_attention_heads": 4,
             "num_key_value_heads": 2,
+            "moe_intermediate_size": 64,
             "d_model": 64,
             "d_ff": 128,
             "num_layers": 2,
@@ -76,6 +89,13 @@ def decoder(family: str, **sizes: Any) -> dict[str, Any]:
         "bos_token_id": 1,
         "eos_token_id": 2,
     } | sizes
+
+
+def published(shape: str) -> dict[str, Any]:
+    config: dict[str, Any] = json.loads(
+        (ROOT / "configs/shapes" / shape / "config.json").read_text()
+    )
+    return config
 
 
 MISTRAL = decoder(
@@ -147,12 +167,31 @@ FLAN_T5 = {
 }
 T5_LINEARS = ("q", "k", "v", "o", "wi_0", "wi_1", "wo")
 LONG_MISTRAL = MISTRAL | {"max_position_embeddings": 2**19}
+QWEN3_MOE = published("qwen3-30b-a3b")
+GPT_OSS = published("gpt-oss-20b")
+GEMMA3 = published("gemma-3-4b")["text_config"] | {
+    "model_type": "gemma3_text",
+    "vocab_size": 262208,
+}
+QWEN3_5 = {
+    "model_type": "qwen3_5_text",
+    "vocab_size": 248320,
+    "hidden_size": 4096,
+    "intermediate_size": 12288,
+    "num_hidden_layers": 16,
+    "linear_num_key_heads": 16,
+}
 
 WORKLOADS = {
     "mistral-7b": Workload("mistral-7b", MISTRAL, 4, 2048),
     "tinyllama": Workload("tinyllama", TINYLLAMA, 4, 512, ATTENTION),
     "esm2-650m": Workload("esm2-650m", ESM2, 8, 1024, ("query", "key", "value", "dense")),
     "flan-t5-large": Workload("flan-t5-large", FLAN_T5, 16, 512, T5_LINEARS, target_length=128),
+    "qwen3-moe-12": Workload("qwen3-moe-12", QWEN3_MOE | {"num_hidden_layers": 12}, 4, 2048),
+    "gemma-3-4b": Workload("gemma-3-4b", GEMMA3, 4, 2048),
+    "qwen3.5-9b-16": Workload("qwen3.5-9b-16", QWEN3_5, 4, 2048, ALL_LINEARS + DELTA_LINEARS),
+    "qwen3-30b-a3b": Workload("qwen3-30b-a3b", QWEN3_MOE, 1, 2048, ATTENTION, has_weights=False),
+    "gpt-oss-20b": Workload("gpt-oss-20b", GPT_OSS, 1, 2048, ATTENTION, has_weights=False),
     "compute_80": Workload("mistral-7b", MISTRAL, 4, 2048),
     "instructions": Workload(
         "tinyllama", TINYLLAMA, 16, 512, ATTENTION, steps=40, on_instructions=True
@@ -168,7 +207,7 @@ WORKLOADS = {
 class Run:
     workload: str
     stack: str
-    variant: str  # for a peer, whether recompute is "off" or "on"
+    variant: str  # for a peer, whether recompute is "off" or "on"; "bf16" is off, and unquantized
     options: dict[str, Any] = field(default_factory=dict)  # shardtune's
 
     @property
@@ -194,6 +233,10 @@ LEANEST_PEER = "mistral-7b/unsloth/on"
 # These show our own attention. The first is for a program that was built with CUDAARCHS=80-virtual.
 OWN_ATTENTION = ("compute_80", "flan-t5-large")
 
+RECENT_MODELS = ("qwen3-moe-12", "gemma-3-4b", "qwen3.5-9b-16")
+WHOLE_MIXTURES = ("qwen3-30b-a3b", "gpt-oss-20b")
+ON_EXPERTS = {"lora_target_modules": ALL_LINEARS, "optim": "adamw_8bit"}
+
 SIMULATED = {"sharding": "full", "world_size": 8, "simulated_link_gbps": 25}
 
 RUNS = [
@@ -215,6 +258,16 @@ RUNS = [
     *peer_runs("flan-t5-large", peft="off", compile="off"),
     Run("compute_80", OURS, "off", {"attention": "own", "profile": True}),
     *peer_runs("compute_80", compile="off"),
+    *(
+        Run(name, OURS, "off", {"gradient_checkpointing": False, "profile": True})
+        for name in RECENT_MODELS
+    ),
+    *peer_runs("qwen3-moe-12", peft="bf16", unsloth="bf16 off"),
+    *peer_runs("gemma-3-4b", compile="off"),
+    *peer_runs("qwen3.5-9b-16", peft="off"),
+    Run("qwen3-30b-a3b", OURS, "20GiB", {"memory_limit": "20GiB"}),
+    Run("qwen3-30b-a3b", OURS, "24GiB", {"memory_limit": "24GiB"} | ON_EXPERTS),
+    Run("gpt-oss-20b", OURS, "14GiB", {"memory_limit": "14GiB"}),
     Run("sharded", OURS, "alone", {"gradient_checkpointing": False}),
     Run("sharded", OURS, "simulated", {"gradient_checkpointing": False} | SIMULATED),
     Run("long-131k", OURS, "78GiB", {"memory_limit": "78GiB"}),
