@@ -121,10 +121,11 @@ std::vector<PendingTensor> fused_tensors(const Setup& setup,
 std::vector<const StoredTensor*> bystanders(const WeightStore& store,
                                             const std::vector<Parameter>& parameters) {
   std::set<std::string_view> tops;
-  std::set<std::string_view> modules;
+  std::set<std::string, std::less<>> modules;
   for (const Parameter& parameter : parameters) {
     tops.insert(top_of(parameter.name));
-    modules.insert({module_of(parameter.name), module_of(parameter.weight->source)});
+    for (const std::string& name : {parameter.name, parameter.weight->source})
+      modules.emplace(module_of(store.spelling_of(name)));
   }
   std::vector<const StoredTensor*> found;
   for (const StoredTensor& tensor : store.tensors()) {
@@ -144,6 +145,8 @@ std::vector<const StoredTensor*> other_towers(const WeightStore& store, const Mo
   for (const StoredTensor& tensor : store.tensors()) {
     const std::string_view top = top_of(tensor.name);
     if (contains(tensor.name, text_model) || top == "lm_head" || top == "score") continue;
+    // Qwen3.5's layer for guessing ahead, which transformers does not load.
+    if (top == "mtp" && store.is_quantized()) continue;
     if (!is_floating(tensor.dtype)) {
       refuse(
           "{}: {} is quantized, and only the text model can be unpacked; merge into the "
@@ -153,6 +156,15 @@ std::vector<const StoredTensor*> other_towers(const WeightStore& store, const Mo
     found.push_back(&tensor);
   }
   return found;
+}
+
+// Unchecked, since a tower may hold infinite bounds.
+std::vector<float> copied_values(const WeightStore& store, const StoredTensor& tensor) {
+  std::vector<std::byte> bytes(tensor.elements() * size_of(tensor.dtype));
+  store.read(tensor, 0, std::ssize(bytes), bytes.data());
+  std::vector<float> values(tensor.elements());
+  to_float(bytes.data(), tensor.dtype, tensor.elements(), values.data());
+  return values;
 }
 
 }  // namespace
@@ -192,8 +204,9 @@ MergedTensors merged_tensors(const Setup& setup, const BuiltModel& built) {
   const ModelFacts& facts = setup.model.facts();
   for (const StoredTensor* tensor :
        facts.is_multimodal() ? other_towers(store, facts) : bystanders(store, parameters)) {
-    merged.tensors.push_back(
-        {tensor->name, tensor->shape, [&store, tensor] { return store.read_floats(*tensor); }});
+    merged.tensors.push_back({tensor->name, tensor->shape,
+                              [&store, tensor] { return copied_values(store, *tensor); },
+                              /*may_be_infinite=*/true});
   }
   return merged;
 }

@@ -45,8 +45,10 @@ struct ModelFacts {
   std::vector<std::string> peft_default_targets;  // empty if PEFT has none
   // Of the names of transformers' classifiers, where that of the language model has another.
   std::string classifier_stem;
+  bool has_own_classifier = false;  // for sequences: transformers has no class that could load it
   bool fan_in_fan_out = false;
   bool has_experts = false;
+  double own_balance_weight = 0;  // if config.json turns the balancing loss on
   // For the log, how a folder that is already quantized is stored; empty for any other.
   std::string stored_quantization;
 

@@ -41,8 +41,10 @@ Heads decoder_heads(const Vocabulary& vocabulary, const std::string& token_head)
   return heads;
 }
 
-Family without_classifiers(Family family) {
-  family.heads = {{Head::Vocabulary, family.heads.at(Head::Vocabulary)}};
+Family with_own_classifier(Family family) {
+  family.heads.erase(Head::Token);
+  family.facts.classifier_stem.clear();
+  family.facts.has_own_classifier = true;
   return family;
 }
 

@@ -62,6 +62,7 @@ extern const char* const kGemma3Defaults;
 extern const char* const kGemma4Defaults;
 extern const char* const kGemma4UnifiedDefaults;
 extern const char* const kGptOssDefaults;
+extern const char* const kGraniteMoeDefaults;
 extern const char* const kMinistral3Defaults;
 extern const char* const kMixtralDefaults;
 extern const char* const kPhi3Defaults;
@@ -90,8 +91,8 @@ HeadSpec two_layer_classifier();
 
 // `token_head` is the name of its token classifier; empty if transformers has none.
 Heads decoder_heads(const Vocabulary& vocabulary, const std::string& token_head);
-// For a family that has no classifier in transformers that could load one of ours.
-Family without_classifiers(Family family);
+// For a family that has no classifier in transformers. It keeps the one that reward models need.
+Family with_own_classifier(Family family);
 
 // "<stack>.<index>", as a new block.
 Scope layer_block(Scope g, std::string_view stack, int64_t index);

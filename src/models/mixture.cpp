@@ -34,7 +34,11 @@ Value Mixture::operator()(Scope layer, Value x) const {
 Mixture read_mixture(const Config& config, const MixtureKeys& keys, std::string router,
                      std::string module) {
   config.reject_if_set("router_jitter_noise", "a router's inputs get no noise");
-  Mixture mixture{.experts = config.size(keys.experts),
+  // transformers takes either key, and a family's defaults fill in only its own.
+  const char* alias =
+      keys.experts == std::string_view("num_experts") ? "num_local_experts" : "num_experts";
+  const char* count = config.has(alias) ? alias : keys.experts;
+  Mixture mixture{.experts = config.size(count),
                   .choices = config.size(keys.choices),
                   .width = config.size(keys.width),
                   .activation = keys.activation != nullptr
@@ -43,7 +47,7 @@ Mixture read_mixture(const Config& config, const MixtureKeys& keys, std::string 
                   .router = std::move(router),
                   .module = std::move(module)};
   if (mixture.experts > kMostExperts)
-    config.reject(keys.experts, fmt::format("a layer has at most {} experts", kMostExperts));
+    config.reject(count, fmt::format("a layer has at most {} experts", kMostExperts));
   if (mixture.choices > mixture.experts)
     config.reject(keys.choices, fmt::format("there are only {} experts", mixture.experts));
   mixture.gate_up = {.parts = 2, .fused = mixture.module + ".gate_up_proj"};
@@ -54,7 +58,8 @@ Mixture read_mixture(const Config& config, const MixtureKeys& keys, std::string 
 bool has_fused_experts(const Config& config) {
   return config.store() != nullptr &&
          std::ranges::any_of(config.store()->tensors(), [](const StoredTensor& tensor) {
-           return tensor.name.ends_with(".experts.gate_up_proj");
+           return tensor.name.ends_with(".experts.gate_up_proj") &&
+                  !tensor.name.starts_with("mtp.");
          });
 }
 
@@ -70,11 +75,9 @@ void store_one_by_one(Mixture& mixture, const std::string& module,
 }
 
 Mixture read_qwen_mixture(const Config& config) {
-  Mixture mixture = read_mixture(
-      config,
-      {.experts = config.has("num_local_experts") ? "num_local_experts" : "num_experts",
-       .width = "moe_intermediate_size"},
-      "mlp.gate", "mlp.experts");
+  Mixture mixture =
+      read_mixture(config, {.experts = "num_experts", .width = "moe_intermediate_size"}, "mlp.gate",
+                   "mlp.experts");
   if (!has_fused_experts(config))
     store_one_by_one(mixture, mixture.module, {"gate_proj", "up_proj", "down_proj"});
   return mixture;

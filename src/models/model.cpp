@@ -10,6 +10,7 @@
 #include "io/weights/weight_store.h"
 #include "models/adapter/adaptation.h"
 #include "models/family.h"
+#include "models/mixture.h"
 #include "models/multimodal.h"
 
 namespace shardtune {
@@ -37,7 +38,7 @@ const auto kFamilies = std::to_array<FamilyRow>({
     {"gpt_neo", models::read_gpt_neo},
     {"gpt_oss", models::read_gpt_oss, models::kGptOssDefaults},
     {"granite", models::read_granite},
-    {"granitemoe", models::read_granitemoe},
+    {"granitemoe", models::read_granitemoe, models::kGraniteMoeDefaults},
     {"llama", models::read_llama},
     {"ministral3", models::read_ministral3, models::kMinistral3Defaults},
     {"mistral", models::read_mistral},
@@ -146,6 +147,13 @@ void read_special_tokens(const Config& config, const Path& folder, ModelFacts& f
   }
 }
 
+// Without the weights, the version tells: transformers has fused experts since its fifth.
+bool leaves_experts_dense(const Config& config, const StoredQuantization& quantized) {
+  if (quantized.packs_fused_experts()) return false;
+  if (config.store() != nullptr) return models::has_fused_experts(config);
+  return config.get<std::string>("transformers_version", "") >= "5";
+}
+
 void check_settings(const BuildSettings& settings) {
   if (settings.head == Head::Token && settings.num_labels < 2)
     refuse("num_labels is {}, but a classifier of tokens needs at least 2", settings.num_labels);
@@ -157,6 +165,7 @@ struct Model::State {
   Family family;
   const WeightStore* store = nullptr;
   std::optional<StoredQuantization> quantized;
+  bool has_dense_experts = false;  // though it is quantized
 
   std::optional<PackedLayout> stored_layout(const Module& module) const {
     if (module.kind != ModuleKind::Linear && module.kind != ModuleKind::Experts)
@@ -165,6 +174,7 @@ struct Model::State {
     const int64_t rows = module.out_features / module.parts;
     if (store != nullptr) return store->packed_layout(name, rows, module.in_features, module.slab);
     if (!quantized || !module.quantizable) return std::nullopt;
+    if (has_dense_experts && module.kind == ModuleKind::Experts) return std::nullopt;
     return quantized->layout_of(name, rows, module.in_features);
   }
 
@@ -215,6 +225,14 @@ Model::Model(const Path& folder, const WeightStore* store, std::optional<int64_t
   facts.initializer_range =
       static_cast<float>(config.get("initializer_range", config.get("init_std", 0.02)));
   if (state.quantized) facts.stored_quantization = state.quantized->describe();
+  if (facts.has_experts && state.quantized && leaves_experts_dense(whole, *state.quantized)) {
+    state.has_dense_experts = true;
+    log::warn(
+        "this folder's experts, most of its weights, are not quantized; the unquantized model with "
+        "quantization: nf4 takes far less memory");
+  }
+  if (facts.has_experts && config.get("output_router_logits", false))
+    facts.own_balance_weight = config.get("router_aux_loss_coef", 0.001);
   read_heads(whole, state.family.heads, facts);
   read_special_tokens(config, folder, facts);
   if (whole.is_set("auto_map")) {

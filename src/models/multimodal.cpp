@@ -43,8 +43,8 @@ void wrap(const Multimodal& row, Family& family) {
   family.facts.text_model = row.text_model;
   family.facts.classifier_stem = row.classifier_stem;
   family.facts.peft_default_targets.clear();
+  family.facts.has_own_classifier = row.classifier_stem.empty();
   family.heads.erase(Head::Token);
-  if (row.classifier_stem.empty()) family.heads.erase(Head::Sequence);
 }
 
 }  // namespace shardtune::models

@@ -115,10 +115,6 @@ std::vector<std::string> possible_metrics(const ObjectiveRow& row, std::optional
 const ObjectiveRow& choose_row(const ObjectiveSettings& settings, const ModelFacts& model,
                                const data::Request& request) {
   const std::vector<const ObjectiveRow*> rows = rows_for(settings.objective, model);
-  if (rows.empty() && model.source == Source::None && model.own_head == Head::Vocabulary) {
-    refuse("objective: {} needs a classifier's head, and transformers has none for {} models",
-           settings.objective, model.family);
-  }
   if (rows.empty()) {
     refuse(
         "objective: {} needs a decoder-only language model, and {} is not one; set objective: {}",

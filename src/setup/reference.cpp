@@ -3,6 +3,7 @@
 #include "core/error.h"
 #include "core/hash.h"
 #include "io/checkpoint/checkpoint.h"
+#include "setup/text_adapter.h"
 
 namespace shardtune {
 namespace {
@@ -16,7 +17,8 @@ LoadedAdapter carried_reference(const Carried& run) {
 }
 
 // A copy that travels with the adapter comes before the place that its run read.
-LoadedAdapter reference_of(const LoadedAdapter& adapter, const AdapterInfo& info, Job* job) {
+LoadedAdapter reference_of(const Setup& setup, const AdapterInfo& info, Job* job) {
+  const LoadedAdapter& adapter = *setup.adapter;
   const auto is_it = [&](const PeftAdapter& found) {
     return reference_fingerprint(&found) == info.ref_fingerprint;
   };
@@ -28,8 +30,10 @@ LoadedAdapter reference_of(const LoadedAdapter& adapter, const AdapterInfo& info
     if (LoadedAdapter copy{read_adapter(beside), info.ref_adapter}; is_it(copy)) return copy;
   }
   try {
-    LoadedAdapter recorded = load_adapter(info.ref_adapter, job);
-    if (is_it(recorded)) return recorded;
+    const auto recorded =
+        for_text_alone(std::make_shared<const LoadedAdapter>(load_adapter(info.ref_adapter, job)),
+                       setup.model.facts());
+    if (is_it(*recorded)) return *recorded;
     refuse("{} is no longer the reference that the adapter was trained against", info.ref_adapter);
   } catch (const InputError& error) {
     refuse("{}; set ref_adapter to where that is now, or use one of the run's checkpoints",
@@ -53,7 +57,7 @@ std::shared_ptr<const LoadedAdapter> find_reference(const Setup& setup, const Ne
     if (!given.empty()) return shared(load_adapter(given, job));
     const AdapterInfo info = setup.adapter->info.value_or(AdapterInfo{});
     if (info.ref_adapter.empty() || info.ref_adapter == kNoReference) return nullptr;
-    return shared(reference_of(*setup.adapter, info, job));
+    return shared(reference_of(setup, info, job));
   } catch (const InputError& error) {
     refuse("ref_adapter: {}", error.what());
   }

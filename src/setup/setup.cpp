@@ -15,6 +15,7 @@
 #include "setup/own_tokenizer.h"
 #include "setup/reference.h"
 #include "setup/resolve.h"
+#include "setup/text_adapter.h"
 #include "text/tokenizer.h"
 
 namespace shardtune {
@@ -86,42 +87,19 @@ std::shared_ptr<const WeightStore> open_weights(const Path& folder, const PeftAd
   return store;
 }
 
-// transformers can load Qwen3.5's text model alone, and an adapter on that has shorter names.
-std::shared_ptr<const LoadedAdapter> named_in_whole_model(
-    std::shared_ptr<const LoadedAdapter> adapter, const ModelFacts& model) {
-  const auto is_short = [](const NamedTensor& tensor) {
-    return tensor.name.starts_with("model.layers.");
-  };
-  if (!adapter || !model.is_multimodal() || std::ranges::none_of(adapter->tensors, is_short))
-    return adapter;
-  const auto lengthen = [&](std::string& name) {
-    constexpr std::string_view kBody = "model";
-    if (name.starts_with("model.")) name.replace(0, kBody.size(), model.text_model);
-  };
-  LoadedAdapter renamed = *adapter;
-  LoraConfig& config = renamed.config;
-  for (NamedTensor& tensor : renamed.tensors) lengthen(tensor.name);
-  for (auto* names :
-       {&config.target_modules.names, &config.target_parameters, &config.modules_to_save})
-    std::ranges::for_each(*names, lengthen);
-  return std::make_shared<const LoadedAdapter>(std::move(renamed));
+void warn_of_unused_balance(const Setup& setup) {
+  const double weight = setup.model.facts().own_balance_weight;
+  if (weight == 0 || setup.options.given.contains("router_aux_loss_coef")) return;
+  log::warn(
+      "config.json has output_router_logits, for a balancing loss that is off here; set "
+      "router_aux_loss_coef to {} to use it, or to 0",
+      weight);
 }
 
-// PEFT's short names also put LoRA on a vision tower, where text gives it no gradient.
-std::shared_ptr<const LoadedAdapter> for_text_alone(std::shared_ptr<const LoadedAdapter> adapter,
-                                                    const ModelFacts& model) {
-  adapter = named_in_whole_model(std::move(adapter), model);
-  const auto is_idle = [&](const NamedTensor& tensor) {
-    return model.is_in_other_tower(tensor.name);
-  };
-  if (!adapter || std::ranges::none_of(adapter->tensors, is_idle)) return adapter;
-  LoadedAdapter kept = *adapter;
-  const size_t idle = std::erase_if(kept.tensors, is_idle);
-  log::warn(
-      "{} of the tensors of {} are outside the text model; text does not reach them, and what is "
-      "trained or merged here leaves them out",
-      idle, kept.name_or_path);
-  return std::make_shared<const LoadedAdapter>(std::move(kept));
+void warn_of_own_classifier(const ObjectiveRow& row, const ModelFacts& model) {
+  if (row.head != Head::Sequence || !model.has_own_classifier) return;
+  log::warn("transformers has no classifier for {} models, so only shardtune can run this one",
+            model.family);
 }
 
 // The two ways to get a believable score for another model than was meant.
@@ -269,6 +247,8 @@ Setup set_up(Options options, const Needs& needs, Job* job) {
   if (row.has_reference())
     setup.reference = for_text_alone(find_reference(setup, needs, job), model.facts());
   if (setup.reference != adapter) warn_of_another_base(setup, setup.reference.get());
+  if (needs.use == Use::Training) warn_of_unused_balance(setup);
+  if (!serves) warn_of_own_classifier(row, model.facts());
   load_rows(setup, needs.rows, job);
   if (needs.use == Use::Training || needs.use == Use::Evaluation) check_best_metric(setup, needs);
   return setup.with(setup.options);  // The objective learns the classes.

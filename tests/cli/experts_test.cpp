@@ -31,6 +31,15 @@ class Experts : public Program {
     return modules;
   }
 
+  // A copy of a model as "changed", with these members in its config.
+  void change(const std::string& model, const Json& members) const {
+    std::filesystem::remove_all(path("changed"));
+    std::filesystem::copy(path("models/" + model), path("changed"));
+    Json config = JsonObject::read(path("changed/config.json")).json();
+    for (const auto& [key, value] : members.members()) config.set(key, value);
+    write_json(path("changed/config.json"), config);
+  }
+
   double loss_of(const std::string& flags, const std::string& rows = "validation.jsonl") const {
     return succeed(fmt::format("eval --validation_file {} {}", rows, flags)).figure("eval_loss");
   }
@@ -145,6 +154,29 @@ TEST_F(Experts, ASquareAdapterThatAnOlderPeftMayHaveTransposedIsRefused) {
   write("run/adapter/adapter_config.json", config.dump());
   EXPECT_THAT(refusal("eval --validation_file validation.jsonl --adapter_name_or_path run/adapter"),
               HasSubstr("transposed"));
+}
+
+TEST_F(Experts, AConfigThatAsksForTheBalanceLossIsAnswered) {
+  change("mixtral", {{"output_router_logits", true}, {"router_aux_loss_coef", 0.5}});
+  const std::string plan = "plan --model_name_or_path changed --device cpu";
+  EXPECT_THAT(succeed(plan).errors, HasSubstr("router_aux_loss_coef to 0.5"));
+  EXPECT_THAT(succeed(plan + " --router_aux_loss_coef 0").errors, Not(HasSubstr("balancing")));
+}
+
+TEST_F(Experts, ThatBitsandbytesLeftDenseAreSaidToBe) {
+  const Json quantization = {{"quant_method", "bitsandbytes"}, {"load_in_4bit", true}};
+  const auto plan = [&](const char* version) {
+    change("qwen3_moe", {{"quantization_config", quantization}, {"transformers_version", version}});
+    return succeed("plan --model_name_or_path changed --device cpu --json");
+  };
+  const Result fused = plan("5.2.0");
+  const Result apart = plan("4.57.1");
+  EXPECT_THAT(fused.errors, HasSubstr("are not quantized"));
+  EXPECT_THAT(apart.errors, Not(HasSubstr("are not quantized")));
+  const auto bytes = [](const Result& result) {
+    return result.json().get<JsonObject>("bytes_per_rank").get<int64_t>("base_weights");
+  };
+  EXPECT_GT(bytes(fused), bytes(apart));
 }
 
 class StoredExperts : public Experts, public testing::WithParamInterface<const char*> {};

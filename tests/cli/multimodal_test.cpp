@@ -39,13 +39,55 @@ TEST_F(Multimodal, AnAdapterThatWasMadeOnTheTextModelAloneIsUsedWhole) {
       "eval --model_name_or_path models/qwen3_5 --validation_file validation.jsonl "
       "--adapter_name_or_path ";
   PeftAdapter alone = read_adapter(path("models/cases/qwen3_5"));
-  alone.config.target_modules = {.pattern = ".*proj.*"};
+  alone.config.alpha_pattern = {{"layers.1.mlp.gate_proj", 64}};
+  write_adapter(path("whole"), alone);
+  alone.config.target_modules = {.pattern = R"(model\.layers\..*proj.*)"};
+  alone.config.alpha_pattern = {{"model.layers.1.mlp.gate_proj", 64}};
   constexpr std::string_view kPart = ".language_model";
   for (NamedTensor& tensor : alone.tensors)
     tensor.name.erase(tensor.name.find(kPart), kPart.size());
   write_adapter(path("alone"), alone);
   EXPECT_NEAR(succeed(flags + "alone").figure("eval_loss"),
-              succeed(flags + "models/cases/qwen3_5").figure("eval_loss"), 1e-6);
+              succeed(flags + "whole").figure("eval_loss"), 1e-6);
+
+  write("pairs.jsonl", R"({"prompt_ids": [1, 5], "chosen_ids": [9, 2], "rejected_ids": [7, 2]})");
+  train("dpo",
+        "--model_name_or_path models/qwen3_5 --adapter_name_or_path alone --objective dpo "
+        "--train_file pairs.jsonl --validation_file pairs.jsonl");
+  EXPECT_LT(succeed("eval --adapter_name_or_path dpo/adapter --validation_file pairs.jsonl")
+                .figure("eval_loss"),
+            std::log(2));
+
+  alone.config.alpha_pattern = {{"(model).layers.1.mlp.gate_proj", 64}};
+  write_adapter(path("alone"), alone);
+  EXPECT_THAT(refusal(flags + "alone"), HasSubstr("alpha_pattern"));
+}
+
+TEST_F(Multimodal, ATextModelThatWasSavedOutOfOneKeepsItsTensorsNames) {
+  std::vector<NamedTensor> tensors = read_tensors(path("models/qwen3_5/model.safetensors"));
+  std::erase_if(tensors, [](const NamedTensor& tensor) { return contains(tensor.name, "visual"); });
+  write("text/config.json",
+        JsonObject::read(path("models/qwen3_5/config.json")).get<Json>("text_config").dump());
+  write_safetensors(path("text/model.safetensors"), tensors);
+  const std::string eval = "eval --validation_file validation.jsonl --model_name_or_path ";
+  EXPECT_NEAR(succeed(eval + "text").figure("eval_loss"),
+              succeed(eval + "models/qwen3_5").figure("eval_loss"), 1e-6);
+  train("run", "--model_name_or_path text");
+  succeed("merge --adapter_name_or_path run/adapter --to merged");
+  EXPECT_EQ(read_tensors(path("merged/model.safetensors")).size(), tensors.size());
+}
+
+TEST_F(Multimodal, ATowersInfiniteBoundsAreMergedAsTheyAre) {
+  std::filesystem::copy(path("models/gemma3"), path("base"));
+  std::vector<NamedTensor> tensors = read_tensors(path("base/model.safetensors"));
+  const std::vector bound = {std::numeric_limits<float>::infinity()};
+  tensors.push_back(NamedTensor::of_floats("vision_tower.fc.input_max", {1}, bound));
+  write_safetensors(path("base/model.safetensors"), tensors);
+  succeed(
+      "merge --model_name_or_path base --adapter_name_or_path models/cases/gemma3 --to merged "
+      "--dtype fp16");
+  const auto merged = read_tensors(path("merged/model.safetensors"));
+  EXPECT_EQ(find_tensor(merged, "vision_tower.fc.input_max")->floats(), bound);
 }
 
 TEST_F(Multimodal, AQuantizedTowerIsNotMergedAsIfItWereFloats) {
@@ -91,9 +133,26 @@ TEST_F(Multimodal, ARowWithAnImageIsRefused) {
   }
 }
 
-TEST_F(Multimodal, OneWithNoClassifierHasNoRewardObjective) {
-  EXPECT_THAT(refusal("plan --model_name_or_path models/mistral3 --objective reward"),
-              HasSubstr("transformers has none for mistral3"));
+TEST_F(Multimodal, ARewardModelThatTransformersLacksIsTrainedAndMergedWithAWarning) {
+  write("pairs.jsonl", R"({"prompt_ids": [1, 5], "chosen_ids": [9, 2], "rejected_ids": [7, 2]})");
+  const std::string eval = "eval --objective reward --validation_file pairs.jsonl ";
+  for (const std::string model : {"mistral3", "gemma4"}) {
+    train(model,
+          "--objective reward --train_file pairs.jsonl --validation_file pairs.jsonl "
+          "--quantization none --learning_rate 1e-3 --model_name_or_path models/" +
+              model);
+    EXPECT_THAT(read_file(path(model + "/adapter/README.md")), Not(HasSubstr("import peft")));
+    EXPECT_THAT(
+        succeed(fmt::format("merge --adapter_name_or_path {0} --to {0}/merged --dtype fp32", model))
+            .errors,
+        HasSubstr("transformers has no classifier for " + model));
+    const double loss =
+        succeed(fmt::format("{}--adapter_name_or_path {}", eval, model)).figure("eval_loss");
+    EXPECT_LT(loss, std::log(2));
+    EXPECT_NEAR(
+        succeed(fmt::format("{}--model_name_or_path {}/merged", eval, model)).figure("eval_loss"),
+        loss, 1e-4);
+  }
 }
 
 TEST_F(Multimodal, AnAdapterOnTheOtherTowersTooScoresTheSameWithAWarning) {

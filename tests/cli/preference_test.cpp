@@ -99,11 +99,9 @@ TEST_P(EachObjective, EveryDecoderFamilyAndStoredFormatLearns) {
                  "models/smollm3",
                  "models/qwen2 --quantization fp4",
                  "models/qwen3 --quantization none"};
-  for (const char* model : {"gemma2", "mixtral", "qwen3_moe", "gpt_oss", "qwen3_5"})
+  for (const char* model : {"gemma2", "gemma4", "gemma4_experts", "gpt_oss", "granitemoe",
+                            "mixtral", "qwen3_moe", "qwen3_5", "qwen3_5_moe_text"})
     bases.push_back(std::string("models/") + model);
-  for (const char* model : {"gemma4", "gemma4_experts", "granitemoe", "qwen3_5_moe_text"}) {
-    if (GetParam() != "reward") bases.push_back(std::string("models/") + model);
-  }
   for (const char* format : kStoredFormats) bases.push_back(std::string("formats/") + format);
   // Starting a GPU takes seconds, and objectives share all that depends on the base.
   if (on_gpu() && GetParam() != "dpo") bases.resize(1);

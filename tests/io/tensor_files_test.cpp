@@ -58,7 +58,7 @@ TEST(Safetensors, MalformedFilesAreRefusedWithTheCause) {
       {with_header("{", 0), "not valid JSON"},
       {file(R"("a": 3)", 0), "a: expected a JSON object"},
       {file(R"("a": {"dtype": "F32"})", 0), "\"shape\" is missing"},
-      {file(entry("a", "F8_E4M3", "[8]", "[0, 8]"), 8), "F8_E4M3"},
+      {file(entry("a", "F8_E5M2", "[8]", "[0, 8]"), 8), "F8_E5M2"},
       {file(entry("a", "F32", "[3]", "[0, 8]"), 8), "takes 12 bytes"},
       {file(entry("a", "F32", "[-1, -2]", "[0, 8]"), 8), "no valid shape"},
       {file(entry("a", "U8", "[4294967296, 4294967296]", "[0, 0]"), 0), "no valid shape"},

@@ -13,6 +13,7 @@ struct StoredQuantization::Settings {
   std::string description;
   std::function<std::unique_ptr<Importer>(std::string_view module)> importer_for;
   std::function<bool(std::string_view module)> skips;
+  bool packs_fused_experts = true;
 };
 
 namespace quantization_settings {

@@ -48,14 +48,15 @@ Settings read_bitsandbytes(const JsonObject& json) {
   }
   if (!four_bit) {
     return {"bitsandbytes int8", [](std::string_view) { return bitsandbytes_8bit_importer(); },
-            skips};
+            skips, /*packs_fused_experts=*/false};
   }
   const std::string type = lower_text(json, "bnb_4bit_quant_type", "fp4");
   if (type != "nf4" && type != "fp4") refuse_setting(json, "bnb_4bit_quant_type", "nf4 and fp4");
   const Format format = type == "nf4" ? Format::Nf4 : Format::Fp4;
   const bool nested = json.get<bool>("bnb_4bit_use_double_quant", false);
   return {fmt::format("bitsandbytes {}{}", type, nested ? " with double quantization" : ""),
-          [=](std::string_view) { return bitsandbytes_4bit_importer(format, nested); }, skips};
+          [=](std::string_view) { return bitsandbytes_4bit_importer(format, nested); }, skips,
+          /*packs_fused_experts=*/false};
 }
 
 Settings read_awq(const JsonObject& json) {
@@ -202,6 +203,8 @@ std::optional<PackedLayout> StoredQuantization::layout_of(std::string_view modul
   if (settings_->skips(module)) return std::nullopt;
   return importer_for(module)->layout(out_features, in_features);
 }
+
+bool StoredQuantization::packs_fused_experts() const { return settings_->packs_fused_experts; }
 
 std::unique_ptr<Importer> StoredQuantization::importer_for(std::string_view module) const {
   return settings_->importer_for(module);

@@ -29,6 +29,8 @@ class StoredQuantization {
   // unquantized. This is for planning: WeightStore::packed_layout goes by the tensors.
   std::optional<PackedLayout> layout_of(std::string_view module, int64_t out_features,
                                         int64_t in_features) const;
+  // bitsandbytes takes only linears, so it leaves those as they are.
+  bool packs_fused_experts() const;
   // For a linear whose tensors are quantized.
   std::unique_ptr<Importer> importer_for(std::string_view module) const;
 

@@ -153,6 +153,12 @@ std::string WeightStore::spelling_of(std::string_view name) const {
     if (name.starts_with(kInMemory))
       return fmt::format("language_model.model.{}", name.substr(kInMemory.size()));
   }
+  // A text model that transformers took out of one is saved with the names that it had there.
+  constexpr std::string_view kBody = "model.";
+  if (name.starts_with(kBody) && !name.starts_with(kInMemory) &&
+      state_->find_exactly("model.language_model.embed_tokens.weight") != nullptr) {
+    return fmt::format("{}{}", kInMemory, name.substr(kBody.size()));
+  }
   return std::string(name);
 }
 

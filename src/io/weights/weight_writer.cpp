@@ -18,8 +18,9 @@ void append_values(OutputFile& file, const PendingTensor& tensor, DType dtype) {
   const std::vector<float> values = tensor.values();
   ST_ASSERT(std::ssize(values) == element_count(tensor.shape));
   const float limit = dtype == DType::F16 ? 65504 : std::numeric_limits<float>::max();
-  const auto unfit =
-      std::ranges::find_if_not(values, [&](float x) { return std::fabs(x) <= limit; });
+  const auto unfit = std::ranges::find_if_not(values, [&](float x) {
+    return std::fabs(x) <= limit || (tensor.may_be_infinite && std::isinf(x));
+  });
   if (unfit != values.end()) {
     refuse("{} holds {}, which is no finite {} value{}", tensor.name, *unfit, name_of(dtype),
            std::isfinite(*unfit) ? "; set dtype to bf16 or fp32" : "");

@@ -16,6 +16,7 @@ struct PendingTensor {
   std::string name;
   std::vector<int64_t> shape;
   std::function<std::vector<float>()> values;  // called once, when its turn comes
+  bool may_be_infinite = false;
 };
 
 // Writes model.safetensors, or numbered shards and their index if one would pass `shard_bytes`.

@@ -5,7 +5,7 @@
 namespace shardtune::models {
 namespace {
 
-constexpr LinearOptions kBiased{.bias = true};
+const LinearOptions kBiased{.bias = true};
 
 struct Bert {
   std::string name;              // of the encoder within the model

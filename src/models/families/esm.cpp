@@ -12,7 +12,7 @@ namespace {
 
 // The share of tokens that pretraining replaced with the mask.
 constexpr float kPretrainingMaskShare = 0.15F * 0.8F;
-constexpr LinearOptions kBiased{.bias = true};
+const LinearOptions kBiased{.bias = true};
 
 struct Esm {
   int64_t vocabulary = 0;

@@ -90,11 +90,11 @@ Gemma4 read_common(const Config& given) {
 }
 
 Family family_of(const Config& config, const Gemma4& c) {
-  return {{.max_positions = config.size("max_position_embeddings"),
-           .peft_default_targets = {"q_proj", "v_proj"},
-           .has_experts = c.mixture.has_value()},
-          [c](Scope root) { return forward(root, c); },
-          {{Head::Vocabulary, c.vocabulary.head_spec()}}};
+  return with_own_classifier({{.max_positions = config.size("max_position_embeddings"),
+                               .peft_default_targets = {"q_proj", "v_proj"},
+                               .has_experts = c.mixture.has_value()},
+                              [c](Scope root) { return forward(root, c); },
+                              decoder_heads(c.vocabulary, "")});
 }
 
 }  // namespace

@@ -17,7 +17,7 @@ struct Gpt2 {
   bool scale_by_layer = false;
 };
 
-constexpr LinearOptions kConv1D{.bias = true, .transposed = true};
+const LinearOptions kConv1D{.bias = true, .transposed = true};
 
 Value block(Scope g, const Gpt2& c, Value x, const Sequences& tokens, int64_t index) {
   AttentionShape shape = c.attention;

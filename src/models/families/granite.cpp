@@ -18,7 +18,7 @@ LlamaVariant read_granite_variant(const Config& config) {
 }
 
 Family read_granite(const Config& config) {
-  return without_classifiers(read_variant(config, read_granite_variant(config)));
+  return with_own_classifier(read_variant(config, read_granite_variant(config)));
 }
 
 }  // namespace shardtune::models

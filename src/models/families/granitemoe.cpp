@@ -5,9 +5,9 @@
 
 namespace shardtune::models {
 
-Family read_granitemoe(const Config& given) {
-  const Config config =
-      given.with_defaults(R"({"num_local_experts": 8, "num_experts_per_tok": 2})");
+const char* const kGraniteMoeDefaults = R"({"num_local_experts": 8, "num_experts_per_tok": 2})";
+
+Family read_granitemoe(const Config& config) {
   Mixture mixture = read_mixture(config, {}, "block_sparse_moe.router", "block_sparse_moe.experts");
   if (!has_fused_experts(config)) {
     mixture.router_options.stored_as = "block_sparse_moe.router.layer";
@@ -18,7 +18,7 @@ Family read_granitemoe(const Config& given) {
   variant.experts = [mixture](Scope layer, int64_t /*index*/, Value x) {
     return mixture(layer, x);
   };
-  return without_classifiers(read_variant(config, variant));
+  return with_own_classifier(read_variant(config, variant));
 }
 
 }  // namespace shardtune::models

@@ -18,7 +18,7 @@ Family read_mixtral(const Config& config) {
   return read_variant(
       config,
       {.experts = [mixture](Scope layer, int64_t /*index*/, Value x) { return mixture(layer, x); },
-       .windows = windows_of_layers(config, read_window(config), every_layer),
+       .windows = std::vector(config.layers("num_hidden_layers"), read_window(config)),
        .default_positions = 131072,
        .default_theta = 1e6});
 }

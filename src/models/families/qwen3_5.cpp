@@ -139,7 +139,7 @@ Family read_qwen3_5(const Config& config) {
 Family read_qwen3_5_moe(const Config& config) {
   const Mixture mixture = read_qwen_mixture(config);
   const int64_t width = config.size("shared_expert_intermediate_size");
-  Family family = without_classifiers(read_with(config, [=](Scope layer, Value x) {
+  Family family = with_own_classifier(read_with(config, [=](Scope layer, Value x) {
     const Value shared = shared_expert(layer.scope("mlp"), x, width);
     return layer.add(shared, mixture(layer, x));
   }));

@@ -26,7 +26,7 @@ Family read_qwen3_moe(const Config& config) {
                                .output_bias = bias,
                                .head_norms = true,
                                .experts = experts,
-                               .windows = windows_of_layers(config, window, every_layer),
+                               .windows = std::vector(config.layers("num_hidden_layers"), window),
                                .default_positions = 32768});
 }
 

@@ -7,7 +7,7 @@ namespace {
 
 constexpr float kNormEps = 1e-5F;
 constexpr int64_t kFramesPerRow = 2;
-constexpr LinearOptions kBiased{.bias = true};
+const LinearOptions kBiased{.bias = true};
 
 struct Stack {
   int64_t layers = 0;

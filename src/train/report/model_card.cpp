@@ -199,20 +199,19 @@ std::string python_example(const PeftAdapter& adapter, const AdapterInfo& info,
 }
 
 std::string usage(const PeftAdapter& adapter, const AdapterInfo& info, const ModelFacts& model) {
-  std::string text = fmt::format(R"(From this folder:
+  std::string text = R"(From this folder:
 
 ```sh
 shardtune predict --adapter_name_or_path . --input_file rows.jsonl
 shardtune merge --adapter_name_or_path . --to ../merged
 ```
 
-This loads the model as it was trained:
-
-```python
-{}
-```
-)",
-                                 python_example(adapter, info, model));
+)";
+  if (model.has_own_classifier && row_named(info.objective, info.task).head == Head::Sequence)
+    return text +
+           "transformers has no classifier for this kind of model, so PEFT cannot load it.\n";
+  text += fmt::format("This loads the model as it was trained:\n\n```python\n{}\n```\n",
+                      python_example(adapter, info, model));
   if (model.has_experts && info.quantization != "none") {
     text +=
         "\ntransformers leaves the experts unquantized, which training did not. The merged folder "
