@@ -67,7 +67,7 @@ class Case:
             self.lengths *= 6
         elif self.model in ("t5", "opt", "opt_post_norm"):
             self.lengths *= 3
-        elif any("experts" in key for key in MODELS[self.model]):
+        elif any("experts" in key for key in MODELS.get(self.model, ())):
             self.lengths *= 6
 
 

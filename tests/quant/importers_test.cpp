@@ -144,6 +144,18 @@ TEST(StoredTensors, WithImpossibleValuesAreRefused) {
               HasSubstr("is damaged"));
 }
 
+TEST(CompressedTensors, PatternsMayNameATextModelAsItsFolderDoes) {
+  const TemporaryFolder folder;
+  folder.write("config.json", R"({"quantization_config": {
+      "quant_method": "compressed-tensors", "format": "pack-quantized",
+      "ignore": ["language_model.model.k"], "config_groups": {"g": {
+        "targets": ["re:language_model.model"], "weights": {"num_bits": 4, "group_size": 32}}}}})");
+  const std::optional<StoredQuantization> stored = StoredQuantization::read(folder.path());
+  ASSERT_TRUE(stored);
+  EXPECT_TRUE(stored->layout_of("model.language_model.q", 32, 32));
+  EXPECT_FALSE(stored->layout_of("model.language_model.k", 32, 32));
+}
+
 TEST(CompressedTensors, ActOrderGivesEachInputItsGroupsScale) {
   const TemporaryFolder folder;
   folder.write("config.json", R"({"quantization_config": {

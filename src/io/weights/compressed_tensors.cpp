@@ -7,6 +7,7 @@
 #include "core/error.h"
 #include "core/regex.h"
 #include "io/weights/quantization_settings.h"
+#include "io/weights/text_model.h"
 #include "quant/importer.h"
 
 namespace shardtune::quantization_settings {
@@ -121,7 +122,9 @@ StoredQuantization::Settings read_compressed_tensors(const JsonObject& json) {
   const std::vector<Target> ignored(names.begin(), names.end());
 
   const auto scheme_for = [=](std::string_view module) -> std::optional<Scheme> {
-    const auto matches = [&](const Target& target) { return target.matches(module); };
+    const auto matches = [&](const Target& target) {
+      return target.matches(module) || target.matches(as_one_part(module));
+    };
     const auto found =
         std::ranges::find_if(schemes, matches, [](const auto& entry) { return entry.first; });
     if (found == schemes.end() || std::ranges::any_of(ignored, matches)) return std::nullopt;

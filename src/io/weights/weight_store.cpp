@@ -12,6 +12,7 @@
 #include "core/json.h"
 #include "io/weights/stored_quantization.h"
 #include "io/weights/tensor_file.h"
+#include "io/weights/text_model.h"
 #include "io/weights/weight_files.h"
 #include "quant/importer.h"
 
@@ -145,19 +146,14 @@ const Path& WeightStore::folder() const { return state_->folder; }
 bool WeightStore::is_quantized() const { return state_->quantization.has_value(); }
 const std::vector<StoredTensor>& WeightStore::tensors() const { return state_->tensors; }
 
-// Multimodal folders are published with the whole language model, head and all, as one part.
 std::string WeightStore::spelling_of(std::string_view name) const {
-  constexpr std::string_view kInMemory = "model.language_model.";
-  if (state_->find_exactly("language_model.model.embed_tokens.weight") != nullptr) {
-    if (name.starts_with("lm_head.")) return fmt::format("language_model.{}", name);
-    if (name.starts_with(kInMemory))
-      return fmt::format("language_model.model.{}", name.substr(kInMemory.size()));
-  }
+  if (state_->find_exactly("language_model.model.embed_tokens.weight") != nullptr)
+    return as_one_part(name);
   // A text model that transformers took out of one is saved with the names that it had there.
   constexpr std::string_view kBody = "model.";
-  if (name.starts_with(kBody) && !name.starts_with(kInMemory) &&
+  if (name.starts_with(kBody) && !name.starts_with(kTextModel) &&
       state_->find_exactly("model.language_model.embed_tokens.weight") != nullptr) {
-    return fmt::format("{}{}", kInMemory, name.substr(kBody.size()));
+    return fmt::format("{}{}", kTextModel, name.substr(kBody.size()));
   }
   return std::string(name);
 }
