@@ -11,7 +11,7 @@ int run_bench(const Options& options, Job& job) {
   const Benchmark result = bench(options, job);
   Json json = {{"tokens_per_s", result.tokens_per_s},
                {"peak_memory_bytes", result.peak_memory_bytes},
-               {"planned_memory_bytes", result.plan.memory.total()},
+               {"planned_memory_bytes", result.planned.plan.memory.total()},
                {"mean_tokens_per_s", result.mean_tokens_per_s},
                {"step_s", result.step_seconds},
                {"first_step_s", result.first_step_seconds},
@@ -23,7 +23,7 @@ int run_bench(const Options& options, Job& job) {
                {"dtype", result.dtype},
                {"captured_graphs", result.captured_graphs},
                {"simulated", options.command.simulated_link_gbps.has_value()},
-               {"plan", plan_json(result.plan)}};
+               {"plan", plan_json(result.planned)}};
   if (options.command.profile) json.set("profile", result.kernel_seconds);
   if (job.world().is_root()) fmt::print("{}\n", json.dump());
   return kExitDone;

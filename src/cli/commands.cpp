@@ -16,7 +16,8 @@ std::span<const Command> commands() {
             .keys =
                 "json world_size ranks_per_node model objective adapter train_file validation_file "
                 "validation_split chat_template max_length max_target_length max_new_tokens "
-                "packing per_device_train_batch_size per_device_eval_batch_size optim memory",
+                "packing per_device_train_batch_size per_device_eval_batch_size "
+                "gradient_accumulation_steps global_batch_size prompt_length optim memory",
             .needs = "model_name_or_path|adapter_name_or_path",
             .rehearses = true},
        .summary = "Prints memory per rank, sharding and recompute, from config.json alone.",

@@ -5,6 +5,7 @@
 #include "core/log.h"
 #include "core/text.h"
 #include "setup/planning.h"
+#include "setup/resolve.h"
 
 namespace shardtune::cli {
 namespace {
@@ -36,25 +37,27 @@ Machine machine_for(const Options& options) {
 }
 
 // An encoder-decoder's evaluation also decodes, which needs a cache.
-Workload largest_workload(const Setup& setup) {
+Workload with_largest_decoding(Workload workload, const Setup& setup) {
   const Options& options = setup.options;
   constexpr int64_t kLongestDecoderPrompt = 4;  // Whisper's
-  Workload workload{.limits = largest_batch(setup, options.batch.per_device_train_batch_size),
-                    .training = true};
   if (options.data.has_validation() && workload.limits.source_tokens > 0) {
-    workload.decoding = {.sequences = workload.limits.segments,
-                         .length = kLongestDecoderPrompt + options.run.max_new_tokens.value_or(
-                                                               options.data.max_target_length)};
+    workload.decoding = {
+        .sequences = std::min(workload.limits.segments, options.batch.eval_batch_size()),
+        .length = kLongestDecoderPrompt +
+                  options.run.max_new_tokens.value_or(options.data.max_target_length)};
   }
   return workload;
 }
 
 }  // namespace
 
-Json plan_json(const Plan& plan) {
+Json plan_json(const PlannedModel& planned) {
+  const Plan& plan = planned.plan;
   const MemoryUse& use = plan.memory;
   return {{"world_size", plan.request.world_size},
           {"sharding", word_for(kShardings, plan.sharding)},
+          {"micro_batch_tokens", planned.cut.tokens},
+          {"shares_prefixes", planned.cut.sharing.has_value()},
           {"blocks", plan.blocks},
           {"resident_blocks", plan.resident_blocks},
           {"trimmed_blocks", plan.trimmed_blocks},
@@ -74,22 +77,24 @@ Json plan_json(const Plan& plan) {
 }
 
 int run_plan(const Options& options) {
-  const Setup setup = set_up(options, {});
+  Setup setup = set_up(options, {});
+  resolve_batches(setup.options, static_cast<int>(options.command.world_size.value_or(1)));
   const Machine machine = machine_for(setup.options);
-  const Plan plan = plan_model(setup, machine, largest_workload(setup)).plan;
+  const Work work{.training = Steps(), .widen = with_largest_decoding};
+  const PlannedModel planned = plan_model(setup, machine, work);
+  const Plan& plan = planned.plan;
 
   if (options.command.json) {
-    fmt::print("{}\n", plan_json(plan).dump());
+    fmt::print("{}\n", plan_json(planned).dump());
   } else {
-    const Bucket& limits = plan.request.limits;
     fmt::print("{}, {}, on {} {} rank(s) in {}, each with {} examples of {} tokens\n{}\n",
                setup.options.model.model_name_or_path, setup.objective->row().name(),
                machine.world_size, machine.target.kind == DeviceKind::Cuda ? "GPU" : "CPU",
-               name_of(machine.target.dtype), options.batch.per_device_train_batch_size,
-               (limits.tokens + limits.source_tokens) / options.batch.per_device_train_batch_size,
-               describe(plan));
+               name_of(machine.target.dtype),
+               ceil_div(setup.options.batch.global_batch_size.value_or(1), machine.world_size),
+               work_of(setup.objective->largest()), describe(planned));
   }
-  if (!plan.fits()) log::warn("{}", explain_misfit(setup, machine, largest_workload, plan));
+  if (!plan.fits()) log::warn("{}", explain_misfit(setup, machine, work, plan));
   return kExitDone;
 }
 

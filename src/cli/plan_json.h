@@ -2,10 +2,10 @@
 // A plan as `plan --json` and `bench` print it.
 
 #include "core/json.h"
-#include "plan/plan.h"
+#include "setup/planning.h"
 
 namespace shardtune::cli {
 
-Json plan_json(const Plan& plan);
+Json plan_json(const PlannedModel& planned);
 
 }  // namespace shardtune::cli

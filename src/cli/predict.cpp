@@ -13,7 +13,7 @@ int run_predict(const Options& options, Job& job) {
     refuse("{} has no trained classifier; give one with adapter_name_or_path",
            setup.options.model.model_name_or_path);
   }
-  Runner runner(job, setup, prediction_workload);
+  Runner runner(job, setup, {.widen = with_prediction});
   const std::vector<std::string> lines = predict(runner);
   if (job.world().is_root()) {
     for (const std::string& line : lines) fmt::print("{}\n", line);

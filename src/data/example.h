@@ -33,14 +33,17 @@ struct Example {
   std::string id;               // the row's `id` as JSON text (7, "a1"); empty without one
   int64_t row = 0;              // the row's index in its source, from 0, skipped rows counted
 
+  std::span<const int32_t> ids_of(size_t sequence) const {
+    return {ids.begin() + (sequence == 0 ? 0 : breaks[sequence - 1]),
+            sequence < breaks.size() ? ids.begin() + breaks[sequence] : ids.end()};
+  }
+
   // For examples with a label for each id.
   std::vector<Sequence> sequences() const {
     std::vector<Sequence> all;
-    for (size_t index = 0, begin = 0; index <= breaks.size(); ++index) {
-      const size_t count = (index < breaks.size() ? breaks[index] : ids.size()) - begin;
-      all.push_back(
-          {std::span(ids).subspan(begin, count), std::span(labels).subspan(begin, count)});
-      begin += count;
+    for (size_t index = 0; index <= breaks.size(); ++index) {
+      const std::span own = ids_of(index);
+      all.push_back({own, std::span(labels).subspan(own.data() - ids.data(), own.size())});
     }
     return all;
   }

@@ -12,8 +12,9 @@ namespace {
 
 constexpr int64_t kTileRows = 128;  // Products and attention cost the same for any part of a tile.
 constexpr int64_t kFewSegments = 64;
-constexpr std::array kSizes = {&Bucket::tokens, &Bucket::source_tokens, &Bucket::segments,
-                               &Bucket::labels, &Bucket::longest,       &Bucket::longest_source};
+constexpr std::array kSizes = {
+    &Bucket::tokens,  &Bucket::source_tokens,  &Bucket::segments,     &Bucket::labels,
+    &Bucket::longest, &Bucket::longest_source, &Bucket::shared_tokens};
 
 int64_t longest_segment(const TokenStream& stream) {
   int64_t longest = 0;
@@ -38,6 +39,8 @@ int64_t Bucket::count(Axis axis) const {
   switch (axis) {
     case Axis::Tokens:
       return tokens;
+    case Axis::WholeTokens:
+      return tokens + shared_tokens;
     case Axis::SourceTokens:
       return source_tokens;
     case Axis::Segments:
@@ -53,12 +56,15 @@ int64_t Bucket::count(Axis axis) const {
 bool Bucket::holds(const Bucket& other) const { return widest(*this, other) == *this; }
 
 Bucket sizes_of(const MicroBatch& batch) {
-  return {.tokens = std::ssize(batch.tokens.ids),
+  const std::vector<int32_t>& rows = batch.tokens.computed_rows;
+  const int64_t computed = rows.empty() ? std::ssize(batch.tokens.ids) : rows.back() + 1;
+  return {.tokens = computed,
           .source_tokens = std::ssize(batch.source.ids),
           .segments = std::ssize(batch.tokens.offsets) - 1,
           .labels = std::ssize(batch.label_rows),
           .longest = longest_segment(batch.tokens),
-          .longest_source = longest_segment(batch.source)};
+          .longest_source = longest_segment(batch.source),
+          .shared_tokens = std::ssize(batch.tokens.ids) - computed};
 }
 
 Bucket widest(const Bucket& a, const Bucket& b) {
@@ -73,7 +79,8 @@ Bucket together(const Bucket& a, const Bucket& b) {
           .segments = a.segments + b.segments,
           .labels = a.labels + b.labels,
           .longest = std::max(a.longest, b.longest),
-          .longest_source = std::max(a.longest_source, b.longest_source)};
+          .longest_source = std::max(a.longest_source, b.longest_source),
+          .shared_tokens = a.shared_tokens + b.shared_tokens};
 }
 
 Bucket pad_for_cpu(Bucket sizes) {
@@ -90,13 +97,13 @@ Bucket round_to_bucket(const Bucket& sizes, const Bucket& limits) {
   if (sizes.tokens == 0) return {};
   // Each new segment count or longest length needs an attention plan, which is slow to build,
   // while empty segments and tiles cost next to nothing. So those are rounded far.
-  Bucket bucket{
-      .tokens = round_rows(sizes.tokens, 8),
-      .source_tokens = round_rows(sizes.source_tokens, 8),
-      .segments = std::max(kFewSegments, power_of_two_above(sizes.segments)),
-      .labels = round_rows(std::max<int64_t>(sizes.labels, 1), 4),
-      .longest = std::max(4 * kTileRows, power_of_two_above(sizes.longest)),
-      .longest_source = std::max(4 * kTileRows, power_of_two_above(sizes.longest_source))};
+  Bucket bucket{.tokens = round_rows(sizes.tokens, 8),
+                .source_tokens = round_rows(sizes.source_tokens, 8),
+                .segments = std::max(kFewSegments, power_of_two_above(sizes.segments)),
+                .labels = round_rows(std::max<int64_t>(sizes.labels, 1), 4),
+                .longest = std::max(4 * kTileRows, power_of_two_above(sizes.longest)),
+                .longest_source = std::max(4 * kTileRows, power_of_two_above(sizes.longest_source)),
+                .shared_tokens = round_rows(sizes.shared_tokens, 1)};
   for (const auto size : kSizes) bucket.*size = std::min(bucket.*size, limits.*size);
   return bucket;
 }

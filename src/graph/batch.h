@@ -9,8 +9,9 @@
 
 namespace shardtune {
 
-// What a value's rows count.
-enum class Axis : uint8_t { Tokens, SourceTokens, Segments, Labels, Fixed };
+// What a value's rows count. Tokens has one row for a token that sequences share, and WholeTokens
+// has one in each of them.
+enum class Axis : uint8_t { Tokens, WholeTokens, SourceTokens, Segments, Labels, Fixed };
 
 // Sequences laid end to end, with no padding. Each is one segment.
 struct TokenStream {
@@ -20,6 +21,8 @@ struct TokenStream {
   std::vector<int32_t> offsets{0};     // [segments + 1]
   // For each segment, how long its example's longest sequence is or may grow. Empty for its own.
   std::vector<int32_t> full_lengths;
+  // The row in which each token is computed, if prefixes are shared; see graph/sharing.h.
+  std::vector<int32_t> computed_rows;
 };
 
 // It may be empty: a rank with nothing to do still takes part in every collective.
@@ -39,12 +42,13 @@ struct MicroBatch {
 
 // The sizes of some examples, or upper bounds on them.
 struct Bucket {
-  int64_t tokens = 0;
+  int64_t tokens = 0;  // that are computed
   int64_t source_tokens = 0;
   int64_t segments = 0;
   int64_t labels = 0;
   int64_t longest = 0;
   int64_t longest_source = 0;
+  int64_t shared_tokens = 0;  // further ones, which take an earlier token's row
 
   int64_t count(Axis axis) const;
   bool holds(const Bucket& other) const;

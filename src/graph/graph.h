@@ -3,10 +3,12 @@
 
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "graph/op.h"
+#include "graph/sharing.h"
 
 namespace shardtune {
 
@@ -40,6 +42,7 @@ struct Graph {
   DType dtype = DType::F32;
   int blocks = 0;
   int tickets = 0;
+  std::optional<Sharing> sharing = Sharing();  // none if a token sees later ones, or a source
   std::vector<ValueType> values;
   std::vector<Weight> weights;
   std::vector<Input> inputs;

@@ -80,8 +80,10 @@ std::optional<Metrics> evaluate(Runner& runner, const std::function<bool()>& int
   runner.job().enter("evaluating");
   bool stopped = false;
   const auto stops = [&] { return stopped = stopped || interrupted(); };
-  const int64_t batch_size =
-      setup.options.data.packing ? runner.limits().segments : setup.options.batch.eval_batch_size();
+  const BatchSettings& batch = setup.options.batch;
+  const bool fills_the_cut = runner.cut().limits && !batch.per_device_eval_batch_size;
+  const int64_t batch_size = setup.options.data.packing || fills_the_cut ? runner.limits().segments
+                                                                         : batch.eval_batch_size();
   const Measure in_batches = [&](const Examples& examples, const Constants& constants) {
     return measure(runner, examples, constants, batch_size, stops);
   };

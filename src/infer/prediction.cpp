@@ -42,10 +42,12 @@ std::string line_of(const data::Example& example, const Json& result) {
 
 }  // namespace
 
-Workload prediction_workload(const Setup& setup) {
+Workload with_prediction(Workload workload, const Setup& setup) {
   const int64_t batch_size = setup.options.batch.eval_batch_size();
-  if (setup.objective->generates()) return with_decoding({}, setup, setup.input, batch_size);
-  return {.limits = limits_for(Examples::of(setup.input), batch_size), .classifying = true};
+  if (setup.objective->generates()) return with_decoding(workload, setup, setup.input, batch_size);
+  workload.limits = widest(workload.limits, limits_for(Examples::of(setup.input), batch_size));
+  workload.classifying = true;
+  return workload;
 }
 
 std::vector<std::string> predict(Runner& runner) {

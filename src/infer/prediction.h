@@ -9,7 +9,7 @@
 
 namespace shardtune {
 
-Workload prediction_workload(const Setup& setup);
+Workload with_prediction(Workload workload, const Setup& setup);
 
 // Collective. One line for each example of the input, in order, on every rank.
 std::vector<std::string> predict(Runner& runner);

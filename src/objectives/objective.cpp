@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/error.h"
 #include "core/random.h"
 #include "data/encoding/columns.h"
 
@@ -44,6 +45,9 @@ Bucket Objective::largest() const {
 
 data::Example Objective::synthesize(uint64_t key, int64_t prompt_length) const {
   const Bucket sizes = largest();
+  if (prompt_length >= sizes.longest)
+    refuse("prompt_length is {}, which leaves no answer in {} tokens", prompt_length,
+           sizes.longest);
   const int64_t vocabulary = model().vocabulary;
   const int64_t classes = generates() ? vocabulary : settings().num_labels.value_or(2);
   data::Example example{.ids = random_ids(random_bits(key, 0), sizes.tokens, vocabulary),

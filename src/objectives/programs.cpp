@@ -9,7 +9,10 @@ std::vector<ProgramSpec> programs_for(const Graph& model, const Workload& worklo
                                       bool cuda_graphs) {
   std::vector<ProgramSpec> table;
   if (workload.training) {
-    table.push_back({.name = programs::kTrain, .trains = true, .captured = cuda_graphs});
+    table.push_back({.name = programs::kTrain,
+                     .trains = true,
+                     .captured = cuda_graphs,
+                     .shares_prefixes = workload.shares_prefixes});
     if (model.results.contains(results::kFigures)) table.back().results = {results::kFigures};
   }
   if (workload.decoding) {

@@ -28,6 +28,7 @@ inline constexpr const char* kFigures = "figures";  // optional; training steps 
 struct Workload {
   Bucket limits;
   bool training = false;
+  bool shares_prefixes = false;  // in training
   bool evaluating = false;
   bool classifying = false;
   std::optional<DecodeLimits> decoding;

@@ -19,7 +19,7 @@ AttentionGrads resolve_grads(const Context& context) {
 AttentionBounds Attention::bounds(const Bucket& bucket, const Bucket& limits) const {
   const auto longest = [&](Axis axis) {
     if (axis == Axis::Fixed) return spec_.cache_length;
-    return axis == Axis::Tokens ? bucket.longest : bucket.longest_source;
+    return axis == Axis::SourceTokens ? bucket.longest_source : bucket.longest;
   };
   // Bounding rows by the other sizes, and not by the bucket's own, lets buckets share a plan.
   const auto rows = [&](Axis axis) {
@@ -90,7 +90,7 @@ Value Scope::attention(Value q, Value k, Value v, const Sequences& queries, cons
   ST_ASSERT(width(k) == shape.kv_heads * shape.head_dim && width(v) == width(k));
   ST_ASSERT((bias != nullptr) == (shape.bias_reach > 0));
   ops::AttentionSpec spec{shape, queries.axis, keys.axis};
-  spec.shape.has_prefix = shape.causal && keys.offsets != queries.offsets;
+  if (!shape.causal) builder_->graph.sharing.reset();
   if (bias != nullptr) {
     spec.bias =
         builder_->declare({.name = bias->tensor,

@@ -20,9 +20,10 @@ void Convolve::backward(Backward& rule) const {
   rule.give(kX, dx);
 }
 
-int64_t DeltaRule::workspace_bytes(const Graph& /*graph*/, const Node& node,
+int64_t DeltaRule::workspace_bytes(const Graph& graph, const Node& node,
                                    const Sizing& sizing) const {
-  return delta_workspace_bytes(sizing.target, shape_, sizing.limits.tokens, sizing.limits.segments,
+  const int64_t rows = graph.type(node.inputs[kQ]).rows(sizing.limits);
+  return delta_workspace_bytes(sizing.target, shape_, rows, sizing.limits.segments,
                                static_cast<bool>(node.inputs[kDOut]));
 }
 

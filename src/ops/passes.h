@@ -5,8 +5,12 @@
 
 namespace shardtune::ops {
 
+// Makes a forward graph compute once what TokenStream::computed_rows marks as shared. It comes
+// before any other pass.
+void share_prefixes(Graph& graph);
+
 // Turns the linears of a block that share an input into one product, and gives each product its
-// LoraDown. Every graph goes through this first.
+// LoraDown. Every graph goes through this.
 void join_linears(Graph& graph);
 
 // Moves additions into the op that makes their later operand, and LoRA's thin products into the

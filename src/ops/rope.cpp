@@ -66,10 +66,12 @@ std::pair<Value, Value> Scope::rope(Value q, Value k, Value positions, const Rop
   std::vector<float> frequencies = rope.frequencies;
   frequencies.insert(frequencies.end(), rope.long_frequencies.begin(), rope.long_frequencies.end());
   const WeightId table = builder_->declare_constants(frequencies, block_);
-  if (!rope.long_frequencies.empty() && !builder_->rope_tables)
-    builder_->rope_tables = integer_input(Axis::Tokens, ones_past(rope.short_length));
-
   Graph& graph = builder_->graph;
+  if (!rope.long_frequencies.empty() && !builder_->rope_tables) {
+    builder_->rope_tables = integer_input(Axis::Tokens, ones_past(rope.short_length));
+    if (graph.sharing) graph.sharing->short_length = rope.short_length;
+  }
+
   const Value q_out = graph.add_value(graph.like(q));
   const Value k_out = k ? graph.add_value(graph.like(k)) : Value{};
   const RopeArgs settings{.head_dim = rope.head_dim,

@@ -5,6 +5,31 @@
 #include "ops/builder.h"
 
 namespace shardtune {
+namespace {
+
+// out[i] is the sum of the rows of x whose index is i, taken in f32.
+class SumRows final : public Op {
+ public:
+  enum InputSlot : uint8_t { kX, kIndices };
+
+  std::string_view name() const override { return "rows"; }
+  int64_t workspace_bytes(const Graph& graph, const Node& node,
+                          const Sizing& sizing) const override {
+    const ValueType& out = graph.type(node.outputs[0]);
+    return out.rows(sizing.limits) * out.cols * size_of(DType::F32);
+  }
+  void run(Context& context) const override {
+    Backend& backend = context.backend();
+    const Matrix out = context.output(0);
+    const Matrix sums{context.workspace().data, DType::F32, out.rows, out.cols, out.cols};
+    backend.fill(sums.data, 0, out.rows * out.cols * size_of(DType::F32));
+    backend.embed_backward(context.input(kIndices).as<int32_t>(), nullptr, -1, context.input(kX),
+                           sums.as<float>());
+    backend.add(sums, 1, {}, out);
+  }
+};
+
+}  // namespace
 
 void ops::PickRows::run(Context& context) const {
   context.backend().pick_rows(context.input(kX), context.input(kIndices).as<int32_t>(),
@@ -13,8 +38,12 @@ void ops::PickRows::run(Context& context) const {
 
 void ops::PickRows::backward(Backward& rule) const {
   const Value dx = rule.new_gradient(kX);
-  rule.emit(std::make_shared<PlaceRows>(true), {rule.output_gradient(0), rule.input(kIndices)},
-            {dx});
+  const std::vector<Value> inputs = {rule.output_gradient(0), rule.input(kIndices)};
+  if (indices_ == Indices::Distinct) {
+    rule.emit(std::make_shared<PlaceRows>(true), inputs, {dx});
+  } else {
+    rule.emit(std::make_shared<SumRows>(), inputs, {dx});
+  }
   rule.give(kX, dx);
 }
 

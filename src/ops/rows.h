@@ -5,14 +5,19 @@
 
 namespace shardtune::ops {
 
-// Its backward rule needs distinct indices.
 class PickRows final : public Op {
  public:
   enum InputSlot : uint8_t { kX, kIndices };
+  enum class Indices : uint8_t { Distinct, MayRepeat };
 
+  explicit PickRows(Indices indices = Indices::Distinct) : indices_(indices) {}
   std::string_view name() const override { return "rows"; }
+  bool is_cheap() const override { return indices_ == Indices::MayRepeat; }
   void run(Context& context) const override;
   void backward(Backward& rule) const override;
+
+ private:
+  Indices indices_;
 };
 
 class PlaceRows final : public Op {

@@ -122,6 +122,7 @@ Value Scope::Builder::label_rows() {
 
 Value Scope::Builder::dropout_keys(const ValueType& rows) {
   ST_ASSERT(rows.rows_per_item == 1);
+  if (graph.sharing) graph.sharing->has_dropout = true;
   const Axis axis = rows.axis;
   const auto of_labelled_rows = [](const MicroBatch& batch, std::span<int32_t> out) {
     if (batch.tokens.dropout_keys.empty()) return;

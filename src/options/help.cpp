@@ -51,6 +51,7 @@ std::string wrapped(std::string text) {
 std::string help_entry(const OptionSpec& spec) {
   std::string entry = fmt::format("  --{}", spec.name);
   if (!spec.choices.empty()) entry += fmt::format(" {}", fmt::join(spec.choices, "|"));
+  if (spec.form == OptionForm::ChoiceOrCount) entry += "|N";
   const std::string initial = default_of(spec);
   return entry + wrapped(meaning_of(spec) + (initial.empty() ? "" : " Default: " + initial + ".")) +
          "\n";
@@ -80,10 +81,13 @@ std::string options_markdown() {
   for (const OptionGroup& group : option_groups()) {
     page += fmt::format("## {}\n\n| key | default | meaning |\n|---|---|---|\n", group.title);
     for (const OptionSpec& spec : group.specs) {
-      page += fmt::format("| `{}` | {} | {}{} |\n", spec.name, default_of(spec), meaning_of(spec),
-                          spec.choices.empty()
-                              ? ""
-                              : fmt::format(" One of `{}`.", fmt::join(spec.choices, "`, `")));
+      page += fmt::format(
+          "| `{}` | {} | {}{} |\n", spec.name, default_of(spec), meaning_of(spec),
+          spec.choices.empty()
+              ? ""
+              : fmt::format(" {} of `{}`.",
+                            spec.form == OptionForm::ChoiceOrCount ? "A number, or one" : "One",
+                            fmt::join(spec.choices, "`, `")));
     }
     page += "\n";
   }

@@ -84,6 +84,8 @@ struct MemorySettings {
   Sharding sharding = Sharding::Auto;
   std::optional<int64_t> memory_limit;  // bytes
   bool cuda_graphs = true;
+  std::string micro_batch_tokens = "auto";  // or as_given, or a number
+  bool share_prefixes = false;
 };
 
 enum class Strategy : uint8_t { Never, Steps, Epoch };

@@ -20,6 +20,7 @@ struct Row : OptionSpec {
   Row& within(Range bounds) { return set(range, bounds); }
   Row& file() { return set(form, OptionForm::File); }
   Row& bytes() { return set(form, OptionForm::Bytes); }
+  Row& or_count() { return set(form, OptionForm::ChoiceOrCount); }
   Row& defaults_to(std::string_view text) { return set(by_default, text); }
   Row& shaping() { return set(shapes_result, true); }
 
@@ -217,12 +218,14 @@ std::vector<OptionSpec> data_keys() {
 
 std::vector<OptionSpec> batch_keys() {
   return {
-      KEY(batch, per_device_train_batch_size, "The examples in one rank's micro-batch.")
+      KEY(batch, per_device_train_batch_size,
+          "With accumulation, the examples that each rank takes in a step.")
           .within(kCount),
-      KEY(batch, per_device_eval_batch_size, "The same in evaluation.")
+      KEY(batch, per_device_eval_batch_size, "The most examples in a micro-batch of evaluation.")
           .within(kCount)
           .defaults_to("as in training"),
-      KEY(batch, gradient_accumulation_steps, "The micro-batches that each rank runs in a step.")
+      KEY(batch, gradient_accumulation_steps,
+          "Multiplies the batch size. `micro_batch_tokens` decides how a step is really cut.")
           .within(kCount),
       KEY(batch, global_batch_size,
           "The examples in a step, over all ranks. If set, accumulation follows from it. It need "
@@ -280,6 +283,12 @@ std::vector<OptionSpec> optimizer_keys() {
 
 std::vector<OptionSpec> memory_keys() {
   return {
+      KEY(memory, micro_batch_tokens,
+          "The most tokens in a micro-batch. `auto` takes the fastest cut that fits, and "
+          "`as_given` cuts by `per_device_train_batch_size`.")
+          .one_of({"auto", "as_given"})
+          .or_count(),
+      KEY(memory, share_prefixes, "Compute once the tokens with which sequences begin alike."),
       CHOICE(memory, gradient_checkpointing, kRecomputes,
              "Recompute activations in the backward pass. `auto` recomputes the least that fits."),
       CHOICE(

@@ -103,9 +103,15 @@ void read(const OptionSpec& spec, const Setting& setting, std::string& field) {
   for (const ChoiceSynonym& synonym : choice_synonyms()) {
     if (synonym.key == spec.name && has_word(synonym.spellings, word)) text = word = synonym.choice;
   }
-  if (!spec.choices.empty()) {
+  const bool takes_counts = spec.form == OptionForm::ChoiceOrCount;
+  if (takes_counts && parse_number(text)) {
+    int64_t count = 0;
+    read({{.range = kCount}}, setting, count);
+    text = std::to_string(count);
+  } else if (!spec.choices.empty()) {
     if (!is_choice()) {
-      refuse("{}: expected one of {}", setting.describe(), fmt::join(spec.choices, ", "));
+      refuse("{}: expected {}one of {}", setting.describe(), takes_counts ? "a number, or " : "",
+             fmt::join(spec.choices, ", "));
     }
     text = word;
   }

@@ -63,6 +63,8 @@ Graph graph_for(const ProgramSpec& spec, Graph graph) {
     return std::ranges::count(spec.results, result.first) == 0;
   });
   ST_ASSERT(graph.results.size() == spec.results.size());
+  if (spec.shares_prefixes) ops::share_prefixes(graph);
+  ops::join_linears(graph);
   if (spec.trains) {
     graph = differentiate(graph, std::make_shared<ops::Add>());
   } else {
@@ -90,9 +92,7 @@ Compiler::Compiler(std::shared_ptr<const Graph> model, const PlanRequest& reques
             .parameters = lay_out_parameters(model->weights)};
   if (request.trains() && blank_.parameters.count == 0)
     refuse("nothing would be trained: name some lora_target_modules or modules_to_save");
-  Graph joined = *model;
-  ops::join_linears(joined);
-  for (const ProgramSpec& spec : request.programs) graphs_.push_back(graph_for(spec, joined));
+  for (const ProgramSpec& spec : request.programs) graphs_.push_back(graph_for(spec, *model));
 }
 
 Plan Compiler::count_fixed_memory(const Choice& choice, Programs& programs) const {

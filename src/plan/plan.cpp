@@ -12,52 +12,6 @@
 namespace shardtune {
 namespace {
 
-// Nominal speeds. They only rank plans against each other, so they need only be roughly right.
-struct Speeds {
-  double flops_per_s;
-  double node_bytes_per_s;
-  double network_bytes_per_s;
-};
-constexpr Speeds kGpuSpeeds{500e12, 100e9, 20e9};
-constexpr Speeds kCpuSpeeds{200e9, 5e9, 1e9};
-
-// What each saving adds to a block's time, in forward passes.
-constexpr double kTrimCost = 0.02;
-constexpr double kRecomputeCost = 0.75;
-constexpr double kOffloadCost = 0.02;
-constexpr double kPagingCost = 0.05;
-constexpr double kHiddenGatherCost = 0.02;
-
-double estimate_seconds(const Plan& plan) {
-  const PlanRequest& request = plan.request;
-  const Speeds& speeds = request.target.kind == DeviceKind::Cuda ? kGpuSpeeds : kCpuSpeeds;
-  const bool crosses_nodes =
-      plan.sharding == Sharding::Full && request.world_size > request.ranks_per_node;
-  const double bytes_per_s = crosses_nodes ? speeds.network_bytes_per_s : speeds.node_bytes_per_s;
-  const auto tokens =
-      static_cast<double>(std::max(request.limits.tokens, request.limits.source_tokens));
-
-  double seconds = 0;
-  for (const Unit& unit : plan.programs->shards.units) {
-    double forward = 0;
-    for (const WeightId id : unit.weights) {
-      const Weight& weight = plan.model->weights[id];
-      const double rows = tokens * (weight.of_expert ? weight.of_expert->share_of_tokens : 1);
-      forward += 2 * rows * static_cast<double>(weight.elements()) / speeds.flops_per_s;
-    }
-    double backward = forward * (plan.optimizer_on_host ? 1 + kPagingCost : 1);
-    if (unit.block != kNoBlock) {
-      if (unit.block < plan.recomputed_blocks + plan.trimmed_blocks)
-        backward += kTrimCost * forward;
-      if (unit.block < plan.recomputed_blocks) backward += kRecomputeCost * forward;
-      if (unit.block < plan.offloaded_blocks) backward += kOffloadCost * forward;
-    }
-    const double gather = unit.sharded ? static_cast<double>(unit.bytes) / bytes_per_s : 0;
-    seconds += std::max(forward, gather) + std::max(backward, gather) + kHiddenGatherCost * gather;
-  }
-  return seconds;
-}
-
 // Given a plan that fits with `choice.*knob` as it is, moves the knob as near to `wish` as fits.
 Plan approach(const Compiler& compiler, Choice& choice, int Choice::*knob, int wish, Plan best) {
   int too_far = wish + (wish < choice.*knob ? -1 : 1);
@@ -128,7 +82,8 @@ std::vector<Sharding> shardings_to_try(const PlanRequest& request) {
 bool is_better(const Plan& plan, const Plan& other) {
   if (plan.fits() != other.fits()) return plan.fits();
   if (!plan.fits()) return plan.memory.total() < other.memory.total();
-  return estimate_seconds(plan) < estimate_seconds(other);
+  const int64_t tokens = std::max(plan.request.limits.tokens, plan.request.limits.source_tokens);
+  return estimate_seconds(plan, tokens) < estimate_seconds(other, tokens);
 }
 
 }  // namespace
@@ -139,6 +94,12 @@ const ProgramSpec& PlanRequest::program(std::string_view name) const {
   const auto found = std::ranges::find(programs, name, &ProgramSpec::name);
   ST_ASSERT(found != programs.end());
   return *found;
+}
+
+bool Plan::is_pressed() const {
+  const int unasked =
+      request.recompute == Recompute::On ? offloaded_blocks : recomputed_blocks + trimmed_blocks;
+  return !fits() || unasked > 0 || optimizer_on_host;
 }
 
 Plan make_plan(std::shared_ptr<const Graph> model, const PlanRequest& request) {
@@ -154,10 +115,7 @@ Plan make_plan(std::shared_ptr<const Graph> model, const PlanRequest& request) {
     Plan plan = search(compiler, request, blocks, sharding);
     if (!best || is_better(plan, *best)) best = std::move(plan);
     // Wider sharding can only pay by saving recompute.
-    const int needed = request.recompute == Recompute::On
-                           ? best->offloaded_blocks
-                           : best->recomputed_blocks + best->trimmed_blocks;
-    if (best->fits() && needed == 0 && !best->optimizer_on_host) break;
+    if (!best->is_pressed()) break;
   }
 
   for (const Program& program : best->programs->table) check_side_work(program);

@@ -40,6 +40,7 @@ struct ProgramSpec {
   bool trains = false;               // adds the backward pass, dropout and any FP8
   std::optional<DecodeLimits> caches_keys;
   bool captured = false;  // replayed as a CUDA graph for each bucket
+  bool shares_prefixes = false;
 };
 
 // Every rank must give the same one.
@@ -93,10 +94,15 @@ struct Plan {
   bool fits_device() const { return memory.total() <= request.memory_limit.value_or(INT64_MAX); }
   bool fits_host() const { return host_bytes <= request.host_memory_limit.value_or(INT64_MAX); }
   bool fits() const { return fits_device() && fits_host(); }
+  // Whether it recomputes or offloads more than was asked for, or does not fit at all.
+  bool is_pressed() const;
 };
 
 // The fastest plan that fits, or else the smallest. Refuses what the target cannot run.
 Plan make_plan(std::shared_ptr<const Graph> model, const PlanRequest& request);
+
+// The time of a micro-batch of that many tokens, at nominal speeds. It only ranks plans.
+double estimate_seconds(const Plan& plan, int64_t tokens);
 
 // A few lines for the log.
 std::string describe(const Plan& plan);

@@ -2,37 +2,42 @@
 // Deals examples into micro-batches. Every rank derives every rank's share, so none needs to ask.
 
 #include <cstdint>
+#include <functional>
 #include <span>
 #include <vector>
 
-#include "data/order.h"
 #include "graph/batch.h"
 #include "objectives/examples.h"
 
 namespace shardtune {
 
-// One micro-batch on each rank. A share may be empty.
+// The indices of one micro-batch's examples. It may be empty.
+using Share = std::vector<int64_t>;
+
+// One micro-batch on each rank.
 struct Round {
-  std::vector<std::vector<int64_t>> shares;  // indices of examples, by rank
-  Bucket sizes;                              // holds each of them
+  std::vector<Share> shares;    // by rank
+  Bucket sizes;                 // holds each of them
+  int64_t computed_tokens = 0;  // in all of them
 };
 
+inline int64_t work_of(const Bucket& sizes) { return sizes.tokens + sizes.source_tokens; }
 Bucket sizes_of(const Examples& examples, std::span<const int64_t> indices);
 
-// A step's items in the fewest rounds of `batch_size` items a rank, with tokens spread evenly.
-std::vector<Round> deal_step(const Examples& examples, const std::vector<data::Item>& items,
-                             int world_size, int64_t batch_size);
+// Indices of `work`. Ties keep their order, so that every rank sorts alike.
+std::vector<int64_t> heaviest_first(const std::vector<int64_t>& work);
+
+// Hands the shares to the ranks in turn.
+std::vector<Round> rounds_of(std::vector<Share> shares, int world_size,
+                             const std::function<Bucket(const Share&)>& measure);
 
 // Each example once, in shares that `limits` holds and that have at most
 // `batch_size` examples. Examples of like length go together.
 std::vector<Round> deal_all(const Examples& examples, int world_size, int64_t batch_size,
                             const Bucket& limits);
 
-// Holds any `count` of the examples.
+// Holds any `count` of the parts.
+Bucket limits_of_largest(std::vector<Bucket> parts, int64_t count);
 Bucket limits_for(const Examples& examples, int64_t count);
-
-// Holds every micro-batch of the first `steps` steps.
-Bucket limits_for(const Examples& examples, const data::Order& order, int64_t steps, int world_size,
-                  int64_t batch_size);
 
 }  // namespace shardtune

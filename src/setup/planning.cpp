@@ -3,151 +3,62 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <utility>
 
-#include "core/text.h"
-#include "ops/scope.h"
-#include "options/parse.h"
+#include "graph/graph.h"
 #include "setup/moment_layout.h"
 
 namespace shardtune {
 namespace {
 
-constexpr int64_t kShortestAdvisedLength = 32;
-constexpr int64_t kLowestAdvisedRank = 8;
 constexpr int64_t kUsualRanksPerNode = 8;
 
-// One way to need less memory. It takes a step each time, and returns false when it has no more.
-struct Saving {
-  std::string key;
-  std::function<bool(Options&)> advance;
-};
-
-Saving change_to(const std::string& key, const std::string& value) {
-  return {key, [key, value](Options& options) {
-            const OptionSpec& spec = *find_option(key);
-            if (plain_value(spec, options) == value) return false;
-            store_value(spec, {.values = {value}}, options);
-            return true;
-          }};
-}
-
-Saving halving(const std::string& key, int64_t lowest) {
-  return {key, [key, lowest](Options& options) {
-            int64_t& value = *std::get<int64_t*>(find_option(key)->field(options));
-            if (value / 2 < lowest) return false;
-            value /= 2;
-            return true;
-          }};
-}
-
-// Those that keep the result come first.
-std::vector<Saving> savings_for(const Setup& setup, const Machine& machine, bool training) {
-  std::vector<Saving> savings;
-  if (training) savings.push_back(change_to("gradient_checkpointing", "auto"));
-  if (machine.world_size > 1) savings.push_back(change_to("sharding", "auto"));
-  savings.push_back({training ? "per_device_train_batch_size" : "per_device_eval_batch_size",
-                     [=](Options& options) {
-                       int64_t& size = training ? options.batch.per_device_train_batch_size
-                                                : options.batch.per_device_eval_batch_size.value();
-                       return std::exchange(size, ceil_div(size, 2)) > 1;
-                     }});
-  if (setup.model.facts().stored_quantization.empty())
-    savings.push_back(change_to("quantization", "nf4"));
-  if (training && setup.options.optimizer.optim != Optim::Sgd &&
-      machine.target.kind == DeviceKind::Cuda) {
-    savings.push_back(change_to("optim", is_8bit(setup.options.optimizer.optim)
-                                             ? "paged_adamw_8bit"
-                                             : "paged_adamw_32bit"));
-  }
-  if (training && !setup.adapter) savings.push_back(halving("lora_r", kLowestAdvisedRank));
-  if (setup.objective->row().uses("max_length")) {
-    savings.push_back(halving("max_length", kShortestAdvisedLength));
-  }
-  return savings;
-}
-
-// The data stays as it was read, so a smaller max_length shows only as a bound on it.
-Workload within_max_length(Workload workload, const Setup& setup) {
+PlanRequest request_for(const Setup& setup, const Machine& machine, const Graph& model,
+                        const Workload& workload) {
   const Options& options = setup.options;
-  Bucket& limits = workload.limits;
-  const int64_t items = options.data.packing && workload.training
-                            ? options.batch.per_device_train_batch_size
-                            : ceil_div(limits.segments, setup.objective->sequences_per_example());
-  const Bucket most = largest_batch(setup, items);
-  for (const auto size :
-       {&Bucket::tokens, &Bucket::source_tokens, &Bucket::longest, &Bucket::longest_source})
-    limits.*size = std::min(limits.*size, most.*size);
-  limits.labels = std::min(limits.labels, limits.tokens);
-  return workload;
+  const MomentLayout moments(options.optimizer.optim, lay_out_parameters(model.weights));
+  return {.target = machine.target,
+          .limits = setup.objective->with_room_to_survey(workload.limits),
+          .programs = programs_for(model, workload, options.memory.cuda_graphs),
+          .world_size = machine.world_size,
+          .ranks_per_node = machine.ranks_per_node,
+          .sharding = options.memory.sharding,
+          .recompute = options.memory.gradient_checkpointing,
+          .memory_limit = machine.memory_limit,
+          .host_memory_limit = machine.host_memory_limit,
+          .fp8 = options.compute.fp8,
+          .optimizer_bytes = workload.training ? moments.bytes() : 0,
+          .optimizer_can_page = workload.training && is_paged(options.optimizer.optim)};
 }
 
-class Adviser {
- public:
-  Adviser(const Setup& setup, const Machine& machine, const WorkloadFor& workload, bool training)
-      : start_(setup),
-        machine_(machine),
-        workload_(workload),
-        savings_(savings_for(setup, machine, training)) {
-    BatchSettings& batch = start_.options.batch;
-    if (!training) batch.per_device_eval_batch_size = batch.eval_batch_size();
-  }
+// cuDNN's attention cannot follow a prefix.
+std::optional<Sharing> sharing_for(const Setup& setup, const Target& target, const Graph& model) {
+  const bool is_wanted =
+      setup.options.memory.share_prefixes && target.attention != AttentionMethod::Cudnn;
+  return is_wanted ? model.sharing : std::nullopt;
+}
 
-  // One change if one is enough, else the first few together.
-  std::optional<std::string> advise() const {
-    for (const bool together : {false, true}) {
-      Options trial = start_.options;
-      int64_t needed = bytes_for(trial);
-      for (const Saving& saving : savings_) {
-        const Options before = trial;
-        int64_t now = needed;
-        while (now > machine_.memory_limit && saving.advance(trial)) now = bytes_for(trial);
-        if (now <= machine_.memory_limit)
-          return fmt::format("try {}, which needs {}", changes_in(trial), format_bytes(now));
-        if (together && now < needed) {
-          needed = now;
-        } else {
-          trial = before;
-        }
-      }
+using PlanFor = std::function<Plan(const CutChoice&, const Machine&)>;
+
+std::pair<CutChoice, Plan> fastest_of(const std::vector<CutChoice>& choices, const Machine& machine,
+                                      const PlanFor& plan_for) {
+  std::pair<CutChoice, Plan> best;
+  std::optional<std::pair<bool, double>> least;
+  for (const CutChoice& choice : choices) {
+    const Plan plan = plan_for(choice, machine);
+    const std::pair cost{!plan.fits(), plan.fits() ? static_cast<double>(choice.rounds) *
+                                                         estimate_seconds(plan, choice.mean_tokens)
+                                                   : static_cast<double>(plan.memory.total())};
+    if (!least || cost < *least) {
+      least = cost;
+      best = {choice, plan};
     }
-    return std::nullopt;
+    // Smaller cuts can only pay by saving recompute or gathers.
+    if (!plan.is_pressed() && plan.sharding == Sharding::None) break;
   }
-
- private:
-  int64_t bytes_for(const Options& options) const {
-    const Setup trial = start_.with(options);
-    Workload workload = workload_(trial);
-    if (trial.options.data.max_length != start_.options.data.max_length)
-      workload = within_max_length(workload, trial);
-    return plan_model(trial, machine_, workload).plan.memory.total();
-  }
-
-  std::string changes_in(const Options& options) const {
-    std::vector<std::string> changes;
-    for (const Saving& saving : savings_) {
-      const std::string value = value_text(*find_option(saving.key), options);
-      const std::string now = value_text(*find_option(saving.key), start_.options);
-      if (value != now) changes.push_back(fmt::format("{}: {} (now {})", saving.key, value, now));
-    }
-    return join(changes, " with ");
-  }
-
-  Setup start_;
-  const Machine& machine_;
-  const WorkloadFor& workload_;
-  std::vector<Saving> savings_;
-};
+  return best;
+}
 
 }  // namespace
-
-Bucket largest_batch(const Setup& setup, int64_t examples) {
-  Bucket limits = setup.objective->largest();
-  for (const auto size :
-       {&Bucket::tokens, &Bucket::source_tokens, &Bucket::segments, &Bucket::labels})
-    limits.*size *= examples;
-  return limits;
-}
 
 Machine imagined_machine(const CommandSettings& command, const Target& target,
                          std::optional<int64_t> memory_limit) {
@@ -159,51 +70,36 @@ Machine imagined_machine(const CommandSettings& command, const Target& target,
           .memory_limit = memory_limit};
 }
 
-PlannedModel plan_model(const Setup& setup, const Machine& machine, const Workload& workload) {
-  const Options& options = setup.options;
-  BuiltModel built = build_model(setup, machine.target.dtype, workload.training);
-  const MomentLayout moments(options.optimizer.optim, lay_out_parameters(weights_of(*built.graph)));
-  Plan plan = make_plan(
-      built.graph, {.target = machine.target,
-                    .limits = setup.objective->with_room_to_survey(workload.limits),
-                    .programs = programs_for(*built.graph, workload, options.memory.cuda_graphs),
-                    .world_size = machine.world_size,
-                    .ranks_per_node = machine.ranks_per_node,
-                    .sharding = options.memory.sharding,
-                    .recompute = options.memory.gradient_checkpointing,
-                    .memory_limit = machine.memory_limit,
-                    .host_memory_limit = machine.host_memory_limit,
-                    .fp8 = options.compute.fp8,
-                    .optimizer_bytes = workload.training ? moments.bytes() : 0,
-                    .optimizer_can_page = workload.training && is_paged(options.optimizer.optim)});
-  return {std::move(built), std::move(plan)};
+PlannedModel plan_model(const Setup& setup, const Machine& machine, const Work& work) {
+  const BuiltModel built = build_model(setup, machine.target.dtype, work.training.has_value());
+  const auto plan_of = [&](const Workload& start, const Machine& on) {
+    return make_plan(built.graph, request_for(setup, on, *built.graph, work.widen(start, setup)));
+  };
+  if (!work.training) return {built, plan_of({}, machine)};
+
+  const PlanFor plan_for = [&](const CutChoice& choice, const Machine& on) {
+    return plan_of({.limits = choice.limits,
+                    .training = true,
+                    .shares_prefixes = choice.cut.sharing.has_value()},
+                   on);
+  };
+  // A CPU run repeats to the bit, so its cut must not follow whatever memory happens to be free.
+  Machine steady = machine;
+  if (machine.target.kind == DeviceKind::Cpu)
+    steady.memory_limit = setup.options.memory.memory_limit;
+  const auto [choice, plan] =
+      fastest_of(cut_choices(setup, *work.training, machine.target, machine.world_size,
+                             sharing_for(setup, machine.target, *built.graph)),
+                 steady, plan_for);
+  return {built, steady.memory_limit == machine.memory_limit ? plan : plan_for(choice, machine),
+          choice.cut};
 }
 
-std::string explain_misfit(const Setup& setup, const Machine& machine, const WorkloadFor& workload,
-                           const Plan& plan) {
-  if (plan.fits_device()) {
-    return fmt::format(
-        "this does not fit in memory: to fit its device, each rank would keep {} in host memory, "
-        "but the node has {} to spare for each\n"
-        "  try a smaller per_device_train_batch_size or max_length, fewer ranks on a node, or more "
-        "host memory",
-        format_bytes(plan.host_bytes), format_bytes(machine.host_memory_limit.value_or(0)));
-  }
-  const MemoryUse& use = plan.memory;
-  const bool is_own_limit = setup.options.memory.memory_limit == machine.memory_limit;
-  const std::string more = is_own_limit
-                               ? fmt::format("memory_limit: {}MiB", ceil_div(use.total(), kMiB))
-                               : "more ranks, or devices with more free memory";
-  const std::optional<std::string> advice =
-      Adviser(setup, machine, workload, plan.request.trains()).advise();
-  return fmt::format(
-      "this does not fit in memory: each rank needs {}, but {} {}\n"
-      "  base weights {}, adapters {}, optimizer {}, activations {}, buffers {}\n  {}",
-      format_bytes(use.total()), is_own_limit ? "memory_limit is" : "the device has",
-      format_bytes(machine.memory_limit.value_or(0)), format_bytes(use.base_weights),
-      format_bytes(use.adapters), format_bytes(use.optimizer), format_bytes(use.activations),
-      format_bytes(use.buffers),
-      advice ? *advice + "; or " + more : "no smaller batch would fit; try " + more);
+std::string describe(const PlannedModel& planned) {
+  std::string text = describe(planned.plan);
+  if (!planned.plan.request.trains()) return text;
+  return text + fmt::format("\n  micro-batches of up to {} tokens{}", planned.cut.tokens,
+                            planned.cut.sharing ? ", with shared prefixes computed once" : "");
 }
 
 }  // namespace shardtune

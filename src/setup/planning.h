@@ -6,15 +6,17 @@
 #include <string>
 
 #include "objectives/programs.h"
-#include "setup/setup.h"
+#include "setup/cut_choices.h"
 
 namespace shardtune {
 
-// It is asked again, with smaller batch sizes, when a plan does not fit.
-using WorkloadFor = std::function<Workload(const Setup&)>;
-
-// Every example as long as the options allow.
-Bucket largest_batch(const Setup& setup, int64_t examples);
+// What a command will run. It is asked again, with other options, when a plan does not fit.
+struct Work {
+  std::optional<Steps> training;
+  // Adds the rest to what training needs.
+  std::function<Workload(Workload, const Setup&)> widen = [](const Workload& workload,
+                                                             const Setup&) { return workload; };
+};
 
 struct Machine {
   Target target;
@@ -31,12 +33,17 @@ Machine imagined_machine(const CommandSettings& command, const Target& target,
 struct PlannedModel {
   BuiltModel built;
   Plan plan;
+  Cut cut;  // of training
 };
 
-PlannedModel plan_model(const Setup& setup, const Machine& machine, const Workload& workload);
+// The fastest cut and plan that fit, or else the smallest.
+PlannedModel plan_model(const Setup& setup, const Machine& machine, const Work& work);
+
+// A few lines for the log.
+std::string describe(const PlannedModel& planned);
 
 // For a plan that does not fit: its figures, and a change of options that would.
-std::string explain_misfit(const Setup& setup, const Machine& machine, const WorkloadFor& workload,
+std::string explain_misfit(const Setup& setup, const Machine& machine, const Work& work,
                            const Plan& plan);
 
 }  // namespace shardtune

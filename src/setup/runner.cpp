@@ -29,17 +29,19 @@ int64_t free_bytes_for_rank(const Backend& backend, const Device& device) {
 
 }  // namespace
 
-Runner::Runner(Job& job, const Setup& setup, const WorkloadFor& workload)
+Runner::Runner(Job& job, const Setup& setup, const Work& work)
     : job_(job), setup_(setup), backend_(open_backend(setup.device, setup.target)) {
   const Options& options = setup.options;
   job.enter("planning");
   const Machine machine = describe_machine();
-  auto [built, plan] = plan_model(setup, machine, workload(setup));
-  if (!plan.fits()) refuse("{}", explain_misfit(setup, machine, workload, plan));
-  built_ = std::move(built);
+  PlannedModel planned = plan_model(setup, machine, work);
+  Plan& plan = planned.plan;
+  if (!plan.fits()) refuse("{}", explain_misfit(setup, machine, work, plan));
+  built_ = planned.built;
+  cut_ = planned.cut;
   // Ranks with unlike plans, as unlike builds may make, would wait for each other forever.
   job.require_same(
-      "plan", fmt::format("{}\nprograms with digest {:016x}", describe(plan), digest_of(plan)));
+      "plan", fmt::format("{}\nprograms with digest {:016x}", describe(planned), digest_of(plan)));
   const AdapterRole role = plan.request.trains() ? AdapterRole::Start : AdapterRole::Finished;
   const std::vector<Weight>& weights = weights_of(*built_.graph);
   if (setup.adapter)
@@ -48,7 +50,7 @@ Runner::Runner(Job& job, const Setup& setup, const WorkloadFor& workload)
   if (setup.reference)
     check_adapter_fits(*setup.reference, setup.reference->name_or_path, weights, setup.store.get(),
                        AdapterRole::Reference);
-  log::info("{}", describe(plan));
+  log::info("{}", describe(planned));
   check_planned_attention(*backend_, plan);
 
   job.enter("loading the model");

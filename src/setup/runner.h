@@ -14,13 +14,14 @@ class Runner {
  public:
   // Plans, refuses a plan that does not fit, and loads the weights and any given adapter.
   // `setup` comes from the collective set_up, and must outlive the runner.
-  Runner(Job& job, const Setup& setup, const WorkloadFor& workload);
+  Runner(Job& job, const Setup& setup, const Work& work);
 
   Job& job() const { return job_; }
   const World& world() const { return job_.world(); }
   const Setup& setup() const { return setup_; }
   const Objective& objective() const { return *setup_.objective; }
   const BuiltModel& built() const { return built_; }
+  const Cut& cut() const { return cut_; }
   const Bucket& limits() const { return engine_->plan().request.limits; }
   Backend& backend() const { return *backend_; }
   Engine& engine() const { return *engine_; }
@@ -35,6 +36,7 @@ class Runner {
   const Setup& setup_;
   std::unique_ptr<Backend> backend_;
   BuiltModel built_;
+  Cut cut_;
   std::unique_ptr<Engine> engine_;
 };
 

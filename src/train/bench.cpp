@@ -11,7 +11,6 @@
 #include "core/text.h"
 #include "infer/evaluation.h"
 #include "options/parse.h"
-#include "setup/batches.h"
 #include "train/loop.h"
 
 namespace shardtune {
@@ -35,9 +34,6 @@ double seconds_since_process_start() {
 data::Dataset random_dataset(const Setup& setup, int64_t steps) {
   const Options& options = setup.options;
   const Bucket sizes = setup.objective->largest();
-  if (options.command.prompt_length >= sizes.longest)
-    refuse("prompt_length is {}, which leaves no answer in {} tokens",
-           options.command.prompt_length, sizes.longest);
   const int64_t batch = options.batch.global_batch_size.value_or(1);
   std::vector<data::Example> examples(
       batch * std::clamp<int64_t>(kMostRandomTokens / (batch * sizes.tokens), 1, steps));
@@ -115,12 +111,7 @@ Benchmark bench(const Options& options, Job& job) {
   const data::Dataset dataset = has_data ? setup.data.train : random_dataset(setup, steps);
   const Examples examples = Examples::of(dataset);
   const data::Order order = order_of(dataset, setup.options);
-  Runner runner(job, setup, [&](const Setup& tried) {
-    const int64_t batch_size = tried.options.batch.per_device_train_batch_size;
-    return Workload{.limits = has_data ? limits_for(examples, order, steps, ranks, batch_size)
-                                       : largest_batch(tried, batch_size),
-                    .training = true};
-  });
+  Runner runner(job, setup, {.training = has_data ? Steps{examples, &order, steps} : Steps()});
 
   Stepper stepper(runner);
   const double rate = setup.options.optimizer.learning_rate;
@@ -133,18 +124,14 @@ Benchmark bench(const Options& options, Job& job) {
 
   result.device = runner.backend().description();
   result.dtype = name_of(setup.target.dtype);
-  result.plan = runner.engine().plan();
+  result.planned = {runner.built(), runner.engine().plan(), runner.cut()};
   result.peak_memory_bytes = job.world().max(runner.backend().peak_bytes());
   result.captured_graphs = runner.engine().counters().captured_graphs;
   if (options.command.profile) {
-    const std::vector<int64_t> share = deal_step(examples, order.items_of_step(0), ranks,
-                                                 options.batch.per_device_train_batch_size)
-                                           .front()
-                                           .shares[job.world().rank()];
+    const Round round = deal_step(runner, examples, order.items_of_step(0)).front();
     const Constants constants = survey(runner, examples.subset(order.items_of_step(0).front()));
     result.kernel_seconds = runner.engine().profile(
-        programs::kTrain, make_batch(*setup.objective, examples, share, constants,
-                                     dropout_key(options.batch.seed, 1)));
+        programs::kTrain, training_batch(runner, examples, round, constants, 1));
   }
   return result;
 }

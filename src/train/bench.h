@@ -5,15 +5,15 @@
 #include <string>
 
 #include "options/options.h"
-#include "plan/plan.h"
 #include "runtime/job/job.h"
+#include "setup/planning.h"
 
 namespace shardtune {
 
 struct Benchmark {
   std::string device;
   std::string dtype;
-  Plan plan;
+  PlannedModel planned;
   int64_t steps = 0;
   // Of all ranks, or of the one that is simulated.
   double tokens_per_s = 0;        // the median step's

@@ -81,7 +81,8 @@ void Display::show(const Metrics& row) {
   std::vector<std::string> parts;
   for (const auto& [name, value] : row) {
     // A mean over no examples is left out, but a loss that is not a number is news.
-    if (name == "peak_host_memory_bytes" || (std::isnan(value) && name.find('/') != name.npos))
+    if (name == "peak_host_memory_bytes" || name == "computed_tokens" ||
+        (std::isnan(value) && name.find('/') != name.npos))
       continue;
     parts.push_back(name == "step" ? fmt::format("step {}/{}", value, total_steps_)
                                    : figure_text(name, value));

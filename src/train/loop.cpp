@@ -204,6 +204,7 @@ void Loop::log_window(const StepResult& result) {
       {"grad_norm", window_.grad_norm.value_or(NAN)},
       {"learning_rate", result.learning_rate},
       {"tokens_per_s", static_cast<double>(window_.tokens) / window_.seconds},
+      {"computed_tokens", result.computed_tokens},
       {"peak_memory_bytes", runner_.world().max(peak_bytes_)},
       {"peak_host_memory_bytes", runner_.world().max(peak_resident_bytes())}};
   if (options_.compute.dtype == DType::F16) row.emplace_back("loss_scale", result.state.loss_scale);

@@ -6,7 +6,6 @@
 #include "core/error.h"
 #include "infer/evaluation.h"
 #include "runtime/engine/staging.h"
-#include "setup/batches.h"
 
 namespace shardtune {
 namespace {
@@ -14,6 +13,21 @@ namespace {
 constexpr float kFirstLossScale = 65536;
 
 }  // namespace
+
+std::vector<Round> deal_step(const Runner& runner, const Examples& examples,
+                             const std::vector<data::Item>& items) {
+  return deal_step(StepExamples(examples, items, runner.cut().sharing),
+                   runner.engine().plan().request.world_size, runner.cut());
+}
+
+MicroBatch training_batch(const Runner& runner, const Examples& examples, const Round& round,
+                          const Constants& constants, int64_t step) {
+  MicroBatch batch = make_batch(runner.objective(), examples, round.shares[runner.world().rank()],
+                                constants, dropout_key(runner.setup().options.batch.seed, step));
+  if (const std::optional<Sharing>& sharing = runner.cut().sharing)
+    share_rows(batch.tokens, *sharing);
+  return batch;
+}
 
 Stepper::Stepper(Runner& runner)
     : runner_(runner),
@@ -32,7 +46,6 @@ std::optional<StepResult> Stepper::run(const Examples& examples,
                                        double learning_rate) {
   Backend& backend = runner_.backend();
   Engine& engine = runner_.engine();
-  const Setup& setup = runner_.setup();
   if (!pending_) ends_[slot_]->record();
   const int slot = (slot_ + 1) % kSlots;
 
@@ -50,13 +63,11 @@ std::optional<StepResult> Stepper::run(const Examples& examples,
               .inverse_term_count = 1 / static_cast<float>(queued.terms)};
   backend.copy(engine.step_state(), &box.sent, offsetof(StepState, loss_scale));
 
-  const std::vector<Round> rounds = deal_step(examples, items, engine.plan().request.world_size,
-                                              setup.options.batch.per_device_train_batch_size);
+  const std::vector<Round> rounds = deal_step(runner_, examples, items);
   Reports reports;
   for (const Round& round : rounds) {
-    MicroBatch batch =
-        make_batch(runner_.objective(), examples, round.shares[runner_.world().rank()], constants,
-                   dropout_key(setup.options.batch.seed, step));
+    MicroBatch batch = training_batch(runner_, examples, round, constants, step);
+    queued.computed_tokens += round.computed_tokens;
     queued.own_tokens += std::ssize(batch.tokens.ids) + std::ssize(batch.source.ids);
     PendingResults results =
         engine.accumulate(programs::kTrain, batch, round.sizes, &round == &rounds.back());

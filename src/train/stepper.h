@@ -17,6 +17,7 @@ struct StepResult {
   double learning_rate = 0;
   int64_t terms = 0;  // of the loss; over all ranks, as are the tokens and the tally
   int64_t tokens = 0;
+  int64_t computed_tokens = 0;
   int64_t own_tokens = 0;
   double seconds = 0;  // since the step before ended, or since this one began after a pause
   StepState state;
@@ -24,6 +25,13 @@ struct StepResult {
 
   double loss() const { return state.loss_sum / static_cast<double>(terms); }
 };
+
+// The rounds of a step, as the runner's cut has them.
+std::vector<Round> deal_step(const Runner& runner, const Examples& examples,
+                             const std::vector<data::Item>& items);
+// This rank's part of a round of step `step`.
+MicroBatch training_batch(const Runner& runner, const Examples& examples, const Round& round,
+                          const Constants& constants, int64_t step);
 
 // All calls are collective.
 class Stepper {

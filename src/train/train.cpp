@@ -10,7 +10,6 @@
 #include "models/adapter/parameters.h"
 #include "objectives/summary.h"
 #include "options/parse.h"
-#include "setup/batches.h"
 #include "train/end_tokens.h"
 #include "train/loop.h"
 
@@ -39,11 +38,10 @@ void summarize(const Runner& runner, const data::Order& order, const RunState& s
   const int64_t trainable = count_trainable(weights);
   log::info("{} trainable parameters, {:.2f}% of {}", trainable,
             100.0 * static_cast<double>(trainable) / static_cast<double>(all), all);
-  log::info("{} steps, {} to an epoch, of {} {} each: {} rank(s) x {} micro-batch(es) of up to {}",
+  log::info("{} steps, {} to an epoch, of {} {} each, on {} rank(s)",
             total_steps(order, options.batch, state), order.steps_per_epoch(),
             options.batch.global_batch_size.value_or(0),
-            options.data.packing ? "packs" : "examples", runner.world().size(),
-            options.batch.gradient_accumulation_steps, options.batch.per_device_train_batch_size);
+            options.data.packing ? "packs" : "examples", runner.world().size());
 }
 
 Outcome conclude(const RunState& state, const Setup& setup, RunFolder* folder, Job& job) {
@@ -88,16 +86,10 @@ Outcome train(const Options& options, Job& job, const std::function<void(const M
     return steps_to_plan(order, setup.options.batch, *folder);
   });
 
-  Runner runner(job, setup, [&](const Setup& tried) {
-    const RunSettings& run = tried.options.run;
-    const Workload workload{
-        .limits = limits_for(Examples::of(tried.data.train), order, steps, world.size(),
-                             tried.options.batch.per_device_train_batch_size),
-        .training = true};
-    return run.eval_strategy != Strategy::Never || run.eval_on_start
-               ? with_evaluation(workload, tried)
-               : workload;
-  });
+  Work work{.training = Steps{Examples::of(setup.data.train), &order, steps}};
+  if (setup.options.run.eval_strategy != Strategy::Never || setup.options.run.eval_on_start)
+    work.widen = with_evaluation;
+  Runner runner(job, setup, work);
   if (world.is_root()) warn_of_untrained_end_tokens(setup, runner.built());
 
   Loop loop(runner, order, folder.get(), on_row);

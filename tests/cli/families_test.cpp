@@ -79,8 +79,7 @@ TEST_P(Families, TrainQuantizedRecomputedShardedAndResumedAsPlainAndExport) {
   train("plain", common + "--gradient_checkpointing false --cuda_graphs false");
 
   interrupt("plain", 1, "split");
-  train("split",
-        common + "--gradient_checkpointing --sharding full --per_device_train_batch_size 1", 2);
+  train("split", common + "--gradient_checkpointing --sharding full --micro_batch_tokens 1", 2);
   EXPECT_LT(distance(adapter("split"), adapter("plain")), kReordered);
   for (const std::string& key : {std::string("loss"), std::string("eval_loss"), family.metric}) {
     EXPECT_LT(distance(logged("split", key), logged("plain", key)), kReordered) << key;

@@ -13,7 +13,8 @@ TEST_F(HostMemory, PagedStateAndOffloadedInputsLeaveTheAdapterUnchanged) {
   if (!on_gpu()) GTEST_SKIP() << "needs SHARDTUNE_TEST_DEVICE=cuda";
   write("train.jsonl", token_rows(std::vector(8, 64)));
   for (const std::string optimizer : {"paged_adamw_32bit", "paged_adamw_8bit"}) {
-    const std::string flags = "--max_length 64 --max_steps 3 --optim " + optimizer;
+    const std::string flags =
+        "--max_length 64 --max_steps 3 --micro_batch_tokens as_given --optim " + optimizer;
     const JsonObject smallest = run("plan run.yaml --json --memory_limit 1MiB " + flags).json();
     const auto bytes = smallest.get<JsonObject>("bytes_per_rank").get<int64_t>("total");
     train(optimizer, flags);

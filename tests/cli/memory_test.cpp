@@ -135,17 +135,16 @@ TEST_F(MemoryUse, ShortDataDoesNotPayForMaxLength) {
 TEST_F(MemoryUse, ARunThatCannotFitIsToldWhatWould) {
   const std::string flags =
       " --model_name_or_path models/llama --random_init --max_length 256 --max_steps 1 "
-      "--gradient_checkpointing ";
+      "--gradient_checkpointing --micro_batch_tokens as_given ";
   const auto limit = static_cast<int64_t>(
       planned(succeed("plan --json --per_device_train_batch_size 2" + flags), "total"));
   const std::string limited =
       fmt::format("{} --memory_limit {}B --per_device_train_batch_size ", flags, limit);
   EXPECT_THAT(refusal("bench" + limited + "16"),
-              AllOf(HasSubstr("activations"), HasSubstr("(now 16), which needs"),
-                    HasSubstr(on_gpu() ? "per_device_train_batch_size"
-                                       : "per_device_train_batch_size: 2 ")));
+              AllOf(HasSubstr("activations"),
+                    HasSubstr("micro_batch_tokens: auto (now as_given), which needs")));
   EXPECT_FALSE(succeed("plan --json" + limited + "16").json().get<bool>("fits"));
-  EXPECT_LE(succeed("bench" + limited + "2").figure("peak_memory_bytes"),
+  EXPECT_LE(succeed("bench" + limited + "16 --micro_batch_tokens auto").figure("peak_memory_bytes"),
             1.001 * static_cast<double>(limit));
 }
 

@@ -93,7 +93,7 @@ TEST_P(TrlParity, LossMetricsAndEveryGradientAreTrls) {
 
 TEST_P(TrlParity, ThreeRanksWithShardingRecomputeAndAccumulationChangeNothing) {
   train_case(fmt::format("--global_batch_size {} --per_device_train_batch_size 1 --sharding full "
-                         "--gradient_checkpointing true",
+                         "--gradient_checkpointing true --micro_batch_tokens as_given",
                          options.get<int64_t>("per_device_train_batch_size")),
              3);
   expect_trls_run();

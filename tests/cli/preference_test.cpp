@@ -60,7 +60,7 @@ INSTANTIATE_TEST_SUITE_P(, EachObjective, testing::Values("dpo", "orpo", "simpo"
 TEST_P(EachObjective, OneRankAndThreeWithAnyAccumulationGiveTheSameAdapter) {
   const std::string flags = objective +
                             " --global_batch_size 5 --lora_dropout 0.1 --validation_file "
-                            "validation.jsonl --eval_on_start";
+                            "validation.jsonl --eval_on_start --micro_batch_tokens as_given";
   train("one", flags + " --per_device_train_batch_size 5");
   train("cut", flags + " --per_device_train_batch_size 2 --cuda_graphs false");
   train("three", flags + " --per_device_train_batch_size 1 --sharding full", 3);

@@ -30,7 +30,9 @@ TEST_F(Training, TenAdamWStepsFollowPeft) {
 
 // Eleven rows in batches of five leave one for an epoch's last step, which is fewer than the ranks.
 TEST_F(Training, RanksShardingAccumulationAndRecomputeLeaveTheAdapterUnchanged) {
-  const std::string common = "--global_batch_size 5 --num_train_epochs 2 --lora_dropout 0.1 ";
+  const std::string common =
+      "--global_batch_size 5 --num_train_epochs 2 --lora_dropout 0.1 --micro_batch_tokens "
+      "as_given ";
   train("plain", common + "--per_device_train_batch_size 5 --gradient_checkpointing false");
   for (const NamedTensor& tensor : adapter("plain").tensors)
     EXPECT_FALSE(is_zero(tensor)) << tensor.name;
@@ -58,7 +60,8 @@ TEST_F(Training, TheLossIsAMeanOverAllLabelsOfTheStep) {
   write("short.jsonl", short_row);
   write("long.jsonl", long_row);
   write("train.jsonl", short_row + long_row);
-  const std::string common = "--optim sgd --max_grad_norm 0 --learning_rate 0.1 ";
+  const std::string common =
+      "--optim sgd --max_grad_norm 0 --learning_rate 0.1 --micro_batch_tokens as_given ";
   train("batch", common + "--per_device_train_batch_size 2");
   train("accumulated", common + "--per_device_train_batch_size 1 --gradient_accumulation_steps 2");
   train("ranks", common + "--per_device_train_batch_size 1", 2);
@@ -83,7 +86,8 @@ TEST_F(Training, TheLossIsAMeanOverAllLabelsOfTheStep) {
 TEST_F(Training, LoggedFiguresDoNotScaleWithAccumulationOrDipOnAShortStep) {
   const std::string row = token_rows({12});
   write("train.jsonl", row + row + row + row + row);
-  const std::string common = "--per_device_train_batch_size 1 --learning_rate 0 ";
+  const std::string common =
+      "--per_device_train_batch_size 1 --learning_rate 0 --micro_batch_tokens as_given ";
   train("one", common);
   train("two", common + "--gradient_accumulation_steps 2");
   for (const char* key : {"loss", "grad_norm"}) {
@@ -292,7 +296,7 @@ TEST_F(Training, ShardedGpusFollowOneGpusLossCurveIn16BitsWithGraphs) {
   if (!on_gpu()) GTEST_SKIP() << "needs SHARDTUNE_TEST_DEVICE=cuda";
   const std::string flags =
       "--dtype auto --cuda_graphs --global_batch_size 8 --per_device_train_batch_size 2 "
-      "--max_steps 20 --lora_dropout 0.1 ";
+      "--max_steps 20 --lora_dropout 0.1 --micro_batch_tokens as_given ";
   train("one", flags);
   const Figures curve = logged("one", "loss");
   EXPECT_LT(curve.at(18), 0.9 * curve.at(0));

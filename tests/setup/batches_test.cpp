@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <set>
 
+#include "core/random.h"
+#include "setup/cut.h"
 #include "support/files.h"
 #include "support/objectives.h"
 
@@ -29,6 +31,12 @@ data::Dataset dataset_with(const std::vector<int>& lengths) {
 }
 
 Examples rows_of(const std::vector<int>& lengths) { return Examples::of(dataset_with(lengths)); }
+
+StepExamples step_of(const Examples& examples, const std::optional<Sharing>& sharing = {}) {
+  std::vector<data::Item> items(examples.count);
+  for (int64_t index = 0; index < examples.count; ++index) items[index] = {index};
+  return {examples, items, sharing};
+}
 
 std::multiset<int64_t> examples_in(const std::vector<Round>& rounds) {
   std::multiset<int64_t> examples;
@@ -85,19 +93,6 @@ TEST(Batches, DropoutKeysFollowTheExampleAndNotItsNeighbours) {
   EXPECT_NE(keys({1}, 2), keys({1}, 1));
 }
 
-TEST(Batches, RanksGetEvenTokensAndTheSameNumberOfRounds) {
-  const Examples dataset = rows_of({50, 48, 10, 12, 2});
-  const std::vector<data::Item> items = {{0}, {1}, {2}, {3}, {4}};
-  const std::vector<Round> rounds = deal_step(dataset, items, 2, 3);
-  ASSERT_EQ(rounds.size(), 1U);
-  EXPECT_EQ(rounds[0].sizes.tokens, 62);
-
-  const std::vector<Round> thin = deal_step(dataset, items, 4, 1);
-  ASSERT_EQ(thin.size(), 2U);
-  EXPECT_EQ(thin[1].shares.size(), 4U);
-  EXPECT_THAT(examples_in(thin), ElementsAre(0, 1, 2, 3, 4));
-}
-
 TEST(Batches, EvaluationIsCutToTheLimitsAndCountsEachExampleOnce) {
   const Examples dataset = rows_of({30, 4, 4, 25, 4, 4, 4});
   Bucket limits = limits_for(dataset, 1);
@@ -110,11 +105,75 @@ TEST(Batches, EvaluationIsCutToTheLimitsAndCountsEachExampleOnce) {
   }
 }
 
-TEST(Batches, LimitsAreExactForAShortRunAndABoundForAnEndlessOne) {
-  const Examples dataset = rows_of({30, 2, 20, 3});
-  const data::Order order(dataset_with({30, 2, 20, 3}), {.global_batch_size = 2, .shuffle = false});
-  EXPECT_EQ(limits_for(dataset, order, 10, 1, 2).tokens, 32);
-  EXPECT_EQ(limits_for(dataset, order, 1'000'000'000, 1, 2).tokens, 50);
+TEST(Cut, RanksGetEvenTokensAndTheSameNumberOfRounds) {
+  const StepExamples step = step_of(rows_of({50, 48, 10, 12, 2}));
+  const std::vector<Round> rounds = deal_step(step, 2, {.items = 3});
+  ASSERT_EQ(rounds.size(), 1U);
+  EXPECT_EQ(rounds[0].sizes.tokens, 62);
+
+  const std::vector<Round> thin = deal_step(step, 4, {.items = 1});
+  ASSERT_EQ(thin.size(), 2U);
+  EXPECT_EQ(thin[1].shares.size(), 4U);
+  EXPECT_THAT(examples_in(thin), ElementsAre(0, 1, 2, 3, 4));
+}
+
+TEST(Cut, ABudgetIsKeptInTheFewestRoundsAndALongerExampleGoesAlone) {
+  const StepExamples step = step_of(rows_of({70, 20, 10, 12, 18}));
+  const std::vector<Round> rounds = deal_step(step, 1, {.tokens = 30});
+  ASSERT_EQ(rounds.size(), 3U);
+  EXPECT_THAT(rounds[0].shares[0], ElementsAre(0));
+  EXPECT_EQ(rounds[1].sizes.tokens, 30);
+  EXPECT_EQ(rounds[2].sizes.tokens, 30);
+}
+
+TEST(Cut, RowsThatBeginAlikeGoToOneRank) {
+  std::vector<data::Example> rows;
+  for (int32_t row = 0; row < 6; ++row) {
+    std::vector<int32_t> ids(20, row % 2);
+    ids.push_back(10 + row);
+    rows.push_back({.ids = ids, .labels = ids});
+  }
+  const StepExamples step = step_of(examples_for(*causal(), rows), Sharing());
+  const std::vector<Round> rounds = deal_step(step, 2, {.tokens = 100});
+  ASSERT_EQ(rounds.size(), 1U);
+  EXPECT_THAT(rounds[0].shares, ElementsAre(ElementsAre(0, 2, 4), ElementsAre(1, 3, 5)));
+  EXPECT_EQ(rounds[0].computed_tokens, 2 * 23);
+}
+
+TEST(Cut, EveryMicroBatchHasTheSizesThatItWasDealtWithAndKeepsTheLimits) {
+  const auto dpo = test::objective_named("dpo");
+  for (uint64_t seed = 0; seed < 300; ++seed) {
+    uint64_t drawn = 0;
+    const auto draw = [&](uint64_t bound) {
+      return static_cast<int32_t>(random_bits(seed, drawn++) % bound);
+    };
+    std::vector<data::Example> pairs(1 + draw(12));
+    for (data::Example& pair : pairs) {
+      pair.breaks = {2 + draw(6)};
+      pair.ids.resize(pair.breaks[0] + 2 + draw(6));
+      for (int32_t& id : pair.ids) id = draw(5) / 4;
+      pair.labels = pair.ids;
+    }
+    const Examples examples = examples_for(*dpo, pairs);
+    const Sharing sharing{.has_dropout = draw(3) == 0, .short_length = 3 + draw(6)};
+    const Bucket limits =
+        widest(limits_for(examples, 1 + draw(4)), {.shared_tokens = 7 + draw(20)});
+    const std::vector<Round> rounds = deal_step(step_of(examples, sharing), 1 + draw(3),
+                                                {.tokens = 1 + draw(60), .limits = limits});
+    const std::multiset<int64_t> dealt = examples_in(rounds);
+    EXPECT_EQ(dealt.size(), pairs.size());
+    EXPECT_EQ(std::set(dealt.begin(), dealt.end()).size(), pairs.size());
+    for (const Round& round : rounds) {
+      Bucket sizes;
+      for (const Share& share : round.shares) {
+        MicroBatch batch = make_batch(*dpo, examples, share, {}, seed);
+        share_rows(batch.tokens, sharing);
+        sizes = widest(sizes, sizes_of(batch));
+      }
+      EXPECT_EQ(sizes, round.sizes) << seed;
+      EXPECT_TRUE(limits.holds(sizes)) << seed;
+    }
+  }
 }
 
 }  // namespace

@@ -77,7 +77,7 @@ void carve_cudnn(Carver& carver, const AttentionSizes& sizes, AttentionScratch& 
   if (sizes.backward && rows * shape.heads * head_dim >= kMostCudnnElements) {
     refuse(
         "a micro-batch of {} tokens is more than cuDNN's attention can index, which is {} for this "
-        "model; set attention: own, or lower per_device_train_batch_size or max_length",
+        "model; set attention: own, or lower micro_batch_tokens or max_length",
         rows, (kMostCudnnElements - 1) / (shape.heads * head_dim));
   }
   // cuDNN sizes its own workspace by the gradients' strides, so those must be contiguous. So must

@@ -1,0 +1,188 @@
+// What to change when a plan does not fit.
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "core/text.h"
+#include "options/parse.h"
+#include "setup/planning.h"
+
+namespace shardtune {
+namespace {
+
+constexpr int64_t kShortestAdvisedLength = 32;
+constexpr int64_t kLowestAdvisedRank = 8;
+
+// One way to need less memory. It takes a step each time, and returns false when it has no more.
+struct Saving {
+  std::string key;
+  std::function<bool(Options&)> advance;
+};
+
+Saving change_to(const std::string& key, const std::string& value) {
+  return {key, [key, value](Options& options) {
+            const OptionSpec& spec = *find_option(key);
+            if (plain_value(spec, options) == value) return false;
+            store_value(spec, {.values = {value}}, options);
+            return true;
+          }};
+}
+
+Saving halving(const std::string& key, int64_t lowest) {
+  return {key, [key, lowest](Options& options) {
+            int64_t& value = *std::get<int64_t*>(find_option(key)->field(options));
+            if (value / 2 < lowest) return false;
+            value /= 2;
+            return true;
+          }};
+}
+
+// Those that keep the result come first.
+std::vector<Saving> savings_for(const Setup& setup, const Machine& machine, bool training) {
+  std::vector<Saving> savings;
+  if (training) savings.push_back(change_to("gradient_checkpointing", "auto"));
+  if (machine.world_size > 1) savings.push_back(change_to("sharding", "auto"));
+  if (training) {
+    const bool auto_sees_limit = machine.target.kind == DeviceKind::Cuda ||
+                                 machine.memory_limit == setup.options.memory.memory_limit;
+    savings.push_back(
+        change_to("micro_batch_tokens",
+                  auto_sees_limit ? "auto" : std::to_string(setup.options.data.max_length)));
+  } else {
+    savings.push_back({"per_device_eval_batch_size", [](Options& options) {
+                         int64_t& size = options.batch.per_device_eval_batch_size.value();
+                         return std::exchange(size, ceil_div(size, 2)) > 1;
+                       }});
+  }
+  if (setup.model.facts().stored_quantization.empty())
+    savings.push_back(change_to("quantization", "nf4"));
+  if (training && setup.options.optimizer.optim != Optim::Sgd &&
+      machine.target.kind == DeviceKind::Cuda) {
+    savings.push_back(change_to("optim", is_8bit(setup.options.optimizer.optim)
+                                             ? "paged_adamw_8bit"
+                                             : "paged_adamw_32bit"));
+  }
+  if (training && !setup.adapter) savings.push_back(halving("lora_r", kLowestAdvisedRank));
+  if (setup.objective->row().uses("max_length")) {
+    savings.push_back(halving("max_length", kShortestAdvisedLength));
+  }
+  return savings;
+}
+
+// The data stays as it was read, so a smaller max_length shows only as a bound on it.
+Workload within_max_length(Workload workload, const Setup& setup) {
+  const Options& options = setup.options;
+  Bucket& limits = workload.limits;
+  const int64_t items = options.data.packing && workload.training
+                            ? options.batch.per_device_train_batch_size
+                            : ceil_div(limits.segments, setup.objective->sequences_per_example());
+  const Bucket most = largest_batch(setup, items);
+  for (const auto size :
+       {&Bucket::tokens, &Bucket::source_tokens, &Bucket::longest, &Bucket::longest_source})
+    limits.*size = std::min(limits.*size, most.*size);
+  limits.labels = std::min(limits.labels, limits.tokens);
+  return workload;
+}
+
+Work within_max_length(Work work, const Setup& setup) {
+  if (work.training && work.training->order != nullptr) {
+    Examples& examples = work.training->examples;
+    examples.sizes = [sizes = examples.sizes, &setup](int64_t index) {
+      return within_max_length({.limits = sizes(index)}, setup).limits;
+    };
+  }
+  work.widen = [widen = work.widen](const Workload& workload, const Setup& tried) {
+    return within_max_length(widen(workload, tried), tried);
+  };
+  return work;
+}
+
+class Adviser {
+ public:
+  Adviser(const Setup& setup, const Machine& machine, const Work& work, bool training)
+      : start_(setup),
+        machine_(machine),
+        work_(work),
+        savings_(savings_for(setup, machine, training)) {
+    BatchSettings& batch = start_.options.batch;
+    if (!training) batch.per_device_eval_batch_size = batch.eval_batch_size();
+  }
+
+  // One change if one is enough, else the first few together.
+  std::optional<std::string> advise() const {
+    for (const bool together : {false, true}) {
+      Options trial = start_.options;
+      int64_t needed = bytes_for(trial);
+      for (const Saving& saving : savings_) {
+        const Options before = trial;
+        int64_t now = needed;
+        while (now > machine_.memory_limit && saving.advance(trial)) now = bytes_for(trial);
+        if (now <= machine_.memory_limit)
+          return fmt::format("try {}, which needs {}", changes_in(trial), format_bytes(now));
+        if (together && now < needed) {
+          needed = now;
+        } else {
+          trial = before;
+        }
+      }
+    }
+    return std::nullopt;
+  }
+
+ private:
+  int64_t bytes_for(const Options& options) const {
+    Setup trial = start_.with(options);
+    const bool is_shorter = options.data.max_length != start_.options.data.max_length;
+    if (is_shorter) trial.options.memory.share_prefixes = false;  // since the ids are not cut
+    return plan_model(trial, machine_, is_shorter ? within_max_length(work_, trial) : work_)
+        .plan.memory.total();
+  }
+
+  std::string changes_in(const Options& options) const {
+    std::vector<std::string> changes;
+    for (const Saving& saving : savings_) {
+      const std::string value = value_text(*find_option(saving.key), options);
+      const std::string now = value_text(*find_option(saving.key), start_.options);
+      if (value != now) changes.push_back(fmt::format("{}: {} (now {})", saving.key, value, now));
+    }
+    return join(changes, " with ");
+  }
+
+  Setup start_;
+  const Machine& machine_;
+  const Work& work_;
+  std::vector<Saving> savings_;
+};
+
+}  // namespace
+
+std::string explain_misfit(const Setup& setup, const Machine& machine, const Work& work,
+                           const Plan& plan) {
+  if (plan.fits_device()) {
+    return fmt::format(
+        "this does not fit in memory: to fit its device, each rank would keep {} in host memory, "
+        "but the node has {} to spare for each\n"
+        "  try a smaller micro_batch_tokens or max_length, fewer ranks on a node, or more "
+        "host memory",
+        format_bytes(plan.host_bytes), format_bytes(machine.host_memory_limit.value_or(0)));
+  }
+  const MemoryUse& use = plan.memory;
+  const bool is_own_limit = setup.options.memory.memory_limit == machine.memory_limit;
+  const std::string more = is_own_limit
+                               ? fmt::format("memory_limit: {}MiB", ceil_div(use.total(), kMiB))
+                               : "more ranks, or devices with more free memory";
+  const std::optional<std::string> advice =
+      Adviser(setup, machine, work, plan.request.trains()).advise();
+  return fmt::format(
+      "this does not fit in memory: each rank needs {}, but {} {}\n"
+      "  base weights {}, adapters {}, optimizer {}, activations {}, buffers {}\n  {}",
+      format_bytes(use.total()), is_own_limit ? "memory_limit is" : "the device has",
+      format_bytes(machine.memory_limit.value_or(0)), format_bytes(use.base_weights),
+      format_bytes(use.adapters), format_bytes(use.optimizer), format_bytes(use.activations),
+      format_bytes(use.buffers),
+      advice ? *advice + "; or " + more : "no smaller batch would fit; try " + more);
+}
+
+}  // namespace shardtune

@@ -1,0 +1,166 @@
+#include "setup/cut_choices.h"
+
+#include <algorithm>
+
+#include "core/math.h"
+#include "core/random.h"
+
+namespace shardtune {
+namespace {
+
+// Larger micro-batches gain under 2%, unless they hide gathers. Those need a larger batch size.
+constexpr int64_t kAmpleGpuTokens = 16384;
+constexpr int64_t kAmpleCpuTokens = 2048;
+constexpr int64_t kSampleSteps = 128;
+constexpr int64_t kSampleTokens = 2'000'000;
+// Sharing costs copies of the keys, and on Hopper cuDNN's faster attention.
+constexpr double kLeastSharedPart = 0.1;
+// Beyond this many items, walking through every step would delay the start.
+constexpr int64_t kMostItemsToWalk = 500'000;
+
+struct Sample {
+  Examples examples;
+  std::vector<std::vector<data::Item>> steps;
+  int world_size = 1;
+  Bucket largest;  // holds any one example
+
+  std::vector<StepExamples> with(const std::optional<Sharing>& sharing) const {
+    std::vector<StepExamples> all;
+    all.reserve(steps.size());
+    for (const std::vector<data::Item>& items : steps) all.emplace_back(examples, items, sharing);
+    return all;
+  }
+};
+
+// One rank's part of one step.
+Sample imagined_sample(const Setup& setup, int world_size) {
+  const Options& options = setup.options;
+  const Bucket sizes = setup.objective->largest();
+  const int64_t count = std::min(ceil_div(options.batch.global_batch_size.value_or(1), world_size),
+                                 ceil_div(kSampleTokens, work_of(sizes)));
+  const auto at = [&setup](int64_t index) {
+    return setup.objective->synthesize(random_bits(setup.options.batch.seed, index),
+                                       setup.options.command.prompt_length);
+  };
+  Sample sample{.examples = {count, [sizes](int64_t) { return sizes; }, at}, .largest = sizes};
+  sample.steps.emplace_back();
+  for (int64_t index = 0; index < count; ++index) sample.steps[0].push_back({index});
+  return sample;
+}
+
+// Steps from all over an epoch, since unshuffled data may be sorted by length.
+Sample real_sample(const Steps& steps, int world_size) {
+  Sample sample{steps.examples, {}, world_size, limits_for(steps.examples, 1)};
+  const int64_t per_epoch = steps.order->steps_per_epoch();
+  const int64_t span = std::max(per_epoch, kSampleSteps);
+  for (int64_t index = 0, tokens = 0; index < kSampleSteps && tokens < kSampleTokens; ++index) {
+    const int64_t step = index == 0 ? 0 : data::shuffled_index(0, index, span);
+    for (const data::Item& item : sample.steps.emplace_back(steps.order->items_of_step(step)))
+      tokens += work_of(sizes_of(steps.examples, item));
+  }
+  return sample;
+}
+
+struct Trial {
+  Bucket widest_round;
+  int64_t rounds = 0;
+  int64_t paced_tokens = 0;  // each round lasts as long as its largest share
+  int64_t computed_tokens = 0;
+};
+
+Trial try_cut(const std::vector<StepExamples>& steps, int world_size, const Cut& cut) {
+  Trial trial;
+  for (const StepExamples& step : steps) {
+    for (const Round& round : deal_step(step, world_size, cut)) {
+      trial.widest_round = widest(trial.widest_round, round.sizes);
+      trial.rounds += 1;
+      trial.paced_tokens += work_of(round.sizes);
+      trial.computed_tokens += round.computed_tokens;
+    }
+  }
+  return trial;
+}
+
+bool sharing_pays(const Sample& sample, const Cut& cut, const Sharing& sharing) {
+  const auto computed = [&](const std::optional<Sharing>& tried) {
+    return static_cast<double>(try_cut(sample.with(tried), sample.world_size, cut).computed_tokens);
+  };
+  return computed(sharing) <= (1 - kLeastSharedPart) * computed(std::nullopt);
+}
+
+Bucket limits_as_given(const Steps& steps, int world_size, int64_t batch_size) {
+  const data::Order& order = *steps.order;
+  if (steps.count * order.items_per_epoch() / order.steps_per_epoch() > kMostItemsToWalk) {
+    std::vector<Bucket> items;
+    for (int64_t step = 0; step < order.steps_per_epoch(); ++step) {
+      for (const data::Item& item : order.items_of_step(step))
+        items.push_back(sizes_of(steps.examples, item));
+    }
+    return limits_of_largest(std::move(items), batch_size);
+  }
+  Bucket limits;
+  for (int64_t step = 0; step < steps.count; ++step) {
+    const StepExamples examples(steps.examples, order.items_of_step(step), std::nullopt);
+    limits = widest(limits, try_cut({examples}, world_size, {.items = batch_size}).widest_round);
+  }
+  return limits;
+}
+
+// A step that outgrows the sample's limits just takes a further round.
+CutChoice sized_on(const Sample& sample, const std::vector<StepExamples>& steps, Cut cut) {
+  const Trial trial = try_cut(steps, sample.world_size, cut);
+  Bucket limits = widest(trial.widest_round, sample.largest);
+  if (cut.sharing) limits = widest(limits, {.shared_tokens = sample.largest.tokens});
+  cut.limits = limits;
+  return {cut, limits, trial.rounds, trial.paced_tokens / trial.rounds};
+}
+
+}  // namespace
+
+Bucket largest_batch(const Setup& setup, int64_t examples) {
+  Bucket limits = setup.objective->largest();
+  for (const auto size :
+       {&Bucket::tokens, &Bucket::source_tokens, &Bucket::segments, &Bucket::labels})
+    limits.*size *= examples;
+  return limits;
+}
+
+std::vector<CutChoice> cut_choices(const Setup& setup, const Steps& steps, const Target& target,
+                                   int world_size, const std::optional<Sharing>& sharing) {
+  const std::string& wish = setup.options.memory.micro_batch_tokens;
+  const int64_t batch_size = setup.options.batch.per_device_train_batch_size;
+  const Sample sample =
+      steps.order != nullptr ? real_sample(steps, world_size) : imagined_sample(setup, world_size);
+  const int64_t heaviest = work_of(sample.largest);
+
+  Cut cut;
+  if (wish == "as_given") {
+    cut.items = batch_size;
+  } else if (wish == "auto") {
+    const int64_t ample = target.kind == DeviceKind::Cuda ? kAmpleGpuTokens : kAmpleCpuTokens;
+    cut.tokens = std::max(ample, batch_size * heaviest);
+  } else {
+    cut.tokens = std::stoll(wish);
+  }
+  const bool has_prompts = steps.order != nullptr || setup.options.command.prompt_length > 0;
+  if (sharing && has_prompts && sharing_pays(sample, cut, *sharing)) cut.sharing = sharing;
+
+  if (cut.items > 0) {
+    Bucket limits = steps.order != nullptr ? limits_as_given(steps, world_size, batch_size)
+                                           : largest_batch(setup, batch_size);
+    limits.shared_tokens = cut.sharing ? limits.tokens : 0;
+    cut.tokens = work_of(limits);
+    return {{cut, limits, 1, cut.tokens}};
+  }
+  const std::vector<StepExamples> examples = sample.with(cut.sharing);
+  if (wish != "auto") return {sized_on(sample, examples, cut)};
+  std::vector<CutChoice> choices;
+  for (;;) {
+    CutChoice& choice = choices.emplace_back(sized_on(sample, examples, cut));
+    choice.cut.tokens = std::min(cut.tokens, work_of(choice.limits));
+    if (choice.cut.tokens <= heaviest) return choices;
+    cut.tokens = std::max(heaviest, ceil_div(choice.cut.tokens, 2));
+  }
+}
+
+}  // namespace shardtune

@@ -1,0 +1,35 @@
+#pragma once
+// The cuts that the planner chooses among, sized on a sample of the run's steps.
+
+#include <optional>
+#include <vector>
+
+#include "setup/cut.h"
+#include "setup/setup.h"
+
+namespace shardtune {
+
+// The steps of a run. Without an order, every example is as long as the options allow.
+struct Steps {
+  Examples examples;
+  const data::Order* order = nullptr;
+  int64_t count = 0;  // from the order's first
+};
+
+struct CutChoice {
+  Cut cut;
+  Bucket limits;  // hold every micro-batch
+  // Of one rank in the sample.
+  int64_t rounds = 1;
+  int64_t mean_tokens = 0;
+};
+
+// Every example as long as the options allow.
+Bucket largest_batch(const Setup& setup, int64_t examples);
+
+// The largest first. They depend on the data and the options, but not on the memory or on how long
+// the run is, so a resume finds the same ones. `sharing` is used only where it pays.
+std::vector<CutChoice> cut_choices(const Setup& setup, const Steps& steps, const Target& target,
+                                   int world_size, const std::optional<Sharing>& sharing);
+
+}  // namespace shardtune
