@@ -237,6 +237,7 @@ RECENT_MODELS = ("qwen3-moe-12", "gemma-3-4b", "qwen3.5-9b-16")
 WHOLE_MIXTURES = ("qwen3-30b-a3b", "gpt-oss-20b")
 ON_EXPERTS = {"lora_target_modules": ALL_LINEARS, "optim": "adamw_8bit"}
 
+UNCUT = {"micro_batch_tokens": "as_given"}
 SIMULATED = {"sharding": "full", "world_size": 8, "simulated_link_gbps": 25}
 
 RUNS = [
@@ -245,8 +246,8 @@ RUNS = [
     Run("mistral-7b", OURS, "30GiB", {"memory_limit": "30GiB"}),
     Run("mistral-7b", OURS, "unsloth-peak"),
     Run("mistral-7b", OURS, "fp8", {"fp8": True, "profile": True}),
-    Run("mistral-7b", OURS, "20GiB", {"memory_limit": "20GiB"}),
-    Run("mistral-7b", OURS, "12GiB", {"memory_limit": "12GiB"}),
+    Run("mistral-7b", OURS, "20GiB", {"memory_limit": "20GiB"} | UNCUT),
+    Run("mistral-7b", OURS, "12GiB", {"memory_limit": "12GiB"} | UNCUT),
     Run("mistral-7b", LIMITS, "bf16"),
     *our_runs("tinyllama"),
     *peer_runs("tinyllama", peft="off on", unsloth="off on", compile="off"),

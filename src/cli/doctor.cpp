@@ -16,6 +16,7 @@
 #include "parallel/environment.h"
 #include "runtime/engine/measure.h"
 #include "runtime/job/device.h"
+#include "setup/cut_choices.h"
 #include "setup/setup.h"
 
 namespace shardtune::cli {
@@ -93,7 +94,11 @@ void judge_links(const Options& options, const World& world, Backend& backend, d
   const bool has_nodes = world.max(world.local_size()) > 1 && world.local_size() < world.size();
   const double within_node = has_nodes ? show_links(world, Members::Node, backend) : 0;
 
-  const int64_t tokens = options.batch.per_device_train_batch_size * options.data.max_length;
+  const BatchSettings& batch = options.batch;
+  const int64_t length = options.data.max_length;
+  const int64_t tokens =
+      std::min(batch.per_device_train_batch_size * batch.gradient_accumulation_steps * length,
+               largest_budget(options, backend.target().kind, length));
   const double needed = bandwidth_to_hide_gathers(bytes_per_weight(options, backend.target().dtype),
                                                   flop_per_s, tokens);
   show(world, "sharding",

@@ -45,11 +45,7 @@ std::vector<Saving> savings_for(const Setup& setup, const Machine& machine, bool
   if (training) savings.push_back(change_to("gradient_checkpointing", "auto"));
   if (machine.world_size > 1) savings.push_back(change_to("sharding", "auto"));
   if (training) {
-    const bool auto_sees_limit = machine.target.kind == DeviceKind::Cuda ||
-                                 machine.memory_limit == setup.options.memory.memory_limit;
-    savings.push_back(
-        change_to("micro_batch_tokens",
-                  auto_sees_limit ? "auto" : std::to_string(setup.options.data.max_length)));
+    savings.push_back(change_to("micro_batch_tokens", "auto"));
   } else {
     savings.push_back({"per_device_eval_batch_size", [](Options& options) {
                          int64_t& size = options.batch.per_device_eval_batch_size.value();

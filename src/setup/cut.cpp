@@ -23,10 +23,10 @@ bool keeps_to(const Cut& cut, const Bucket& sizes) {
 
 // Each group, heaviest first, joins the lightest of `count` shares that has room.
 std::vector<Share> spread(const StepExamples& step, const std::vector<Share>& groups, int64_t count,
-                          int64_t most_groups) {
+                          int64_t most_groups, int64_t (*weigh)(const Bucket&)) {
   std::vector<int64_t> work;
   work.reserve(groups.size());
-  for (const Share& group : groups) work.push_back(work_of(step.sizes(group)));
+  for (const Share& group : groups) work.push_back(weigh(step.sizes(group)));
 
   using Load = std::array<int64_t, 3>;  // tokens, the share's index, groups
   std::priority_queue<Load, std::vector<Load>, std::greater<>> open;
@@ -53,7 +53,7 @@ std::vector<Share> spread_within(const StepExamples& step, int world_size, const
     return share.size() <= 1 || keeps_to(cut, step.sizes(share));
   };
   for (int64_t rounds = ceil_div(total, cut.tokens * world_size);; rounds += ceil_div(rounds, 16)) {
-    std::vector<Share> shares = spread(step, singles, rounds * world_size, step.count());
+    std::vector<Share> shares = spread(step, singles, rounds * world_size, step.count(), work_of);
     if (std::ranges::all_of(shares, fits)) return shares;
   }
 }
@@ -102,7 +102,9 @@ std::vector<Round> deal_step(const StepExamples& step, int world_size, const Cut
   std::vector<Round> rounds;
   if (cut.items > 0) {
     const int64_t count = round_up(ceil_div(std::ssize(step.items()), cut.items), world_size);
-    rounds = in_rounds(spread(step, step.items(), count, cut.items));
+    // The plan's limits are those of the same shares without sharing.
+    const auto whole = [](const Bucket& sizes) { return work_of(sizes) + sizes.shared_tokens; };
+    rounds = in_rounds(spread(step, step.items(), count, cut.items, whole));
   } else {
     rounds = in_rounds(spread_within(step, world_size, cut));
     if (step.shares_across_examples())

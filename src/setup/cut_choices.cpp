@@ -11,6 +11,7 @@ namespace {
 // Larger micro-batches gain under 2%, unless they hide gathers. Those need a larger batch size.
 constexpr int64_t kAmpleGpuTokens = 16384;
 constexpr int64_t kAmpleCpuTokens = 2048;
+constexpr int64_t kMostTokens = 65536;  // within what cuDNN can index for any model
 constexpr int64_t kSampleSteps = 128;
 constexpr int64_t kSampleTokens = 2'000'000;
 // Sharing costs copies of the keys, and on Hopper cuDNN's faster attention.
@@ -125,6 +126,15 @@ Bucket largest_batch(const Setup& setup, int64_t examples) {
   return limits;
 }
 
+int64_t largest_budget(const Options& options, DeviceKind device, int64_t heaviest_example) {
+  const std::string& wish = options.memory.micro_batch_tokens;
+  const int64_t given = options.batch.per_device_train_batch_size * heaviest_example;
+  if (wish == "as_given") return given;
+  if (wish != "auto") return std::stoll(wish);
+  const int64_t ample = device == DeviceKind::Cuda ? kAmpleGpuTokens : kAmpleCpuTokens;
+  return std::max(std::clamp(given, ample, kMostTokens), heaviest_example);
+}
+
 std::vector<CutChoice> cut_choices(const Setup& setup, const Steps& steps, const Target& target,
                                    int world_size, const std::optional<Sharing>& sharing) {
   const std::string& wish = setup.options.memory.micro_batch_tokens;
@@ -133,15 +143,8 @@ std::vector<CutChoice> cut_choices(const Setup& setup, const Steps& steps, const
       steps.order != nullptr ? real_sample(steps, world_size) : imagined_sample(setup, world_size);
   const int64_t heaviest = work_of(sample.largest);
 
-  Cut cut;
-  if (wish == "as_given") {
-    cut.items = batch_size;
-  } else if (wish == "auto") {
-    const int64_t ample = target.kind == DeviceKind::Cuda ? kAmpleGpuTokens : kAmpleCpuTokens;
-    cut.tokens = std::max(ample, batch_size * heaviest);
-  } else {
-    cut.tokens = std::stoll(wish);
-  }
+  Cut cut{.items = wish == "as_given" ? batch_size : 0,
+          .tokens = largest_budget(setup.options, target.kind, heaviest)};
   const bool has_prompts = steps.order != nullptr || setup.options.command.prompt_length > 0;
   if (sharing && has_prompts && sharing_pays(sample, cut, *sharing)) cut.sharing = sharing;
 
@@ -158,9 +161,15 @@ std::vector<CutChoice> cut_choices(const Setup& setup, const Steps& steps, const
   for (;;) {
     CutChoice& choice = choices.emplace_back(sized_on(sample, examples, cut));
     choice.cut.tokens = std::min(cut.tokens, work_of(choice.limits));
-    if (choice.cut.tokens <= heaviest) return choices;
+    if (choice.cut.tokens <= heaviest) break;
     cut.tokens = std::max(heaviest, ceil_div(choice.cut.tokens, 2));
   }
+  // Many short examples have more labels and segments than one long one, so one at a time is less.
+  cut.tokens = 1;
+  CutChoice alone = sized_on(sample, examples, cut);
+  alone.cut.tokens = heaviest;
+  if (alone.limits != choices.back().limits) choices.push_back(alone);
+  return choices;
 }
 
 }  // namespace shardtune

@@ -83,16 +83,19 @@ PlannedModel plan_model(const Setup& setup, const Machine& machine, const Work& 
                     .shares_prefixes = choice.cut.sharing.has_value()},
                    on);
   };
-  // A CPU run repeats to the bit, so its cut must not follow whatever memory happens to be free.
-  Machine steady = machine;
-  if (machine.target.kind == DeviceKind::Cpu)
-    steady.memory_limit = setup.options.memory.memory_limit;
-  const auto [choice, plan] =
-      fastest_of(cut_choices(setup, *work.training, machine.target, machine.world_size,
-                             sharing_for(setup, machine.target, *built.graph)),
-                 steady, plan_for);
-  return {built, steady.memory_limit == machine.memory_limit ? plan : plan_for(choice, machine),
-          choice.cut};
+  const std::vector<CutChoice> choices =
+      cut_choices(setup, *work.training, machine.target, machine.world_size,
+                  sharing_for(setup, machine.target, *built.graph));
+  // A CPU run repeats to the bit, so its cut follows the free memory only if it must.
+  const std::optional<int64_t>& own_limit = setup.options.memory.memory_limit;
+  if (machine.target.kind == DeviceKind::Cpu && machine.memory_limit != own_limit) {
+    Machine steady = machine;
+    steady.memory_limit = own_limit;
+    const CutChoice choice = fastest_of(choices, steady, plan_for).first;
+    if (const Plan plan = plan_for(choice, machine); plan.fits()) return {built, plan, choice.cut};
+  }
+  const auto [choice, plan] = fastest_of(choices, machine, plan_for);
+  return {built, plan, choice.cut};
 }
 
 std::string describe(const PlannedModel& planned) {

@@ -55,7 +55,25 @@ TEST_F(Cuts, SmallerOnesComeBeforeRecompute) {
       plan("--memory_limit 12.5GiB --micro_batch_tokens as_given").figure("recomputed_blocks"), 0);
   // Once every block is recomputed anyway, cuts only cost time.
   EXPECT_EQ(plan("--memory_limit 6.5GiB").figure("micro_batch_tokens"), 8192);
+  EXPECT_EQ(plan("--per_device_train_batch_size 512").figure("micro_batch_tokens"), 65536);
   EXPECT_EQ(plan("--micro_batch_tokens 5000").figure("micro_batch_tokens"), 5000);
+}
+
+TEST_F(Cuts, WhatFitsOneExampleAtATimeFitsUnderAuto) {
+  write_shape("wordy", 1, 16, 20'000);
+  std::string unlabelled;
+  for (int i = 0; i < 198; ++i) unlabelled += "-100, ";
+  write("train.jsonl",
+        token_rows(std::vector(15, 12)) +
+            fmt::format(R"({{"input_ids": [{}], "labels": [{}5, 6]}})", ids(0, 200), unlabelled));
+  const std::string flags =
+      "bench run.yaml --model_name_or_path wordy --random_init --max_steps 1 "
+      "--per_device_train_batch_size 1 --gradient_accumulation_steps 16 --gradient_checkpointing ";
+  const double least =
+      succeed(flags + "--micro_batch_tokens as_given").figure("planned_memory_bytes");
+  EXPECT_LE(
+      succeed(fmt::format("{}--memory_limit {:.0f}B", flags, least)).figure("planned_memory_bytes"),
+      least);
 }
 
 TEST_F(Cuts, ABudgetIsACountOrAWord) {
@@ -128,6 +146,18 @@ TEST_F(SharedPrefixes, WithDropoutOnlyAPairsTwoSidesShare) {
       expect_same_run("--lora_dropout 0.2 --objective dpo --train_file pairs.jsonl");
   EXPECT_EQ(pairs[1] - pairs[0], 8 * 14);
   EXPECT_NEAR(logged("shared", "loss").at(0), std::log(2), 1e-6);
+}
+
+TEST_F(SharedPrefixes, PairsAsGivenKeepToThePlanHoweverMuchTheyShare) {
+  std::string pairs;
+  for (const auto& [prompt, answer] : {std::pair{33, 1}, {2, 20}, {28, 1}, {2, 12}}) {
+    pairs += fmt::format("{{\"prompt_ids\": [{}], \"chosen_ids\": [{}], \"rejected_ids\": [{}]}}\n",
+                         ids(prompt, prompt), ids(100, answer), ids(101, answer));
+  }
+  write("pairs.jsonl", pairs);
+  expect_savings(
+      "--objective dpo --train_file pairs.jsonl --micro_batch_tokens as_given "
+      "--per_device_train_batch_size 2");
 }
 
 TEST_F(SharedPrefixes, WorkForEachObjectiveOnPairs) {
