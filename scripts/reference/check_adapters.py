@@ -11,6 +11,7 @@ usage: check_adapters.py [CASE...]    SHARDTUNE names the program; the default i
 
 import contextlib
 import functools
+import gc
 import json
 import os
 import subprocess
@@ -199,8 +200,6 @@ def load_as_the_card_says(adapter: Path, case: Case) -> Any:
     reference.round_all_experts(model, double_quant=True)  # which the card says transformers omits
     if case.task in (SEQUENCE, TOKEN) and case.num_labels > 1:
         assert list(model.config.id2label.values()) == CLASSES
-    for name, parameter in model.named_parameters():
-        parameter.requires_grad_("lora_" in name)  # the loss comes with a backward pass
     return model
 
 
@@ -213,6 +212,7 @@ def merged_loss(adapter: Path, case: Case, batches: list[Tensors]) -> float:
     return reference.forward_and_backward(model, case.task, batches)[0]
 
 
+@torch.no_grad()
 def check(name: str, case: Case, scratch: Path) -> bool:
     rows, batches = rows_of(name, case, scratch)
     data, inputs = scratch / "rows.jsonl", scratch / "inputs.jsonl"
@@ -251,6 +251,9 @@ def check(name: str, case: Case, scratch: Path) -> bool:
         loss_gap = max(loss_gap, abs(loss - metrics["eval_loss"]))
         for batch, line in zip(batches, lines, strict=True):
             prediction_gap = max(prediction_gap, distance(model, case, batch, line))
+        # Three copies of a real model would not fit.
+        del model
+        gc.collect()
     merged_gap = abs(merged_loss(adapter, case, batches) - metrics["eval_loss"])
     print(
         f"{name:24} loss differs by {loss_gap:.1e}, predictions by {prediction_gap:.1e}, "

@@ -425,7 +425,8 @@ def forward_and_backward(model: Any, task: str, batches: list[Tensors]) -> tuple
     if task in (SEQUENCE, TOKEN):
         outputs["logits"] = torch.cat(all_logits).detach()
     loss = total / len(outputs["losses"])
-    torch.autograd.backward(loss)
+    if loss.requires_grad:
+        torch.autograd.backward(loss)
     return loss.item(), outputs
 
 
