@@ -13,6 +13,9 @@ if(SHARDTUNE_WITH_CUDA)
 endif()
 set_target_properties(shardtune shardtune_library PROPERTIES
   INSTALL_RPATH "${library_folders}" INSTALL_RPATH_USE_LINK_PATH ON)
+# So do those that are installed with the program.
+file(RELATIVE_PATH from_program ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR}/shardtune)
+set_property(TARGET shardtune APPEND PROPERTY INSTALL_RPATH "$ORIGIN/${from_program}")
 
 set(data_folder ${CMAKE_INSTALL_DATADIR}/shardtune)
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/shardtune)

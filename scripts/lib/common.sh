@@ -59,3 +59,15 @@ unpack_wheels() {
     --target "$folder" "$@"
   echo "$*" >"$folder/.wheels"
 }
+
+# unpack_conda_package FOLDER REQUIREMENT [--alone]
+# The same for a package of conda-forge.
+unpack_conda_package() {
+  local folder=$1
+  [[ $(cat "$folder/.package" 2>/dev/null) != "${*:2}" ]] || return 0
+  say "fetching $2"
+  rm -rf "$folder"
+  pip_here install py-rattler==0.30.0 &&
+    "$deps/venv/bin/python" scripts/lib/conda_package.py "$@" &&
+    echo "${*:2}" >"$folder/.package"
+}

@@ -61,17 +61,19 @@ std::span<const Command> commands() {
        .summary = "Prints an answer or a class for each row of input_file, as JSON lines.",
        .example = "shardtune predict --adapter_name_or_path output/adapter --input_file rows.jsonl",
        .run = run_predict},
-      {.usage = {.command = "export", .keys = "checkpoint to", .needs = "checkpoint to"},
-       .summary = "Writes the adapter that a checkpoint holds, as PEFT loads it.",
+      {.usage = {.command = "export",
+                 .keys = "checkpoint to format model_name_or_path",
+                 .needs = "checkpoint to"},
+       .summary = "Writes the adapter that a checkpoint holds, for PEFT or for llama.cpp.",
        .example = "shardtune export --checkpoint output/checkpoints/step-000500.h5 --to adapter",
        .run = run_export},
       {.usage = {.command = "merge",
-                 .keys = "adapter_name_or_path checkpoint to model chat_template "
+                 .keys = "adapter_name_or_path checkpoint to format gguf_type model chat_template "
                          "chat_template_kwargs template_date "
                          "prompt_format max_length max_target_length",
                  .except = "device fp8 attention",
                  .needs = "adapter_name_or_path to"},
-       .summary = "Writes a plain 16-bit model with an adapter folded in, ready to serve.",
+       .summary = "Writes a model with an adapter folded in: a 16-bit folder, or a GGUF file.",
        .example = "shardtune merge --adapter_name_or_path output/adapter --to merged",
        .run = run_merge},
       {.usage = {.command = "bench",
@@ -95,7 +97,8 @@ std::span<const Command> commands() {
        .arguments = Arguments::Folders},
       {.usage = {.command = "doctor",
                  .keys = "device dtype attention quantization double_quant "
-                         "per_device_train_batch_size max_length hang_timeout"},
+                         "per_device_train_batch_size gradient_accumulation_steps "
+                         "micro_batch_tokens max_length hang_timeout"},
        .summary = "Checks a machine or cluster: versions, each rank's GPU and kernels, and links.",
        .example = "mpirun -np 16 shardtune doctor configs/llama-70b.yaml",
        .run = run_doctor},

@@ -8,12 +8,12 @@
 #include "core/log.h"
 #include "core/output_file.h"
 #include "core/regex.h"
+#include "export/gguf/gguf.h"
+#include "export/parameters.h"
+#include "export/serving.h"
 #include "export/tensors.h"
 #include "io/weights/stored_quantization.h"
 #include "io/weights/weight_store.h"
-#include "models/adapter/parameters.h"
-#include "ops/scope.h"
-#include "runtime/engine/stored_weights.h"
 #include "setup/adapter_options.h"
 #include "setup/own_tokenizer.h"
 #include "text/chat.h"
@@ -110,11 +110,6 @@ Json merged_config(const Setup& setup, const JsonObject& original, DType dtype) 
   return config;
 }
 
-// Whether the template is the run's or the adapter's, and not merely one that the base has.
-bool has_own_template(const Setup& setup) {
-  return !setup.options.data.chat_template.empty() || setup.tokenizer_folder != setup.folder;
-}
-
 void write_input_settings(const Setup& setup, const std::optional<ChatTemplate>& chat,
                           const Path& to) {
   std::map<std::string, std::string> files = tokenizer_files_in(setup.tokenizer_folder);
@@ -135,19 +130,8 @@ void write_generation_settings(const Setup& setup, const std::optional<ChatTempl
   const Path file = setup.folder / "generation_config.json";
   const JsonObject original = fs::exists(file) ? JsonObject::read(file) : JsonObject();
   Json settings = original.json();
-  std::vector<int32_t> end_ids = facts.eos_ids;
-  const auto add_end = [&](std::optional<int32_t> id) {
-    if (id && std::ranges::count(end_ids, *id) == 0) end_ids.push_back(*id);
-  };
-  if (facts.source == Source::None && Tokenizer::exists_in(setup.tokenizer_folder)) {
-    const Tokenizer tokenizer = Tokenizer::open(setup.tokenizer_folder);
-    add_end(tokenizer.eos_id());
-    if (chat && has_own_template(setup)) {
-      add_end(ChatFormat(*chat, tokenizer, options.data.template_date).end_of_turn_id());
-    }
-  }
-  if (!end_ids.empty())
-    settings.set("eos_token_id", end_ids.size() == 1 ? Json(end_ids[0]) : Json(end_ids));
+  if (const std::vector<int32_t> ids = end_ids(setup, chat); !ids.empty())
+    settings.set("eos_token_id", ids.size() == 1 ? Json(ids[0]) : Json(ids));
   for (const auto& [key, id] : {std::pair{"bos_token_id", facts.bos_id},
                                 {"pad_token_id", facts.pad_id},
                                 {"decoder_start_token_id", facts.decoder_start_id}}) {
@@ -181,11 +165,7 @@ void write_folder(const Setup& setup, const BuiltModel& built, const Path& to) {
   Json config = merged_config(setup, original, dtype);
   MergedTensors merged = merged_tensors(setup, built);
   if (merged.head_was_untied) untie_head(setup, original, merged, config);
-  const data::Settings& data = setup.options.data;
-  std::optional<ChatTemplate> chat = find_chat_template(setup.tokenizer_folder, data.chat_template);
-  if (chat && !data.chat_template_kwargs.empty()) {
-    chat = with_default_variables(*chat, data.chat_template_kwargs);
-  }
+  const std::optional<ChatTemplate> chat = served_template(setup);
   write_input_settings(setup, chat, to);
   write_generation_settings(setup, chat, to);
   write_weights(to, merged.tensors, dtype);
@@ -197,17 +177,17 @@ void write_folder(const Setup& setup, const BuiltModel& built, const Path& to) {
 
 void merge(const Options& options) {
   const Path to = options.command.to;
+  if (options.command.format == ExportFormat::Gguf) {
+    gguf::check_destination(to);
+    return gguf::write_model(open_base(options));
+  }
   const bool existed = fs::exists(to);
   if (existed && !(fs::is_directory(to) && fs::is_empty(to))) {
     refuse("to: {} is in use; give a new or empty folder", to.string());
   }
 
   const Setup setup = open_base(options);
-  const BuiltModel built = build_model(setup, DType::F32, /*training=*/false);
-  const std::vector<Weight>& weights = weights_of(*built.graph);
-  check_stored_weights(*setup.store, weights);
-  check_adapter_fits(*setup.adapter, options.adapter.adapter_name_or_path, weights,
-                     setup.store.get(), AdapterRole::Finished);
+  const BuiltModel built = build_adapted(setup);
   make_folder(to);
   try {
     write_folder(setup, built, to);

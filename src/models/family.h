@@ -38,7 +38,6 @@ Family read_ministral3(const Config& config);
 Family read_gemma2(const Config& config);
 Family read_gemma3(const Config& config);
 Family read_gemma4(const Config& config);
-Family read_gemma4_unified(const Config& config);
 Family read_mixtral(const Config& config);
 Family read_granitemoe(const Config& config);
 Family read_qwen3_moe(const Config& config);

@@ -33,7 +33,7 @@ const auto kFamilies = std::to_array<FamilyRow>({
     {"gemma2", models::read_gemma2, models::kGemma2Defaults},
     {"gemma3_text", models::read_gemma3, models::kGemma3Defaults},
     {"gemma4_text", models::read_gemma4, models::kGemma4Defaults, true},
-    {"gemma4_unified_text", models::read_gemma4_unified, models::kGemma4UnifiedDefaults, true},
+    {"gemma4_unified_text", models::read_gemma4, models::kGemma4UnifiedDefaults, true},
     {"gpt2", models::read_gpt2},
     {"gpt_neo", models::read_gpt_neo},
     {"gpt_oss", models::read_gpt_oss, models::kGptOssDefaults},
@@ -163,6 +163,7 @@ void check_settings(const BuildSettings& settings) {
 
 struct Model::State {
   Family family;
+  Config config;
   const WeightStore* store = nullptr;
   std::optional<StoredQuantization> quantized;
   bool has_dense_experts = false;  // though it is quantized
@@ -217,7 +218,7 @@ Model::Model(const Path& folder, const WeightStore* store, std::optional<int64_t
   const Multimodal* multimodal = find_multimodal(whole);
   const Config config = family_config(whole, multimodal, vocabulary);
   reject_general_features(config, family_row(config));
-  State state{family_row(config).read(config), store, StoredQuantization::read(folder)};
+  State state{family_row(config).read(config), config, store, StoredQuantization::read(folder)};
   if (multimodal != nullptr) models::wrap(*multimodal, state.family);
   ModelFacts& facts = state.family.facts;
   facts.family = whole.get<std::string>("model_type");
@@ -245,6 +246,7 @@ Model::Model(const Path& folder, const WeightStore* store, std::optional<int64_t
 }
 
 const ModelFacts& Model::facts() const { return state_->family.facts; }
+const Config& Model::config() const { return state_->config; }
 
 BuiltModel Model::build(const BuildSettings& settings,
                         const std::function<void(const Network&)>& end) const {

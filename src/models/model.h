@@ -18,6 +18,9 @@ namespace shardtune {
 struct LoraConfig;
 struct Graph;
 class WeightStore;
+namespace models {
+class Config;
+}
 
 // A model while its graph is recorded. An objective builds its loss from it.
 class Network {
@@ -76,6 +79,8 @@ class Model {
                  std::optional<int64_t> vocabulary = {});
 
   const ModelFacts& facts() const;
+  // The text model's settings, with its family's defaults.
+  const models::Config& config() const;
 
   // Refuses an adapter that names a module that is not there. `end` adds the loss and results.
   BuiltModel build(const BuildSettings& settings,

@@ -22,6 +22,7 @@ struct Scaling {
   std::function<double(double pair, double frequency)> slowed_share = [](double, double) {
     return 1.0;
   };
+  RopeFormula::Scaling kind = RopeFormula::Scaling::Other;
 };
 
 void add_llama3(const Config& settings, Scaling& scaling) {
@@ -65,23 +66,28 @@ void add_yarn(const Config& settings, double head_dim, double theta, Scaling& sc
     return std::clamp((pair - first) / span, 0.0, 1.0);
   };
   scaling.magnitude = yarn_magnitude(settings, scaling.factor);
+  if (settings.get("truncate", true) && settings.get("beta_fast", 32.0) == 32 &&
+      settings.get("beta_slow", 1.0) == 1)
+    scaling.kind = RopeFormula::Scaling::Yarn;
 }
 
 Scaling read_scaling(const Config& config, const Config& settings, int64_t head_dim, double theta,
                      int64_t max_positions) {
   const std::string_view key = settings.has("rope_type") ? "rope_type" : "type";
   const auto kind = settings.get<std::string>(key, "default");
-  Scaling scaling{.trained_positions = max_positions};
-  if (kind == "default") return scaling;
+  if (kind == "default")
+    return {.trained_positions = max_positions, .kind = RopeFormula::Scaling::None};
   if (kind == "proportional") return {settings.positive("factor", 1), max_positions};
   if (kind != "linear" && kind != "llama3" && kind != "yarn") {
     settings.reject(key, "the rope types are default, linear, llama3, proportional and yarn");
   }
-  scaling.trained_positions = config.size(kTrained, settings.size(kTrained, max_positions));
+  Scaling scaling{.trained_positions =
+                      config.size(kTrained, settings.size(kTrained, max_positions))};
   const double stretch =
       static_cast<double>(max_positions) / static_cast<double>(scaling.trained_positions);
   scaling.factor =
       kind == "yarn" ? settings.positive("factor", stretch) : settings.positive("factor");
+  if (kind == "linear") scaling.kind = RopeFormula::Scaling::Linear;
   if (kind == "llama3") add_llama3(settings, scaling);
   if (kind == "yarn") add_yarn(settings, static_cast<double>(head_dim), theta, scaling);
   return scaling;
@@ -125,7 +131,9 @@ RopeSettings rope_from(const Config& config, const Config& settings, int64_t who
 
   const double theta = settings.positive("rope_theta", default_theta);
   const Scaling scaling = read_scaling(config, settings, head_dim, theta, max_positions);
-  Rope rope{.head_dim = whole_head, .magnitude = static_cast<float>(scaling.magnitude)};
+  Rope rope{.head_dim = whole_head,
+            .magnitude = static_cast<float>(scaling.magnitude),
+            .formula = {theta, scaling.kind, scaling.factor, scaling.trained_positions}};
   for (int64_t i = 0; i < head_dim / 2; ++i) {
     const auto pair = static_cast<double>(i);
     const double frequency =

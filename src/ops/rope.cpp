@@ -12,14 +12,18 @@ class Rotate final : public Op {
  public:
   enum InputSlot : uint8_t { kQ, kK, kPositions, kTables };  // The outputs are kQ and kK too.
 
-  Rotate(const RopeArgs& settings, WeightId frequencies)
-      : settings_(settings), frequencies_(frequencies) {}
+  Rotate(Rope rope, WeightId frequencies, bool is_inverse = false)
+      : rope_(std::move(rope)), frequencies_(frequencies), is_inverse_(is_inverse) {}
+  const Rope& rope() const { return rope_; }
   std::string_view name() const override { return "rope"; }
   std::vector<WeightId> weights() const override { return {frequencies_}; }
   std::vector<int> may_overwrite(int output) const override { return {output}; }
 
   void run(Context& context) const override {
-    RopeArgs args = settings_;
+    RopeArgs args{.head_dim = rope_.head_dim,
+                  .magnitude = rope_.magnitude,
+                  .unturned = rope_.head_dim - 2 * std::ssize(rope_.frequencies)};
+    args.inverse = is_inverse_;
     args.positions = context.input(kPositions).as<int32_t>();
     args.tables = context.input(kTables).as<int32_t>();
     args.frequencies = context.floats(frequencies_);
@@ -31,11 +35,9 @@ class Rotate final : public Op {
   }
 
   void backward(Backward& rule) const override {
-    RopeArgs inverse = settings_;
-    inverse.inverse = true;
     const Value dq = rule.new_gradient(kQ);
     const Value dk = rule.new_gradient(kK);
-    rule.emit(std::make_shared<Rotate>(inverse, frequencies_),
+    rule.emit(std::make_shared<Rotate>(rope_, frequencies_, true),
               {rule.output_gradient(kQ), dk ? rule.output_gradient(kK) : Value{},
                rule.input(kPositions), rule.input(kTables)},
               {dq, dk});
@@ -44,8 +46,9 @@ class Rotate final : public Op {
   }
 
  private:
-  RopeArgs settings_;
+  Rope rope_;
   WeightId frequencies_;
+  bool is_inverse_;
 };
 
 FillIntegers ones_past(int64_t short_length) {
@@ -62,6 +65,14 @@ FillIntegers ones_past(int64_t short_length) {
 
 }  // namespace
 
+std::map<int, Rope> ropes_of(const Graph& graph) {
+  std::map<int, Rope> ropes;
+  for (const Node& node : graph.nodes) {
+    if (const auto* rotation = node.as<Rotate>()) ropes[node.block] = rotation->rope();
+  }
+  return ropes;
+}
+
 std::pair<Value, Value> Scope::rope(Value q, Value k, Value positions, const Rope& rope) const {
   std::vector<float> frequencies = rope.frequencies;
   frequencies.insert(frequencies.end(), rope.long_frequencies.begin(), rope.long_frequencies.end());
@@ -74,10 +85,7 @@ std::pair<Value, Value> Scope::rope(Value q, Value k, Value positions, const Rop
 
   const Value q_out = graph.add_value(graph.like(q));
   const Value k_out = k ? graph.add_value(graph.like(k)) : Value{};
-  const RopeArgs settings{.head_dim = rope.head_dim,
-                          .magnitude = rope.magnitude,
-                          .unturned = rope.head_dim - 2 * std::ssize(rope.frequencies)};
-  graph.nodes.push_back({std::make_shared<Rotate>(settings, table),
+  graph.nodes.push_back({std::make_shared<Rotate>(rope, table),
                          {q, k, positions, builder_->rope_tables},
                          {q_out, k_out},
                          block_});

@@ -96,6 +96,16 @@ struct HeadOutputs {
   Value details;  // the columns of RowDetail; from head_scores alone, if asked for
 };
 
+// The formula behind some frequencies, for formats that store that in their place.
+struct RopeFormula {
+  enum class Scaling : uint8_t { None, Linear, Yarn, Other };  // Yarn with its usual settings
+
+  double theta = 0;
+  Scaling scaling = Scaling::None;
+  double factor = 1;
+  int64_t trained_positions = 0;
+};
+
 struct Rope {
   int64_t head_dim = 0;
   std::vector<float> frequencies;  // one for each pair of values; the rest of a head stays as it is
@@ -103,6 +113,7 @@ struct Rope {
   // If there are any, an example of more than `short_length` tokens takes these.
   std::vector<float> long_frequencies;
   int64_t short_length = 0;
+  RopeFormula formula;
 };
 
 // A frozen table that attention adds to its scores; see AttentionArgs::bias.
@@ -230,5 +241,7 @@ std::shared_ptr<const Graph> build_graph(const std::function<void(Scope)>& forwa
                                          const Policy& policy);
 
 const std::vector<Weight>& weights_of(const Graph& graph);
+// By block.
+std::map<int, Rope> ropes_of(const Graph& graph);
 
 }  // namespace shardtune

@@ -118,6 +118,15 @@ struct RunSettings {
 };
 
 // For single commands. A run's config.yaml leaves them out.
+enum class ExportFormat : uint8_t { HuggingFace, Gguf };
+inline const Choices<ExportFormat> kExportFormats{{"hf", ExportFormat::HuggingFace},
+                                                  {"gguf", ExportFormat::Gguf}};
+enum class GgufType : uint8_t { F16, Bf16, Q8, Q4Mixed };
+inline const Choices<GgufType> kGgufTypes{{"f16", GgufType::F16},
+                                          {"bf16", GgufType::Bf16},
+                                          {"q8_0", GgufType::Q8},
+                                          {"q4_k_m", GgufType::Q4Mixed}};
+
 struct CommandSettings {
   bool json = false;
   std::optional<int64_t> world_size;
@@ -125,6 +134,8 @@ struct CommandSettings {
   std::string input_file;
   std::string checkpoint;
   std::string to;
+  ExportFormat format = ExportFormat::HuggingFace;
+  GgufType gguf_type = GgufType::Q8;
   int64_t num_examples = 3;
   bool profile = false;
   int64_t prompt_length = 0;

@@ -362,6 +362,9 @@ std::vector<OptionSpec> command_keys() {
           "`adapter_name_or_path`.")
           .file(),
       KEY(command, to, "Where to write the result.").file(),
+      CHOICE(command, format, kExportFormats,
+             "A Hugging Face folder, or a `.gguf` file for llama.cpp and Ollama."),
+      CHOICE(command, gguf_type, kGgufTypes, "How a merged GGUF file holds its matrices."),
       KEY(command, num_examples, "How many examples to show.").within(kCount),
       KEY(command, profile, "Add the seconds that each class of kernel takes."),
       KEY(command, prompt_length,

@@ -122,6 +122,18 @@ class Checker {
     }
   }
 
+  void check_format() const {
+    if (!reads("format")) return;
+    const bool is_gguf = options_.command.format == ExportFormat::Gguf;
+    if (!is_gguf && (options_.command.to.ends_with(".gguf") ||
+                     (reads("gguf_type") && options_.given.contains("gguf_type"))))
+      problems_.add("a .gguf file and gguf_type need format: gguf");
+    if (is_gguf && reads("dtype") && options_.flags.contains("dtype"))
+      log::warn("--dtype has no effect with format: gguf; gguf_type sets the type");
+    if (!is_gguf && !reads("dtype") && options_.flags.contains("model_name_or_path"))
+      problems_.add("export reads --model_name_or_path only with format: gguf");
+  }
+
   void check_ranks() const {
     if (usage_.command != kTraining.command) return;
     if (!is_set("world_size") && !is_set("simulated_link_gbps")) return;
@@ -188,6 +200,7 @@ Options options_for(const Usage& usage, std::vector<Setting> settings, Problems 
   checker.check_metric();
   checker.check_ranks();
   checker.check_dtype();
+  checker.check_format();
   problems.refuse_if_any(
       [&](std::string_view key) { return !usage.rehearses && checker.reads(key); });
   return options;

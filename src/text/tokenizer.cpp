@@ -33,6 +33,20 @@ std::string class_settings(const Path& config_file) {
   return settings.dump(Json::Style::Spaced);
 }
 
+// Files that tokenizer.json makes redundant are neither read nor fingerprinted.
+text::TokenizerFiles read_rules(const Path& folder) {
+  const bool has_json = std::filesystem::exists(folder / "tokenizer.json");
+  text::TokenizerFiles contents = {{"config.json", class_settings(folder / "config.json")}};
+  for (const std::string& name : Tokenizer::file_names()) {
+    const bool redundant = name.ends_with(".model") || name == "vocab.json" || name == "merges.txt";
+    if (std::filesystem::exists(folder / name) && !name.starts_with("chat_template") &&
+        !(has_json && redundant)) {
+      contents[name] = read_file(folder / name);
+    }
+  }
+  return contents;
+}
+
 // Rules that each multiply a text must not exhaust memory. Real ones copy it a few times.
 text::Budget budget_for(size_t bytes) {
   return {256 * (bytes + 64), "the tokenizer's rules make a text hundreds of times as long"};
@@ -177,25 +191,20 @@ Tokenizer Tokenizer::open(const Path& folder) {
     refuse("{} has no tokenizer: it needs one of {}. Rows with input_ids need none",
            folder.string(), join({kVocabularyFiles.begin(), kVocabularyFiles.end()}));
   }
-  // Files that tokenizer.json makes redundant are neither read nor fingerprinted.
-  const bool has_json = std::filesystem::exists(folder / "tokenizer.json");
-  text::TokenizerFiles contents = {{"config.json", class_settings(folder / "config.json")}};
-  std::vector<Path> paths;
-  for (const std::string& name : file_names()) {
-    if (!std::filesystem::exists(folder / name)) continue;
-    paths.push_back(folder / name);
-    const bool redundant = name.ends_with(".model") || name == "vocab.json" || name == "merges.txt";
-    if (!name.starts_with("chat_template") && !(has_json && redundant)) {
-      contents[name] = read_file(folder / name);
-    }
-  }
+  const text::TokenizerFiles contents = read_rules(folder);
   try {
     auto parts = std::make_shared<Parts>(contents);
-    parts->files = std::move(paths);
+    for (const std::string& name : file_names()) {
+      if (std::filesystem::exists(folder / name)) parts->files.push_back(folder / name);
+    }
     return Tokenizer(std::move(parts));
   } catch (const InputError& error) {
     refuse("the tokenizer in {}: {}", folder.string(), error.what());
   }
+}
+
+text::TokenizerSpec Tokenizer::spec_in(const Path& folder) {
+  return text::read_spec(read_rules(folder));
 }
 
 Tokenizer Tokenizer::from_json(std::string_view tokenizer_json, std::string_view config_json) {

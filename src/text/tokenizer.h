@@ -13,6 +13,10 @@
 
 namespace shardtune {
 
+namespace text {
+struct TokenizerSpec;
+}
+
 // The bytes [begin, end) of a text.
 struct ByteRange {
   int64_t begin = 0;
@@ -40,6 +44,9 @@ class Tokenizer {
   static Tokenizer from_json(std::string_view tokenizer_json, std::string_view config_json = "{}");
   // Any of a folder's files, as names and contents.
   static Tokenizer from_files(const std::vector<std::pair<std::string, std::string>>& files);
+
+  // The rules of the one that open() gives, for writing them in another format.
+  static text::TokenizerSpec spec_in(const Path& folder);
 
   // Whether `folder` holds a vocabulary in any of those forms.
   static bool exists_in(const Path& folder);

@@ -40,8 +40,8 @@ AdapterSpec lora_for(const Module& module, const std::string& owner, int64_t ran
   return adapter;
 }
 
-void fold_into(std::vector<float>& matrix, const Weight& weight, const AdapterSpec& adapter,
-               std::span<const NamedTensor> trained) {
+LowRank factors_of(const Weight& weight, const AdapterSpec& adapter,
+                   std::span<const NamedTensor> trained) {
   const NamedTensor& all_a = *find_tensor(trained, adapter.down.name);
   const NamedTensor& all_b = *find_tensor(trained, adapter.up.name);
   const ExpertPart part = weight.of_expert.value_or(ExpertPart{});
@@ -55,7 +55,13 @@ void fold_into(std::vector<float>& matrix, const Weight& weight, const AdapterSp
   std::vector<float> b(weight.layout.rows * rank);
   for (int64_t i = 0; i < std::ssize(b); ++i)
     read(all_b, (part.first_row * rank + i) * experts + part.expert, 1, &b[i]);
-  add_low_rank(matrix, b, a, rank, adapter.scale);
+  return {std::move(a), std::move(b)};
+}
+
+void fold_into(std::vector<float>& matrix, const Weight& weight, const AdapterSpec& adapter,
+               std::span<const NamedTensor> trained) {
+  const auto [a, b] = factors_of(weight, adapter, trained);
+  add_low_rank(matrix, b, a, adapter.rank, adapter.scale);
 }
 
 }  // namespace shardtune

@@ -28,6 +28,9 @@ struct Gemma4 {
   int64_t layer_input_rows = 0;
 };
 
+// Reads config.json.
+Gemma4 read_gemma4_settings(const Config& config);
+
 // To the hidden states.
 Value forward(Scope root, const Gemma4& c);
 

@@ -108,8 +108,9 @@ const char* const kGemma4UnifiedDefaults = R"({
   "vocab_size": 262144, "max_position_embeddings": 262144, "sliding_window": 1024,
   "bos_token_id": 2, "eos_token_id": 1, "pad_token_id": 0})";
 
-Family read_gemma4(const Config& config) {
+Gemma4 read_gemma4_settings(const Config& config) {
   Gemma4 c = read_common(config);
+  if (config.get<std::string>("model_type").starts_with("gemma4_unified")) return c;
   if (config.is_set("hidden_size_per_layer_input")) {
     c.layer_input_width = config.size("hidden_size_per_layer_input");
     c.layer_input_rows = config.size("vocab_size_per_layer_input");
@@ -122,9 +123,9 @@ Family read_gemma4(const Config& config) {
         "router.proj", "experts");
     c.mixture->router_options = {.is_router = true};
   }
-  return family_of(config, c);
+  return c;
 }
 
-Family read_gemma4_unified(const Config& config) { return family_of(config, read_common(config)); }
+Family read_gemma4(const Config& config) { return family_of(config, read_gemma4_settings(config)); }
 
 }  // namespace shardtune::models

@@ -58,6 +58,7 @@ RopeSettings read_phi_rope(const Config& config, int64_t head_dim) {
 }  // namespace
 
 const char* const kPhi3Defaults = R"({
+  "rms_norm_eps": 1e-5,
   "vocab_size": 32064, "hidden_size": 3072, "intermediate_size": 8192, "num_hidden_layers": 32,
   "num_attention_heads": 32, "max_position_embeddings": 4096, "sliding_window": null,
   "original_max_position_embeddings": 4096, "bos_token_id": 1, "eos_token_id": 32000,

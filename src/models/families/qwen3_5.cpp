@@ -5,6 +5,7 @@
 
 #include "core/error.h"
 #include "models/blocks.h"
+#include "models/families/qwen3_5.h"
 #include "models/family.h"
 #include "models/mixture.h"
 #include "models/rope.h"
@@ -96,10 +97,7 @@ Family read_with(const Config& config, FeedForward feed_forward) {
     config.reject("hidden_act", "Qwen3.5 has silu");
   const AttentionShape attention = read_grouped_attention(config);
   const RopeSettings rotary = read_partial_rope(config, attention.head_dim);
-  const int64_t key_heads = config.size("linear_num_key_heads", 16);
-  const int64_t value_heads = config.size("linear_num_value_heads", 32);
-  if (value_heads % key_heads != 0)
-    config.reject("linear_num_value_heads", "it is a multiple of linear_num_key_heads");
+  const LinearAttention linear = read_linear_attention(config);
   const Qwen35 c{.body = config.body(),
                  .vocabulary = read_vocabulary(config, config.body() + ".embed_tokens", "lm_head",
                                                false, config.token("pad_token_id")),
@@ -109,9 +107,8 @@ Family read_with(const Config& config, FeedForward feed_forward) {
                  .attention = attention,
                  .attention_bias = config.get("attention_bias", false),
                  .rope = rotary.rope,
-                 .delta = {key_heads, value_heads, config.size("linear_key_head_dim", 128),
-                           config.size("linear_value_head_dim", 128)},
-                 .taps = config.size("linear_conv_kernel_dim", 4),
+                 .delta = linear.shape,
+                 .taps = linear.taps,
                  .feed_forward = std::move(feed_forward)};
   return {{.max_positions = rotary.max_positions, .classifier_stem = "Qwen3_5Text"},
           [c](Scope root) { return forward(root, c); },
@@ -130,6 +127,15 @@ const char* const kQwen35MoeDefaults = R"({
   "num_key_value_heads": 2, "head_dim": 256, "partial_rotary_factor": 0.25,
   "max_position_embeddings": 32768, "num_experts": 256, "num_experts_per_tok": 8,
   "moe_intermediate_size": 512, "shared_expert_intermediate_size": 512})";
+
+LinearAttention read_linear_attention(const Config& config) {
+  const DeltaShape shape{
+      config.size("linear_num_key_heads", 16), config.size("linear_num_value_heads", 32),
+      config.size("linear_key_head_dim", 128), config.size("linear_value_head_dim", 128)};
+  if (shape.value_heads % shape.key_heads != 0)
+    config.reject("linear_num_value_heads", "it is a multiple of linear_num_key_heads");
+  return {shape, config.size("linear_conv_kernel_dim", 4)};
+}
 
 Family read_qwen3_5(const Config& config) {
   const GatedFeedForward dense{config.size("intermediate_size")};
