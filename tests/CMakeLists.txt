@@ -1,8 +1,9 @@
 find_package(GTest REQUIRED)
+find_package(OpenSSL REQUIRED)
 
-add_library(test_support STATIC support/files.cpp support/process.cpp)
+add_library(test_support STATIC support/files.cpp support/mock_hub.cpp support/process.cpp)
 target_include_directories(test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(test_support PUBLIC shardtune_core GTest::gmock GTest::gtest)
+target_link_libraries(test_support PUBLIC shardtune_core GTest::gmock GTest::gtest OpenSSL::Crypto)
 # Unoptimized tests build in half the time, and the work that they time is in the library.
 target_compile_options(test_support PUBLIC -O0 ${SHARDTUNE_WARNINGS})
 target_precompile_headers(test_support PRIVATE ${SHARDTUNE_COMMON_HEADERS} <gmock/gmock.h>)

@@ -11,15 +11,15 @@ std::span<const Command> commands() {
        .example = "mpirun -np 8 shardtune train configs/mistral-7b.yaml --train_file chats.jsonl",
        .run = run_train,
        .on_stop = OnStop::Save},
-      {.usage =
-           {.command = "plan",
-            .keys =
-                "json world_size ranks_per_node model objective adapter train_file validation_file "
-                "validation_split chat_template max_length max_target_length max_new_tokens "
-                "packing per_device_train_batch_size per_device_eval_batch_size "
-                "gradient_accumulation_steps global_batch_size prompt_length optim memory",
-            .needs = "model_name_or_path|adapter_name_or_path",
-            .rehearses = true},
+      {.usage = {.command = "plan",
+                 .keys =
+                     "json world_size ranks_per_node model objective adapter train_file "
+                     "dataset_name dataset_test_split validation_file "
+                     "validation_split chat_template max_length max_target_length max_new_tokens "
+                     "packing per_device_train_batch_size per_device_eval_batch_size "
+                     "gradient_accumulation_steps global_batch_size prompt_length optim memory",
+                 .needs = "model_name_or_path|adapter_name_or_path",
+                 .rehearses = true},
        .summary = "Prints memory per rank, sharding and recompute, from config.json alone.",
        .example = "shardtune plan configs/llama-70b.yaml --world_size 16 --memory_limit 23GiB",
        .run = run_plan},
@@ -33,8 +33,8 @@ std::span<const Command> commands() {
       {.usage = {.command = "preview",
                  .keys = "json num_examples model objective adapter_name_or_path data",
                  .except = "quantization double_quant device dtype fp8 attention packing shuffle "
-                           "validation_* data_seed",
-                 .needs = "model_name_or_path|adapter_name_or_path train_file"},
+                           "validation_* dataset_test_split data_seed",
+                 .needs = "model_name_or_path|adapter_name_or_path train_file|dataset_name"},
        .summary = "Shows examples as the model will see them, with the trained tokens marked.",
        .example = "shardtune preview configs/mistral-7b.yaml --train_file chats.jsonl",
        .run = run_preview},
@@ -43,21 +43,21 @@ std::span<const Command> commands() {
                          "per_device_eval_batch_size per_device_train_batch_size seed sharding "
                          "memory_limit hang_timeout max_new_tokens",
                  .except = "fp8 packing shuffle",
-                 .needs =
-                     "model_name_or_path|adapter_name_or_path validation_file|validation_split"},
+                 .needs = "model_name_or_path|adapter_name_or_path "
+                          "validation_file|validation_split|dataset_name"},
        .summary = "Prints the metrics of an adapter, or of the bare base, on validation_file.",
        .example =
            "shardtune eval --adapter_name_or_path output/adapter --validation_file held-out.jsonl",
        .run = run_eval},
-      {.usage =
-           {.command = "predict",
-            .keys = "input_file checkpoint max_new_tokens model objective "
-                    "adapter_name_or_path data per_device_eval_batch_size "
-                    "per_device_train_batch_size seed sharding memory_limit hang_timeout",
-            .except =
-                "fp8 max_samples ref_adapter train_file train_labels_file validation_* data_seed "
-                "packing shuffle",
-            .needs = "model_name_or_path|adapter_name_or_path input_file"},
+      {.usage = {.command = "predict",
+                 .keys = "input_file checkpoint max_new_tokens model objective "
+                         "adapter_name_or_path data per_device_eval_batch_size "
+                         "per_device_train_batch_size seed sharding memory_limit hang_timeout",
+                 .except = "fp8 max_samples ref_adapter train_file train_weights train_labels_file "
+                           "validation_* data_seed dataset_name dataset_config dataset_train_split "
+                           "dataset_test_split dataset_revision "
+                           "packing shuffle",
+                 .needs = "model_name_or_path|adapter_name_or_path input_file"},
        .summary = "Prints an answer or a class for each row of input_file, as JSON lines.",
        .example = "shardtune predict --adapter_name_or_path output/adapter --input_file rows.jsonl",
        .run = run_predict},
@@ -79,8 +79,9 @@ std::span<const Command> commands() {
       {.usage = {.command = "bench",
                  .keys = "profile world_size ranks_per_node prompt_length simulated_link_gbps "
                          "model objective adapter data batch optimizer memory hang_timeout",
-                 .except = "validation_file validation_labels_file num_train_epochs "
-                           "lr_scheduler_type warmup_*",
+                 .except =
+                     "validation_file validation_labels_file dataset_test_split num_train_epochs "
+                     "lr_scheduler_type warmup_*",
                  .needs = "model_name_or_path|adapter_name_or_path"},
        .summary = "Times training steps, on random tokens unless train_file is set.",
        .example = "shardtune bench --model_name_or_path configs/shapes/mistral-7b --random_init",

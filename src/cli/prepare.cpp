@@ -7,7 +7,7 @@
 namespace shardtune::cli {
 
 int run_prepare(const Options& options) {
-  const Rows rows = !options.data.train_file.empty()        ? Rows::Training
+  const Rows rows = options.data.has_training()             ? Rows::Training
                     : !options.data.validation_file.empty() ? Rows::Validation
                                                             : Rows::None;
   const Setup setup = set_up(options, {.rows = rows, .tokenizer = true, .weights = true});

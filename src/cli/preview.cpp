@@ -20,8 +20,14 @@ int run_preview(const Options& options) {
     return 0;
   }
   const bool color = ::isatty(STDOUT_FILENO) != 0 && std::getenv("NO_COLOR") == nullptr;
-  fmt::print("{}", preview(objective, dataset, Printer(setup.tokenizer_folder, color),
-                           options.command.num_examples));
+  const Printer printer(setup.tokenizer_folder, color);
+  const std::vector<std::string>& sources = setup.data.sources;
+  for (size_t source = 0; source < sources.size(); ++source) {
+    if (sources.size() > 1)
+      fmt::print("{}=== {}\n", source > 0 ? "\n" : "", Printer::printable(sources[source]));
+    fmt::print("{}", preview(objective, examples_from(dataset, source), printer,
+                             options.command.num_examples));
+  }
   for (const std::string& line : summary_lines(setup.data, objective.row())) log::info("{}", line);
   return 0;
 }

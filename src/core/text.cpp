@@ -82,4 +82,11 @@ std::optional<std::string> nearest_word(std::string_view word,
   return nearest;
 }
 
+bool has_word(std::string_view words, std::string_view word) {
+  return std::ranges::any_of(split_words(words), [&](std::string_view listed) {
+    return listed.ends_with('*') ? word.starts_with(listed.substr(0, listed.size() - 1))
+                                 : word == listed;
+  });
+}
+
 }  // namespace shardtune

@@ -21,6 +21,8 @@ std::string format_bytes(int64_t bytes);
 std::string join(const std::vector<std::string>& words, std::string_view separator = ", ");
 // The non-empty pieces of `text`, without the spaces around them.
 std::vector<std::string> split_words(std::string_view text, char separator = ' ');
+// `words` are separated by spaces, and one that ends in * stands for any that begins so.
+bool has_word(std::string_view words, std::string_view word);
 
 // Of ASCII letters alone, whatever the locale.
 std::string lower_case(std::string_view text);

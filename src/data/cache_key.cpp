@@ -53,12 +53,13 @@ uint64_t cache_key(const Context& context, const SourceFiles& source, std::strin
     key.add(name);
     if (std::filesystem::is_regular_file(path)) key.add_contents(path);
   }
-  for (const std::vector<Path>* files : {&source.files, &source.labels_files}) {
-    for (const Path& path : *files) {
-      key.add(path.string());  // warnings name it, and its ending can decide its format
-      key.add_contents(path);
-    }
-  }
+  const auto add_file = [&](const FileRows& rows) {
+    // Warnings name it, and its ending can decide its format.
+    key.add(rows.path, rows.first, rows.end, source.is_from_hub);
+    key.add_contents(rows.path);
+  };
+  std::ranges::for_each(source.files, add_file);
+  for (const Path& path : source.labels_files) add_file({path});
   return key.value();
 }
 

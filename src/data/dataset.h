@@ -63,10 +63,21 @@ class Dataset {
 
   Dataset subset(std::vector<int64_t> indices) const;
 
- private:
-  int64_t stored_index(int64_t index) const;
+  // Whole datasets, one after another.
+  static Dataset joined(const std::vector<Dataset>& sources);
+  // Which of those an example came from.
+  int64_t source_of(int64_t index) const { return locate(index).source; }
 
-  std::shared_ptr<const Store> store_;
+ private:
+  struct Place {
+    int64_t source = 0;
+    int64_t index = 0;
+  };
+  Place locate(int64_t index) const;
+  auto entry(int64_t index) const;
+
+  std::vector<std::shared_ptr<const Store>> stores_;
+  std::shared_ptr<const Findings> findings_ = std::make_shared<const Findings>();
   std::shared_ptr<const std::vector<int64_t>> subset_;
 };
 

@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "core/log.h"
 #include "data/build.h"
 #include "data/cache.h"
 #include "data/cache_key.h"
+#include "data/encoding/columns.h"
 #include "data/order.h"
 
 namespace shardtune::data {
@@ -42,7 +44,7 @@ std::vector<int64_t> units_of(const Dataset& whole, const RowLayout& layout) {
 }
 
 // Takes evenly from a random order that is grouped by class, so each class gives its share.
-TrainingData split(const Dataset& whole, const Request& request) {
+std::pair<Dataset, Dataset> split(const Dataset& whole, const Request& request) {
   const double share = request.settings.validation_split.value_or(0);
   const RowLayout layout = request.encoder->layout();
   const std::vector<int64_t> bounds = units_of(whole, layout);
@@ -80,7 +82,41 @@ TrainingData split(const Dataset& whole, const Request& request) {
   return {whole.subset(std::move(train)), whole.subset(std::move(validation))};
 }
 
+// A class that one source lacks must still have the same number there.
+Request with_classes_of_all(Request request, const std::vector<Source>& sources) {
+  const Context context(request, Purpose::Loss);
+  const Survey all = [&](const std::function<bool(const Row&)>& visit) {
+    bool goes_on = true;
+    for (const Source& source : sources) {
+      if (goes_on)
+        survey_rows(context, source, [&](const Row& row) { return goes_on = visit(row); });
+    }
+  };
+  if (const std::optional<Classes> classes = request.encoder->find_classes(context, all)) {
+    const std::vector<std::string>& names = classes->names();
+    adopt_classes({.num_labels = std::max<int64_t>(std::ssize(names), 1), .class_names = names},
+                  request.settings);
+  }
+  return request;
+}
+
 }  // namespace
+
+std::vector<double> read_weights(const Settings& settings) {
+  const size_t sources = settings.train_file.size() + (settings.dataset_name.empty() ? 0 : 1);
+  if (!settings.train_weights.empty() && settings.train_weights.size() != sources)
+    refuse("train_weights has {} number(s), for {} source(s)", settings.train_weights.size(),
+           sources);
+  std::vector<double> weights;
+  for (const std::string& text : settings.train_weights) {
+    weights.push_back(number_in(text).value_or(0));
+    if (!std::isnormal(weights.back()) || weights.back() < 0)
+      refuse("train_weights: {} is no positive number", text);
+  }
+  const double sum = std::accumulate(weights.begin(), weights.end(), 0.0);
+  for (double& weight : weights) weight /= sum;
+  return weights;
+}
 
 Dataset load_dataset(const Request& request, const Source& source, Purpose purpose) {
   const SourceFiles files = find_source_files(source);
@@ -100,22 +136,37 @@ Dataset load_dataset(const Request& request, const Source& source, Purpose purpo
   return dataset;
 }
 
+TrainingData load_training_sources(const Request& request) {
+  const std::vector<Source> sources = request.settings.train();
+  if (sources.empty()) refuse("train_file is not set: give a file, folder or glob");
+  TrainingData data{.weights = read_weights(request.settings)};
+  const Request agreed = sources.size() > 1 ? with_classes_of_all(request, sources) : request;
+  std::vector<Dataset> parts;
+  for (const Source& source : sources) {
+    data.sources.push_back(source.files);
+    parts.push_back(load_dataset(agreed, source));
+  }
+  data.train = Dataset::joined(parts);
+  return data;
+}
+
 TrainingData load_training_data(const Request& request) {
   const Settings& settings = request.settings;
-  if (settings.train_file.empty()) refuse("train_file is not set: give a file, folder or glob");
-  const bool has_file = !settings.validation_file.empty();
+  const bool has_file = settings.has_own_validation();
   if (has_file && settings.validation_split) {
-    refuse("validation_file and validation_split are both set; keep one");
+    refuse("{} and validation_split are both set; keep one",
+           settings.fetched_test ? "dataset_test_split" : "validation_file");
   }
   // A wrong name should not wait for the rest.
   if (has_file) find_source_files(settings.validation());
-  const Dataset train = load_dataset(request, settings.train());
-  if (settings.validation_split) return split(train, request);
-  if (!has_file) return {.train = train};
+  TrainingData data = load_training_sources(request);
+  if (settings.validation_split) std::tie(data.train, data.validation) = split(data.train, request);
+  if (!has_file) return data;
 
   Request same_classes = request;
-  adopt_classes(train.findings(), same_classes.settings);
-  return {train, load_dataset(same_classes, settings.validation())};
+  adopt_classes(data.train.findings(), same_classes.settings);
+  data.validation = load_dataset(same_classes, settings.validation());
+  return data;
 }
 
 void survey_rows(const Context& context, const Source& source,

@@ -12,8 +12,16 @@ Dataset load_dataset(const Request& request, const Source& source, Purpose purpo
 
 struct TrainingData {
   Dataset train;
-  Dataset validation;  // may be empty; it has the training data's classes
+  Dataset validation;                // may be empty; it has the training data's classes
+  std::vector<std::string> sources;  // of `train`
+  std::vector<double> weights;       // for each of those, adding up to 1; none to go by size
 };
+
+// Refuses train_weights that do not fit the sources.
+std::vector<double> read_weights(const Settings& settings);
+
+// All sources as one, with no split.
+TrainingData load_training_sources(const Request& request);
 
 TrainingData load_training_data(const Request& request);
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <map>
 #include <numeric>
 
@@ -86,19 +87,59 @@ int64_t shuffled_index(uint64_t key, int64_t index, int64_t count) {
 
 Order::Order(const Dataset& dataset, const OrderSettings& settings) : settings_(settings) {
   ST_ASSERT(settings.global_batch_size > 0);
+  const std::vector<double>& weights = settings.weights;
+  std::vector<std::vector<int64_t>> by_source(std::max<size_t>(weights.size(), 1));
+  double total = 0;
   for (int64_t i = 0; i < dataset.size(); ++i) {
-    if (dataset.sizes(i).labels > 0) examples_.push_back(i);
+    if (dataset.sizes(i).labels == 0) continue;
+    by_source.at(weights.empty() ? 0 : dataset.source_of(i)).push_back(i);
+    total += 1;
   }
-  if (settings.pack_tokens == 0) {
-    item_starts_.resize(examples_.size());
-    std::iota(item_starts_.begin(), item_starts_.end(), 0);
-  } else if (settings.shuffle) {
-    item_starts_ = pack_by_best_fit(dataset, examples_, settings.pack_tokens,
-                                    random_bits(settings.seed, kPackingStream));
-  } else {
-    item_starts_ = pack_in_order(dataset, examples_, settings.pack_tokens);
+  // Rounding the running sum keeps the epoch at its size.
+  double wanted = 0;
+  double given = 0;
+  for (size_t source = 0; source < by_source.size(); ++source) {
+    if (!weights.empty() && by_source[source].empty())
+      refuse("train_weights: source {} has no example left to train on", source + 1);
+    wanted += weights.empty() ? total : weights[source] * total;
+    const double draws = std::round(wanted) - std::exchange(given, std::round(wanted));
+    add_pool(dataset, std::move(by_source[source]), draws);
   }
   item_starts_.push_back(std::ssize(examples_));
+}
+
+void Order::add_pool(const Dataset& dataset, std::vector<int64_t> examples, double draws) {
+  if (examples.empty()) return;
+  std::vector<int64_t> starts(examples.size());
+  if (settings_.pack_tokens == 0) {
+    std::iota(starts.begin(), starts.end(), 0);
+  } else if (settings_.shuffle) {
+    starts = pack_by_best_fit(dataset, examples, settings_.pack_tokens,
+                              random_bits(settings_.seed, kPackingStream));
+  } else {
+    starts = pack_in_order(dataset, examples, settings_.pack_tokens);
+  }
+  const double items_each =
+      static_cast<double>(starts.size()) / static_cast<double>(examples.size());
+  pools_.push_back({std::ssize(item_starts_), std::ssize(starts),
+                    std::max<int64_t>(std::llround(draws * items_each), 1)});
+  items_per_epoch_ += pools_.back().draws;
+  for (const int64_t start : starts) item_starts_.push_back(std::ssize(examples_) + start);
+  examples_.insert(examples_.end(), examples.begin(), examples.end());
+}
+
+// A source goes on in the next epoch where it stopped, so none of its examples waits for long.
+int64_t Order::item_at(int64_t epoch, int64_t place) const {
+  if (settings_.shuffle)
+    place = shuffled_index(random_bits(settings_.seed, epoch), place, items_per_epoch_);
+  if (pools_.size() == 1) return place;
+  auto pool = pools_.begin();
+  for (; place >= pool->draws; ++pool) place -= pool->draws;
+  const int64_t draw = epoch * pool->draws + place;
+  if (!settings_.shuffle) return pool->first + draw % pool->count;
+  const uint64_t key = random_bits(random_bits(settings_.seed, kPackingStream - 1 - pool->first),
+                                   draw / pool->count);
+  return pool->first + shuffled_index(key, draw % pool->count, pool->count);
 }
 
 int64_t Order::steps_per_epoch() const {
@@ -107,10 +148,24 @@ int64_t Order::steps_per_epoch() const {
 
 int64_t Order::most_examples_in_an_item() const {
   int64_t most = 0;
-  for (int64_t item = 0; item < items_per_epoch(); ++item) {
+  for (int64_t item = 0; item + 1 < std::ssize(item_starts_); ++item) {
     most = std::max(most, item_starts_[item + 1] - item_starts_[item]);
   }
   return most;
+}
+
+Item Order::examples_of(int64_t item) const {
+  return {examples_.begin() + item_starts_[item], examples_.begin() + item_starts_[item + 1]};
+}
+
+void Order::visit_items(const std::function<void(const Item&, int64_t)>& visit) const {
+  for (const Pool& pool : pools_) {
+    // An epoch may begin in the middle of a round.
+    const int64_t rounds =
+        ceil_div(pool.draws, pool.count) + (pool.draws % pool.count == 0 ? 0 : 1);
+    for (int64_t item = pool.first; item < pool.first + pool.count; ++item)
+      visit(examples_of(item), rounds);
+  }
 }
 
 int64_t Order::step_at(const DataPosition& position) const {
@@ -126,13 +181,10 @@ DataPosition Order::position_at(int64_t step) const {
 std::vector<Item> Order::items_of_step(int64_t step) const {
   const int64_t count = items_per_epoch();
   ST_ASSERT(step >= 0 && count > 0);
-  const uint64_t key = random_bits(settings_.seed, step / steps_per_epoch());
   const int64_t first = step % steps_per_epoch() * settings_.global_batch_size;
   std::vector<Item> items;
   for (int64_t i = first; i < std::min(first + settings_.global_batch_size, count); ++i) {
-    const int64_t item = settings_.shuffle ? shuffled_index(key, i, count) : i;
-    items.emplace_back(examples_.begin() + item_starts_[item],
-                       examples_.begin() + item_starts_[item + 1]);
+    items.push_back(examples_of(item_at(step / steps_per_epoch(), i)));
   }
   return items;
 }

@@ -2,6 +2,7 @@
 // Which examples each step trains on: a function of the settings and the step alone.
 
 #include <cstdint>
+#include <functional>
 #include <vector>
 
 #include "data/dataset.h"
@@ -17,6 +18,8 @@ struct OrderSettings {
   bool shuffle = true;
   uint64_t seed = 42;
   int64_t pack_tokens = 0;  // with packing, max_length
+  // Each source's share of an epoch's examples. Without them, an epoch has every example once.
+  std::vector<double> weights;
 };
 
 // The `index`th number of a random order of [0, count). It needs no table, so any step's examples
@@ -32,9 +35,11 @@ class Order {
  public:
   Order(const Dataset& dataset, const OrderSettings& settings);
 
-  int64_t items_per_epoch() const { return static_cast<int64_t>(item_starts_.size()) - 1; }
+  int64_t items_per_epoch() const { return items_per_epoch_; }
   int64_t steps_per_epoch() const;
   int64_t most_examples_in_an_item() const;
+  // Each once, with the most times that one epoch has it.
+  void visit_items(const std::function<void(const Item&, int64_t)>& visit) const;
 
   // The step that comes next. It is the count of steps done, unless a resume changed the batch size
   // or the data.
@@ -44,7 +49,20 @@ class Order {
   std::vector<Item> items_of_step(int64_t step) const;
 
  private:
+  // A run of items that are drawn in rounds, each in an order of its own.
+  struct Pool {
+    int64_t first = 0;
+    int64_t count = 0;
+    int64_t draws = 0;  // in an epoch
+  };
+
+  void add_pool(const Dataset& dataset, std::vector<int64_t> examples, double draws);
+  Item examples_of(int64_t item) const;
+  int64_t item_at(int64_t epoch, int64_t place) const;
+
   OrderSettings settings_;
+  std::vector<Pool> pools_;
+  int64_t items_per_epoch_ = 0;
   std::vector<int64_t> examples_;     // item after item
   std::vector<int64_t> item_starts_;  // [items + 1]
 };

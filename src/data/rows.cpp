@@ -25,9 +25,10 @@ Regex compile_label_pattern(const std::string& expression) {
 }  // namespace
 
 SourceFiles find_source_files(const Source& source) {
-  SourceFiles found{.pattern = source.files};
+  SourceFiles found{source.files, source.rows, !source.rows.empty()};
+  if (found.is_from_hub) return found;
   const Warn warn = [&](const std::string& message) { found.warnings.push_back(message); };
-  found.files = find_files(source.files, warn);
+  for (const Path& path : find_files(source.files, warn)) found.files.push_back({path});
   if (!source.labels_files.empty()) found.labels_files = find_files(source.labels_files, warn);
   return found;
 }
@@ -35,7 +36,8 @@ SourceFiles find_source_files(const Source& source) {
 SourceRows::SourceRows(const Context& context, const SourceFiles& source, Warn warn)
     : context_(context),
       source_(source),
-      options_{.text_by_lines = !context.layout().reads_documents || context.predicting(),
+      options_{.text_by_lines =
+                   !context.layout().reads_documents || context.predicting() || source.is_from_hub,
                .encoding = context.settings().encoding,
                .warn = std::move(warn)} {
   const Settings& settings = context.settings();
@@ -52,11 +54,11 @@ SourceRows::SourceRows(const Context& context, const SourceFiles& source, Warn w
 }
 
 bool SourceRows::next(Row& row) {
-  while (!reader_ || !reader_->next(row) || is_past_max_samples(row)) {
+  while (!reader_ || !next_of_slice(row) || is_past_max_samples(row)) {
     if (next_file_ == source_.files.size()) return false;
     row = {};
-    rows_of_file_ = 0;
-    reader_ = open_rows(source_.files[next_file_++], options_);
+    rows_read_ = rows_of_file_ = 0;
+    reader_ = open_rows(source_.files[next_file_++].path, options_);
   }
   if (row.origin->is_fasta && row.fault.empty()) {
     row.cells.back().text = tidy_residues(row.cells.back().text);
@@ -69,6 +71,15 @@ bool SourceRows::next(Row& row) {
     options_.warn(row.origin->file + ": it is not FASTA, so label_pattern does not apply to it");
   }
   return true;
+}
+
+bool SourceRows::next_of_slice(Row& row) {
+  const FileRows& slice = source_.files[next_file_ - 1];
+  while (rows_read_ < slice.end && reader_->next(row)) {
+    if (rows_read_++ >= slice.first) return true;
+    row = {};
+  }
+  return false;
 }
 
 bool SourceRows::is_past_max_samples(const Row& row) {

@@ -15,7 +15,8 @@ namespace shardtune::data {
 
 struct SourceFiles {
   std::string pattern;
-  std::vector<Path> files;
+  std::vector<FileRows> files;
+  bool is_from_hub = false;  // where a text file has a row on each line
   std::vector<Path> labels_files;
   std::vector<std::string> warnings;
 };
@@ -30,6 +31,7 @@ class SourceRows {
   bool next(Row& row);
 
  private:
+  bool next_of_slice(Row& row);
   bool is_past_max_samples(const Row& row);
   void read_labels();
   void add_label(Row& row) const;
@@ -38,6 +40,7 @@ class SourceRows {
   const SourceFiles& source_;
   ReadOptions options_;
   size_t next_file_ = 0;
+  int64_t rows_read_ = 0;  // of this file, as are those that are taken
   int64_t rows_of_file_ = 0;
   std::unique_ptr<RowReader> reader_;
   std::optional<Regex> pattern_;

@@ -28,17 +28,33 @@ enum class SpeechTask : uint8_t { Transcribe, Translate };
 inline const Choices<SpeechTask> kSpeechTasks{{"transcribe", SpeechTask::Transcribe},
                                               {"translate", SpeechTask::Translate}};
 
-// One file, folder or glob.
+// The rows [first, end) of a file.
+struct FileRows {
+  std::string path;
+  int64_t first = 0;
+  int64_t end = INT64_MAX;
+};
+
+// One file, folder or glob, or one split of a hub dataset.
 struct Source {
   std::string files;
-  std::string labels_files;  // FASTA labels, paired by id
+  std::string labels_files;    // FASTA labels, paired by id
+  std::vector<FileRows> rows;  // those of a split, which `files` then only names
 };
 
 struct Settings {
-  std::string train_file;
+  std::vector<std::string> train_file;
+  std::vector<std::string> train_weights;
   std::string train_labels_file;
   std::string validation_file;
   std::string validation_labels_file;
+  std::string dataset_name;
+  std::string dataset_config;
+  std::string dataset_train_split = "train";
+  std::string dataset_test_split;
+  std::string dataset_revision;
+  std::optional<Source> fetched_train;  // these two are no options
+  std::optional<Source> fetched_test;
   std::optional<double> validation_split;
   int64_t data_seed = 42;
   std::string encoding;
@@ -70,9 +86,21 @@ struct Settings {
   std::string language;
   SpeechTask speech_task = SpeechTask::Transcribe;
 
-  Source train() const { return {train_file, train_labels_file}; }
-  Source validation() const { return {validation_file, validation_labels_file}; }
-  bool has_validation() const { return !validation_file.empty() || validation_split; }
+  // The hub's comes first.
+  std::vector<Source> train() const {
+    std::vector<Source> sources;
+    if (fetched_train) sources.push_back(*fetched_train);
+    for (const std::string& files : train_file) sources.push_back({files, train_labels_file});
+    return sources;
+  }
+  Source validation() const {
+    return fetched_test.value_or(Source{validation_file, validation_labels_file});
+  }
+  bool has_training() const { return !train_file.empty() || !dataset_name.empty(); }
+  bool has_own_validation() const {
+    return !validation_file.empty() || !dataset_test_split.empty();
+  }
+  bool has_validation() const { return has_own_validation() || validation_split; }
 };
 
 }  // namespace shardtune::data

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <map>
+#include <utility>
 
 #include "core/text.h"
 
@@ -86,9 +87,24 @@ int64_t count_overlap(const data::Dataset& train, const data::Dataset& validatio
   return overlap;
 }
 
+data::Dataset examples_from(const data::Dataset& dataset, size_t source) {
+  std::vector<int64_t> own;
+  for (int64_t index = 0; index < dataset.size(); ++index) {
+    if (std::cmp_equal(dataset.source_of(index), source)) own.push_back(index);
+  }
+  return dataset.subset(std::move(own));
+}
+
 std::vector<std::string> summary_lines(const data::TrainingData& data, const ObjectiveRow& row) {
   if (data.train.empty()) return {describe("validation data", data.validation, row, true)};
   std::vector<std::string> lines = {describe("training data", data.train, row, true)};
+  for (size_t source = 0; data.sources.size() > 1 && source < data.sources.size(); ++source) {
+    const data::Dataset own = examples_from(data.train, source);
+    const double share =
+        data.weights.empty() ? percent(own.size(), data.train.size()) : 100 * data.weights[source];
+    lines.push_back(fmt::format("  {}; {:.1f}% of an epoch",
+                                describe(data.sources[source], own, row, false), share));
+  }
   if (data.train.findings().num_labels > 0) lines.push_back(describe_classes(data.train));
   if (data.validation.empty()) return lines;
   const bool is_split = &data.validation.findings() == &data.train.findings();

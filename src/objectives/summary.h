@@ -32,4 +32,6 @@ int64_t count_overlap(const data::Dataset& train, const data::Dataset& validatio
 // A few lines for the log: examples, tokens, the share trained, lengths, cuts, classes, overlap.
 std::vector<std::string> summary_lines(const data::TrainingData& data, const ObjectiveRow& row);
 
+data::Dataset examples_from(const data::Dataset& dataset, size_t source);
+
 }  // namespace shardtune

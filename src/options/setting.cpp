@@ -39,11 +39,4 @@ std::optional<double> parse_number(std::string_view text) {
   return value;
 }
 
-bool has_word(std::string_view words, std::string_view word) {
-  return std::ranges::any_of(split_words(words), [&](std::string_view listed) {
-    return listed.ends_with('*') ? word.starts_with(listed.substr(0, listed.size() - 1))
-                                 : word == listed;
-  });
-}
-
 }  // namespace shardtune

@@ -28,7 +28,4 @@ struct Setting {
 std::optional<bool> parse_boolean(std::string_view text);
 std::optional<double> parse_number(std::string_view text);
 
-// `words` are separated by spaces, and one that ends in * stands for any that begins so.
-bool has_word(std::string_view words, std::string_view word);
-
 }  // namespace shardtune

@@ -127,10 +127,8 @@ std::span<const FixedSetting> fixed_settings() {
       {"processor_type image_* video_*", kUnset, "images and videos are not supported"},
 
       // The data.
-      {"dataset_train_split", "train", "`train_file` names the rows"},
-      {"dataset_test_split", "test", "`validation_file` names the rows"},
-      {"dataset_config dataset_mixer dataset_mixture dataset_splits", kUnset,
-       "download the rows, and set `train_file` and `validation_file`"},
+      {"dataset_mixer dataset_mixture dataset_splits", kUnset,
+       "set `dataset_name`, or list files in `train_file`, with `train_weights`"},
       {"batch_size", kUnset, "set `per_device_train_batch_size` or `global_batch_size`"},
       {"dataset_streaming streaming", "false", "rows are tokenized once, into a cache on disk"},
       {"packing_strategy", "bfd ffd", "packing never splits a row"},

@@ -19,6 +19,7 @@ struct Row : OptionSpec {
   Row& one_of(const std::vector<std::string_view>& words) { return set(choices, words); }
   Row& within(Range bounds) { return set(range, bounds); }
   Row& file() { return set(form, OptionForm::File); }
+  Row& files() { return set(form, OptionForm::Files); }
   Row& bytes() { return set(form, OptionForm::Bytes); }
   Row& or_count() { return set(form, OptionForm::ChoiceOrCount); }
   Row& defaults_to(std::string_view text) { return set(by_default, text); }
@@ -151,7 +152,20 @@ std::vector<OptionSpec> adapter_keys() {
 
 std::vector<OptionSpec> data_keys() {
   return {
-      KEY(data, train_file, "The training rows: a file, folder or glob.").file(),
+      KEY(data, train_file, "The training rows: a file, folder or glob, or a list of them.")
+          .files(),
+      KEY(data, train_weights,
+          "Each source's share of an epoch's examples; `dataset_name` counts as the first.")
+          .defaults_to("by size")
+          .shaping(),
+      KEY(data, dataset_name, "A hub dataset to train on.").file(),
+      KEY(data, dataset_config, "Which of its configs.").defaults_to("its default"),
+      KEY(data, dataset_train_split,
+          "Its split to train on. It may be a slice, such as `train[:10%]`."),
+      KEY(data, dataset_test_split, "Its split to evaluate on.")
+          .defaults_to("`test` if evaluation is asked for and has no other rows"),
+      KEY(data, dataset_revision,
+          "Its branch, tag or commit. A run pins the commit at its first start."),
       KEY(data, validation_file, "The validation rows: a file, folder or glob.").file(),
       KEY(data, validation_split,
           "Hold out this fraction of the training rows, at random and stratified by class.")

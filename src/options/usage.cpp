@@ -6,6 +6,7 @@
 #include "core/error.h"
 #include "core/log.h"
 #include "core/text.h"
+#include "data/load.h"
 #include "data/readers/files.h"
 #include "options/parse.h"
 #include "text/chat.h"
@@ -58,12 +59,25 @@ class Checker {
   }
 
   void check_files() const {
-    for (const char* key : {"train_file", "validation_file", "train_labels_file",
-                            "validation_labels_file", "input_file"}) {
-      const std::string pattern = plain_value(*find_option(key), options_);
-      if (pattern.empty() || !reads(key)) continue;
+    const auto check = [&](const char* key, const std::string& pattern) {
+      if (pattern.empty() || !reads(key)) return;
       problems_.attempt([&] { data::find_files(pattern, [](const std::string&) {}); }, key);
+    };
+    for (const std::string& pattern : options_.data.train_file) check("train_file", pattern);
+    for (const char* key :
+         {"validation_file", "train_labels_file", "validation_labels_file", "input_file"})
+      check(key, plain_value(*find_option(key), options_));
+    if (reads("train_weights"))
+      problems_.attempt([&] { data::read_weights(options_.data); }, "train_weights");
+    for (const char* key :
+         {"dataset_config", "dataset_train_split", "dataset_test_split", "dataset_revision"}) {
+      const OptionSpec& spec = *find_option(key);
+      if (reads(key) && !is_set("dataset_name") &&
+          value_text(spec, options_) != value_text(spec, Options()))
+        problems_.add(fmt::format("{} is for a hub dataset, and dataset_name is not set", key));
     }
+    if (reads("dataset_test_split") && is_set("dataset_test_split") && is_set("validation_file"))
+      problems_.add("dataset_test_split and validation_file are both set; keep one");
     for (const auto& [labels, rows] : {std::pair{"train_labels_file", "train_file"},
                                        {"validation_labels_file", "validation_file"}}) {
       if (reads(labels) && is_set(labels) && !is_set(rows)) {
@@ -80,7 +94,7 @@ class Checker {
     if (!reads("eval_strategy") && !usage_.rehearses) return;
     const auto add = [&](const std::string& message) { problems_.add(message, "eval_strategy"); };
     const std::string strategy = plain_value(*find_option("eval_strategy"), options_);
-    if (is_set("validation_file") || is_set("validation_split")) {
+    if (is_set("validation_file") || is_set("validation_split") || is_set("dataset_name")) {
       if (strategy == "no" && is_on("load_best_model_at_end")) {
         add("load_best_model_at_end needs evaluations: set eval_strategy to steps or epoch");
       }
@@ -144,7 +158,7 @@ class Checker {
 
   bool reads(std::string_view key) const {
     // `eval` takes its rows from the training file only to split it.
-    if (usage_.command == "eval" && has_word("train_file train_labels_file", key)) {
+    if (usage_.command == "eval" && has_word("train_file train_weights train_labels_file", key)) {
       return is_set("validation_split");
     }
     return usage_.reads(key);
@@ -153,7 +167,9 @@ class Checker {
  private:
   // Or was meant to be, by a setting that is already among the problems.
   bool is_set(std::string_view key) const {
-    return !plain_value(*find_option(key), options_).empty() || problems_.concern(key);
+    const OptionSpec& spec = *find_option(key);
+    return !plain_value(spec, options_).empty() ||
+           (spec.form == OptionForm::Files && names_file(spec, options_)) || problems_.concern(key);
   }
 
   bool is_on(std::string_view key) const {

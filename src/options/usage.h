@@ -22,9 +22,10 @@ struct Usage {
   bool reads(std::string_view key) const;
 };
 
-inline constexpr Usage kTraining{.command = "train",
-                                 .keys = "model adapter objective data batch optimizer memory run",
-                                 .needs = "model_name_or_path|adapter_name_or_path train_file"};
+inline constexpr Usage kTraining{
+    .command = "train",
+    .keys = "model adapter objective data batch optimizer memory run",
+    .needs = "model_name_or_path|adapter_name_or_path train_file|dataset_name"};
 
 // Refuses, in one message, `problems` and all else that can be seen to be wrong before a model is
 // opened. A flag that the command does not read is among that if it names a file, and otherwise

@@ -14,6 +14,7 @@
 #include "core/math.h"
 #include "core/regex.h"
 #include "core/text.h"
+#include "data/readers/files.h"
 
 namespace shardtune {
 namespace {
@@ -93,6 +94,12 @@ void read(const OptionSpec& spec, const Setting& setting, int64_t& field) {
   check_range(spec.range, static_cast<double>(field), setting);
 }
 
+// No shell expands what a YAML file holds.
+void expand_home(std::string& path) {
+  const char* home = std::getenv("HOME");
+  if (path.starts_with("~/") && home != nullptr) path.replace(0, 1, home);
+}
+
 void read(const OptionSpec& spec, const Setting& setting, std::string& field) {
   // The choices are worth naming even to one who gives several.
   std::string text = spec.choices.empty() ? single_value(setting) : setting.text();
@@ -116,15 +123,15 @@ void read(const OptionSpec& spec, const Setting& setting, std::string& field) {
     text = word;
   }
   field = text;
-  // No shell expands what a YAML file holds.
-  const char* home = std::getenv("HOME");
-  if (spec.form == OptionForm::File && field.starts_with("~/") && home != nullptr) {
-    field.replace(0, 1, home);
-  }
+  if (spec.form == OptionForm::File) expand_home(field);
 }
 
-void read(const OptionSpec& /*spec*/, const Setting& setting, std::vector<std::string>& field) {
-  field = setting.is_list ? setting.values : split_words(setting.values.front(), ',');
+void read(const OptionSpec& spec, const Setting& setting, std::vector<std::string>& field) {
+  field = setting.values;
+  const bool are_files = spec.form == OptionForm::Files;
+  if (!setting.is_list && !(are_files && data::is_one_pattern(field.front())))
+    field = split_words(field.front(), ',');
+  if (are_files) std::ranges::for_each(field, expand_home);
 }
 
 template <typename T>
@@ -232,6 +239,11 @@ void store_value(const OptionSpec& spec, const Setting& setting, Options& option
 }
 
 std::string value_text(const OptionSpec& spec, const Options& options) {
+  if (spec.form == OptionForm::Files) {
+    const auto& files =
+        *std::get<std::vector<std::string>*>(spec.field(const_cast<Options&>(options)));
+    if (files.size() < 2) return text_of(join(files));
+  }
   if (spec.field != nullptr) {
     return std::visit([](const auto& field) { return text_in(field); },
                       spec.field(const_cast<Options&>(options)));
@@ -248,6 +260,7 @@ std::string plain_value(const OptionSpec& spec, const Options& options) {
 }
 
 bool names_file(const OptionSpec& spec, const Options& options) {
+  if (spec.form == OptionForm::Files) return value_text(spec, options) != "null";
   return spec.form == OptionForm::File && !has_word("auto none", plain_value(spec, options));
 }
 

@@ -93,10 +93,10 @@ Bucket limits_as_given(const Steps& steps, int world_size, int64_t batch_size) {
   const data::Order& order = *steps.order;
   if (steps.count * order.items_per_epoch() / order.steps_per_epoch() > kMostItemsToWalk) {
     std::vector<Bucket> items;
-    for (int64_t step = 0; step < order.steps_per_epoch(); ++step) {
-      for (const data::Item& item : order.items_of_step(step))
-        items.push_back(sizes_of(steps.examples, item));
-    }
+    order.visit_items([&](const data::Item& item, int64_t most_in_an_epoch) {
+      items.insert(items.end(), std::min(most_in_an_epoch, batch_size),
+                   sizes_of(steps.examples, item));
+    });
     return limits_of_largest(std::move(items), batch_size);
   }
   Bucket limits;

@@ -108,6 +108,17 @@ void resolve_classes(const ObjectiveRow& row, const ModelFacts& model, data::Set
 
 }  // namespace
 
+void resolve_test_split(Options& options, Rows rows) {
+  const RunSettings& run = options.run;
+  const bool is_asked_for =
+      rows == Rows::Validation ||
+      (rows == Rows::Training &&
+       (run.eval_on_start || run.load_best_model_at_end ||
+        (options.given.contains("eval_strategy") && run.eval_strategy != Strategy::Never)));
+  if (is_asked_for && !options.data.dataset_name.empty() && !options.data.has_validation())
+    options.data.dataset_test_split = "test";
+}
+
 void resolve_evaluation(Options& options) {
   if (!options.data.has_validation()) {
     options.run.eval_strategy = Strategy::Never;
@@ -123,6 +134,7 @@ void resolve_evaluation(Options& options) {
 
 void carry_over(const Carried& carried, Options& options) {
   if (!carried.model_revision.empty()) options.model.model_revision = carried.model_revision;
+  if (!carried.dataset_revision.empty()) options.data.dataset_revision = carried.dataset_revision;
   if (options.data.template_date.empty()) options.data.template_date = carried.template_date;
   if (!options.batch.global_batch_size) options.batch.global_batch_size = carried.global_batch_size;
 }

@@ -5,6 +5,7 @@
 
 namespace shardtune {
 
+void resolve_test_split(Options& options, Rows rows);
 void resolve_evaluation(Options& options);
 void carry_over(const Carried& carried, Options& options);
 void resolve_batches(Options& options, int world_size);

@@ -5,6 +5,7 @@
 
 #include "core/error.h"
 #include "core/log.h"
+#include "data/hub/dataset.h"
 #include "io/checkpoint/find_adapter.h"
 #include "io/hub/hub.h"
 #include "io/peft/saved_embeddings.h"
@@ -41,6 +42,20 @@ std::string today() {
   std::tm parts{};
   localtime_r(&now, &parts);
   return fmt::format("{}-{:02}-{:02}", parts.tm_year + 1900, parts.tm_mon + 1, parts.tm_mday);
+}
+
+// Pins the commit, as for the model.
+void fetch_dataset(data::Settings& data, Rows rows, Job* job) {
+  if (data.dataset_name.empty() || rows == Rows::None || rows == Rows::Input) return;
+  const auto fetch = [&](const std::string& split) {
+    const auto once = [&] { return data::fetch_split(data, split, progress_of(job)); };
+    data.dataset_revision = agreed(job, [&] { return once().commit; });
+    return once().source;
+  };
+  if (rows != Rows::Validation || data.validation_split)
+    data.fetched_train = fetch(data.dataset_train_split);
+  if (rows != Rows::TrainFile && !data.dataset_test_split.empty())
+    data.fetched_test = fetch(data.dataset_test_split);
 }
 
 Path fetch_pinned(ModelSettings& model, const Needs& needs, Job* job) {
@@ -147,7 +162,7 @@ void load_rows(Setup& setup, Rows rows, Job* job) {
     setup.input =
         data::load_dataset(request, {setup.options.command.input_file}, data::Purpose::Prediction);
   } else if (rows == Rows::TrainFile) {
-    setup.data.train = data::load_dataset(request, settings.train());
+    setup.data = data::load_training_sources(request);
   } else if (rows == Rows::Validation && !settings.validation_split) {
     setup.data.validation = data::load_dataset(request, settings.validation());
   } else {
@@ -190,6 +205,7 @@ Setup Setup::with(const Options& changed) const {
 }
 
 Setup set_up(Options options, const Needs& needs, Job* job) {
+  resolve_test_split(options, needs.rows);
   if (needs.run) {
     resolve_evaluation(options);
     carry_over(*needs.run, options);
@@ -212,6 +228,7 @@ Setup set_up(Options options, const Needs& needs, Job* job) {
     adopt_adapter(*adapter, adapter->place, needs.use, options);
   }
   const Path folder = fetch_pinned(options.model, needs, job);
+  fetch_dataset(options.data, needs.rows, job);
   const bool serves = needs.use == Use::Evaluation || needs.use == Use::Prediction;
   if (serves && !adapter) adopt_merged_model(folder, options);
   if (options.data.template_date.empty()) options.data.template_date = agreed(job, today);

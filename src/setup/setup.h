@@ -37,10 +37,11 @@ struct Carried {
   std::string reference_name;
   std::string reference_config;
   std::vector<NamedTensor> reference_tensors;
+  std::string dataset_revision;
 
   auto fields() {
     return std::tie(model_revision, template_date, global_batch_size, reference_name,
-                    reference_config, reference_tensors);
+                    reference_config, reference_tensors, dataset_revision);
   }
 };
 

@@ -101,7 +101,7 @@ int ranks_to_time(const Options& options, const World& world) {
 Benchmark bench(const Options& options, Job& job) {
   job.require_same("options", options_to_yaml(options));
   const int ranks = ranks_to_time(options, job.world());
-  const bool has_data = !options.data.train_file.empty();
+  const bool has_data = options.data.has_training();
   Benchmark result{.steps = options.batch.max_steps.value_or(kUsualSteps)};
   const int64_t steps = kWarmUpSteps + result.steps;
 

@@ -32,7 +32,8 @@ data::Order order_of(const data::Dataset& dataset, const Options& options) {
           {.global_batch_size = options.batch.global_batch_size.value_or(1),
            .shuffle = options.data.shuffle,
            .seed = static_cast<uint64_t>(options.batch.seed),
-           .pack_tokens = options.data.packing ? options.data.max_length : 0}};
+           .pack_tokens = options.data.packing ? options.data.max_length : 0,
+           .weights = data::read_weights(options.data)}};
 }
 
 int64_t total_steps(const data::Order& order, const BatchSettings& batch, const RunState& state) {

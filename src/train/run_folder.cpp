@@ -79,6 +79,7 @@ void keep_users_config(const Path& folder) {
 RunFolder::RunFolder(const Options& options)
     : path_(options.run.output_dir), checkpoints_(path_ / "checkpoints") {
   blank_.texts["requested_revision"] = options.model.model_revision;
+  blank_.texts["requested_dataset_revision"] = options.data.dataset_revision;
   const std::string& resume = options.run.resume_from_checkpoint;
   if (resume == "auto") {
     find_newest();
@@ -137,6 +138,10 @@ Carried RunFolder::carried(const Options& options) const {
                           options.model.model_name_or_path == before.model.model_name_or_path;
   Carried carried{same_request && same_model ? before.model.model_revision : "",
                   before.data.template_date, before.batch.global_batch_size};
+  if (options.data.dataset_name == before.data.dataset_name &&
+      options.data.dataset_revision == text_in(*start_, "requested_dataset_revision")) {
+    carried.dataset_revision = before.data.dataset_revision;
+  }
   const std::string& reference = options.goal.ref_adapter;
   if (start_->reference && (reference.empty() || reference == before.goal.ref_adapter)) {
     carried.reference_name = start_->adapter.info.value_or(AdapterInfo{}).ref_adapter;

@@ -49,7 +49,7 @@ TEST_F(Flags, AllThatIsWrongIsReportedAtOnce) {
 }
 
 TEST_F(Flags, PlanWarnsOfWhatOnlyTrainingNeeds) {
-  write("hub.yaml", "model_name_or_path: models/llama\ndataset_name: org/rows\n");
+  write("hub.yaml", "model_name_or_path: models/llama\ndataset: rows\n");
   EXPECT_THAT(succeed("plan hub.yaml").errors, HasSubstr("write train_file"));
   EXPECT_THAT(refusal("train hub.yaml"), HasSubstr("write train_file"));
 }

@@ -46,7 +46,7 @@ class DataTest : public ::testing::Test {
   TrainingData load_both(const std::string& train, const std::string& validation = "") {
     const auto encoder = objective();
     request.encoder = encoder.get();
-    settings.train_file = train;
+    settings.train_file = {train};
     settings.validation_file = validation;
     return load_training_data(request);
   }

@@ -241,7 +241,7 @@ class Classifier : public DataTest {
   Classifier() { use_model("esm", "sequence_classification"); }
 
   Head head_for(const Source& source) {
-    settings.train_file = source.files;
+    settings.train_file = {source.files};
     settings.train_labels_file = source.labels_files;
     return objectives::head_for_labels(request, model);
   }

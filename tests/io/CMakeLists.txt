@@ -1,2 +1,1 @@
-find_package(OpenSSL REQUIRED)
-shardtune_tests(io LINK shardtune_io OpenSSL::Crypto)
+shardtune_tests(io LINK shardtune_io)

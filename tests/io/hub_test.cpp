@@ -5,8 +5,8 @@
 
 #include "io/hub/download.h"
 #include "io/hub/settings.h"
-#include "mock_hub.h"
 #include "support/files.h"
+#include "support/mock_hub.h"
 
 namespace shardtune::test {
 namespace {
@@ -242,8 +242,9 @@ TEST_F(Hub, ARateLimitThatLastsSuggestsATokenUnlessTheModelIsCached) {
 
 TEST_F(Hub, TheTemplateForToolsAndAnAdaptersOwnTokenizerAreFetched) {
   hub.edit([](auto& contents) {
-    contents.files.insert(
-        {{"tool_use.jinja", "tools"}, {"adapter_config.json", "{ }"}, {"adapter_model.bin", "C"}});
+    contents.files.insert({{"additional_chat_templates/tool_use.jinja", "tools"},
+                           {"adapter_config.json", "{ }"},
+                           {"adapter_model.bin", "C"}});
   });
   EXPECT_EQ(read_file(fetch().path / "additional_chat_templates/tool_use.jinja"), "tools");
   EXPECT_EQ(read_file(fetch_adapter("org/adapter").path / "tokenizer.json"), "[1]");
@@ -268,7 +269,7 @@ TEST_F(Hub, TheTokenGoesToTheHubAloneAndIsNeverWritten) {
   tamper([&](const Request& request, Reply& reply) {
     if (request.path.ends_with(kWeights)) {
       reply = {302,
-               {{"Location", storage.url() + "/" + kWeights},
+               {{"Location", storage.url() + request.path},
                 {"X-Linked-Etag", reply.headers["ETag"]},
                 {"X-Linked-Size", std::to_string(weights.size())}}};
     } else if (request.path.starts_with("/org/")) {

@@ -174,6 +174,7 @@ datasets:
   - path: org/rows
     type: chatml.intel
     split: train[:5%]
+  - path: org/more
 optimizer: adamw_torch_4bit
 wandb_project: mine
 report_to: [tensorboard, wandb]
@@ -187,9 +188,9 @@ load_best_model_at_end: true
 metric_for_best_model: rouge1
 )");
   for (const char* part :
-       {"14 things must change", ":3: chat_template: phi_3: remove it to use the model's own",
+       {"15 things must change", ":3: chat_template: phi_3: remove it to use the model's own",
         ":5: path: org/rows: there is no such file", "write train_file", ":6: type: chatml.intel",
-        ":7: split", "adamw, adamw_8bit", ":9: wandb_project: mine: remove it",
+        ":7: split", "adamw, adamw_8bit", ":10: wandb_project: mine: remove it",
         "one of none, tensorboard", "`max_length` bounds", "SpectrumPlugin",
         "did you mean 'lora_dropout'", "at least 1", "disagree", "needs validation data",
         "eval_rouge1 is never measured"}) {

@@ -128,6 +128,10 @@ std::vector<Path> matches_of(const std::string& pattern) {
 
 }  // namespace
 
+bool is_one_pattern(const std::string& text) {
+  return text.find_first_of(",{") == text.find('{') || !matches_of(text).empty();
+}
+
 std::vector<Path> find_files(const std::string& pattern, const Warn& warn) {
   const std::vector<Path> matches = matches_of(pattern);
   if (matches.empty()) {

@@ -15,6 +15,9 @@ namespace shardtune::data {
 // Refuses a folder that mixes a data set's splits.
 std::vector<Path> find_files(const std::string& pattern, const Warn& warn);
 
+// Whether any commas in it are part of a path or a glob, and do not separate several.
+bool is_one_pattern(const std::string& text);
+
 struct ReadOptions {
   std::vector<std::string> columns;  // those that may be used
   bool text_by_lines = false;        // else a plain-text file is one document

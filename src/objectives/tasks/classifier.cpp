@@ -142,7 +142,7 @@ Head head_for_labels(const Request& request, const ModelFacts& model) {
   constexpr int kRowsToLookAt = 100;
   const Settings& settings = request.settings;
   const data::Source source =
-      settings.train_file.empty() ? settings.validation() : settings.train();
+      settings.train().empty() ? settings.validation() : settings.train().front();
   if (source.files.empty()) return Head::Sequence;
 
   const ObjectiveRow& whole =

@@ -60,10 +60,16 @@ class Sources {
 
   void add_name(const Setting& source, const std::string& name) {
     if (is_local(name)) return add_file(source, name);
-    reject(source, fmt::format("there is no such file, and datasets are not fetched from the hub. "
-                               "Run `hf download --repo-type dataset {} --local-dir DIR`, and "
-                               "write {}: a file in DIR",
-                               name, key_));
+    if (is_replaced_) return;
+    if (is_alone_ && key_ == std::string_view("train_file")) {
+      is_from_hub_ = true;
+      return file_.set(source, "dataset_name", name);
+    }
+    reject(source,
+           fmt::format("there is no such file, and only a lone dataset is fetched from the hub. "
+                       "Run `hf download --repo-type dataset {} --local-dir DIR`, and "
+                       "write {}: a file in DIR",
+                       name, key_));
   }
 
   // LLaMA-Factory's names are looked up in a catalogue.
@@ -118,6 +124,7 @@ class Sources {
     if (path == nullptr) return reject(entry, fmt::format("write {}: FILE", key_));
     const bool names_format = has_word("json csv parquet text", path->text());
     if (files == nullptr || !(names_format || is_local(path->text()))) {
+      if (files != nullptr) reject(*files, "download those files, and write train_file");
       add_name(*path, path->text());
     } else {
       if (!files->members.empty()) reject(*files, "write train_file and validation_file");
@@ -158,6 +165,12 @@ class Sources {
     } else if (has_word("message_property_mappings message_field_role message_field_content roles",
                         key)) {
       if (!has_only_turn_words(detail)) reject(detail, "give each turn a `role` and a `content`");
+    } else if (is_from_hub_ && has_word("split name revision", key)) {
+      file_.set(detail,
+                key == "split"  ? "dataset_train_split"
+                : key == "name" ? "dataset_config"
+                                : "dataset_revision",
+                value);
     } else if (key == "split") {
       if (value != "train") reject(detail, "remove it, and give a file of those rows alone");
     } else if (!has_word(
@@ -171,8 +184,14 @@ class Sources {
     if (entry.has("file_name") && !entry.has("hf_hub_url")) {
       add_file(names, folder / entry.get<std::string>("file_name"));
     } else {
-      add_name(names, entry.get<std::string>("hf_hub_url", "NAME"));
+      if (!entry.has("hf_hub_url")) return reject(names, fmt::format("write {}: its file", key_));
+      add_name(names, entry.get<std::string>("hf_hub_url"));
     }
+    if (entry.has("subset") || entry.has("folder") ||
+        entry.get<std::string>("split", "train") != "train")
+      reject(names,
+             entry.source() +
+                 " names a part of it; set dataset_name, dataset_config and dataset_train_split");
     if (entry.has("num_samples")) {
       reject(names, entry.source() + " has num_samples; give a file of those rows alone");
     }
@@ -215,6 +234,7 @@ class Sources {
   const char* key_;
   bool is_alone_;     // the file names one dataset in all
   bool is_replaced_;  // by a flag, so that the file's datasets do not matter
+  bool is_from_hub_ = false;
   Setting source_;
   std::vector<std::string> paths_;
 };
@@ -238,7 +258,17 @@ void translate_data(Translation& file) {
   const bool is_alone = count_datasets(file) == 1;
   Sources train(file, "train_file", is_alone);
   if (const auto list = file.take("datasets")) train.add_entries(*list);
-  if (const auto name = file.take("dataset_name")) train.add_name(*name, name->text());
+  // TRL takes files under this key too. A flag for the training rows replaces the file's dataset.
+  const auto name = file.find("dataset_name");
+  const auto files = file.find("train_file");
+  if (name && (is_local(name->text()) || (files && files->overrides && !name->overrides))) {
+    file.take("dataset_name");
+    train.add_name(*name, name->text());
+    for (const auto& [key, usual] :
+         {std::pair{"dataset_train_split", "train"}, {"dataset_test_split", "test"}}) {
+      if (const auto split = file.find(key); split && split->text() == usual) file.take(key);
+    }
+  }
   if (const auto names = file.take("dataset")) train.add_catalogued(*names, folder);
   train.finish();
 

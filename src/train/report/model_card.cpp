@@ -107,8 +107,17 @@ std::string training(const PeftAdapter& adapter, const AdapterInfo& info, const 
   const auto add = [&](std::string_view key, const std::string& value) {
     if (!value.empty()) list += fmt::format("- {}: {}\n", key, code(value));
   };
-  for (const char* key : {"train_file", "validation_file"}) add(key, last_part(run.option(key)));
-  add("validation_split", run.option("validation_split"));
+  for (const char* key : {"train_file", "validation_file"}) {
+    std::vector<std::string> files = split_words(run.option(key), ',');
+    std::ranges::transform(files, files.begin(), last_part);
+    add(key, join(files));
+  }
+  if (!run.option("dataset_name").empty()) {
+    for (const char* key : {"dataset_name", "dataset_config", "dataset_train_split",
+                            "dataset_test_split", "dataset_revision"})
+      add(key, run.option(key));
+  }
+  for (const char* key : {"train_weights", "validation_split"}) add(key, run.option(key));
   add("objective", info.objective);
   for (const Key& key : any_row_of(info.objective).keys) add(key.name, run.option(key.name));
   add("prompt_format", info.prompt_format);

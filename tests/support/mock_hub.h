@@ -44,6 +44,7 @@ class MockHub {
 
  private:
   void serve();
+  Reply answer_api(const std::string& path) const;
   Reply answer(const Request& request);
 
   int socket_;

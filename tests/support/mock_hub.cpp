@@ -1,14 +1,16 @@
-#include "mock_hub.h"
+#include "support/mock_hub.h"
 
 #include <netinet/in.h>
 #include <openssl/evp.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include <cstring>
 #include <sstream>
 #include <utility>
 
 #include "core/error.h"
+#include "core/json.h"
 
 namespace shardtune::test {
 namespace {
@@ -66,11 +68,32 @@ std::vector<MockHub::Request> MockHub::take_requests() {
   return std::exchange(requests_, {});
 }
 
+// A listing has two entries on each page.
+MockHub::Reply MockHub::answer_api(const std::string& path) const {
+  if (path.find("/revision/") != std::string::npos)
+    return {.body = Json{{"sha", contents_.commit}}.dump()};
+  const size_t cursor = path.find("&cursor=");
+  const size_t first =
+      cursor == std::string::npos ? 0 : std::stoul(path.substr(path.rfind('=') + 1));
+  Json entries = Json::array();
+  size_t index = 0;
+  for (const auto& [name, text] : contents_.files) {
+    if (index++ / 2 == first / 2) entries.push_back({{"type", "file"}, {"path", name}});
+  }
+  Reply reply{.body = entries.dump()};
+  if (first + 2 < index)
+    reply.headers["Link"] =
+        fmt::format(R"(<{}{}&cursor={}>; rel="next")", url_, path.substr(0, cursor), first + 2);
+  return reply;
+}
+
 MockHub::Reply MockHub::answer(const Request& request) {
   const std::lock_guard lock(mutex_);
   requests_.push_back(request);
   Reply reply{404, {{"X-Error-Code", "EntryNotFound"}}};
-  const auto file = contents_.files.find(request.path.substr(request.path.rfind('/') + 1));
+  if (request.path.starts_with("/api/")) reply = answer_api(request.path);
+  const size_t revision = request.path.find("/resolve/") + std::strlen("/resolve/");
+  const auto file = contents_.files.find(request.path.substr(request.path.find('/', revision) + 1));
   if (file != contents_.files.end()) {
     reply = {request.first_byte > 0 ? 206 : 200,
              {{"ETag", etag_of(file->first, file->second)}},
