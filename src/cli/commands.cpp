@@ -12,16 +12,12 @@ std::span<const Command> commands() {
        .run = run_train,
        .on_stop = OnStop::Save},
       {.usage = {.command = "plan",
-                 .keys =
-                     "json world_size ranks_per_node model objective adapter train_file "
-                     "dataset_name dataset_test_split validation_file "
-                     "validation_split chat_template max_length max_target_length max_new_tokens "
-                     "packing per_device_train_batch_size per_device_eval_batch_size "
-                     "gradient_accumulation_steps global_batch_size prompt_length optim memory",
+                 .keys = "json gpu world_size ranks_per_node model objective adapter data batch "
+                         "max_new_tokens prompt_length optim memory",
                  .needs = "model_name_or_path|adapter_name_or_path",
                  .rehearses = true},
-       .summary = "Prints memory per rank, sharding and recompute, from config.json alone.",
-       .example = "shardtune plan configs/llama-70b.yaml --world_size 16 --memory_limit 23GiB",
+       .summary = "Says whether a run will fit and how long it will take, with no GPU or weights.",
+       .example = "shardtune plan configs/llama-70b.yaml --world_size 16 --gpu rtx4090",
        .run = run_plan},
       {.usage = {.command = "prepare",
                  .keys = "model objective adapter_name_or_path data",

@@ -1,39 +1,59 @@
+#include <cmath>
 
 #include "cli/commands.h"
 #include "cli/plan_json.h"
 #include "core/error.h"
 #include "core/log.h"
 #include "core/text.h"
-#include "setup/planning.h"
+#include "infer/evaluation.h"
+#include "setup/pace.h"
 #include "setup/resolve.h"
+#include "train/loop.h"
 
 namespace shardtune::cli {
 namespace {
 
-constexpr int kAssumedComputeCapability = 90;
 // What a process loses of a GPU's memory before it allocates: its context, and a margin.
 constexpr int64_t kGpuOverheadBytes = kGiB;
 
-// This machine's GPU if it has one, and else a Hopper GPU of unknown size.
-Machine machine_for(const Options& options) {
-  Device device;
-  std::optional<int64_t> on_host;
-  std::optional<int64_t> limit = options.memory.memory_limit;
-  if (options.compute.device != DeviceRequest::Cpu) {
-    device = {.kind = DeviceKind::Cuda, .compute_capability = kAssumedComputeCapability};
-    if (count_gpus().count > 0) {
-      device.gpu = describe_gpu(0);
-      device.compute_capability = device.gpu.compute_capability;
-      limit = limit.value_or(device.gpu.memory_bytes - kGpuOverheadBytes);
-      if (device.gpu.is_integrated) on_host = 0;
-    } else {
-      log::info("no GPU was found, so this is planned for a Hopper GPU");
-    }
+struct Place {
+  Machine machine;
+  const Card* card = nullptr;  // if its speed is known
+};
+
+// The card that is named, or this machine's, or else a Hopper GPU of unknown size.
+Place place_for(const Options& options) {
+  const std::string& named = options.command.gpu;
+  const bool is_cpu = options.compute.device == DeviceRequest::Cpu;
+  if (is_cpu && !named.empty()) refuse("gpu is {}, but device is cpu; remove one of them", named);
+
+  Device device{.kind = is_cpu ? DeviceKind::Cpu : DeviceKind::Cuda};
+  const Card* card = nullptr;
+  std::optional<int64_t> bytes;
+  if (!named.empty()) {
+    card = &card_named(named);
+    bytes = card->memory_bytes();
+  } else if (!is_cpu && count_gpus().count > 0) {
+    device.gpu = describe_gpu(0);
+    card = card_of(device.gpu);
+    bytes = device.gpu.memory_bytes;
+    if (card == nullptr)
+      log::info("the speed of {} is not known; gpu can name a card like it", device.gpu.name);
+  } else if (!is_cpu) {
+    log::info("no GPU was found, so this is planned for a Hopper GPU; gpu names a card");
+    card = &card_named("h100");
   }
+  device.compute_capability = device.gpu.name.empty() && card != nullptr
+                                  ? card->compute_capability
+                                  : device.gpu.compute_capability;
+
+  std::optional<int64_t> limit = options.memory.memory_limit;
+  if (bytes && (!limit || !named.empty()))
+    limit = std::min(limit.value_or(INT64_MAX), *bytes - kGpuOverheadBytes);
   Machine machine = imagined_machine(
       options.command, target_of(device, options.compute.dtype, options.compute.attention), limit);
-  machine.host_memory_limit = on_host;
-  return machine;
+  if (device.gpu.is_integrated) machine.host_memory_limit = 0;
+  return {machine, card};
 }
 
 // An encoder-decoder's evaluation also decodes, which needs a cache.
@@ -49,52 +69,99 @@ Workload with_largest_decoding(Workload workload, const Setup& setup) {
   return workload;
 }
 
-}  // namespace
+// The run as `train` would plan it, on its own rows.
+struct Rehearsal {
+  PlannedModel planned;
+  int64_t steps = 0;
+  std::optional<Pace> pace;
 
-Json plan_json(const PlannedModel& planned) {
-  const Plan& plan = planned.plan;
-  const MemoryUse& use = plan.memory;
-  return {{"world_size", plan.request.world_size},
-          {"sharding", word_for(kShardings, plan.sharding)},
-          {"micro_batch_tokens", planned.cut.tokens},
-          {"shares_prefixes", planned.cut.sharing.has_value()},
-          {"blocks", plan.blocks},
-          {"resident_blocks", plan.resident_blocks},
-          {"trimmed_blocks", plan.trimmed_blocks},
-          {"recomputed_blocks", plan.recomputed_blocks},
-          {"offloaded_blocks", plan.offloaded_blocks},
-          {"optimizer_on_host", plan.optimizer_on_host},
-          {"fits", plan.request.memory_limit ? Json(plan.fits()) : Json()},
-          {"memory_limit", plan.request.memory_limit},
-          {"bytes_per_rank",
-           {{"base_weights", use.base_weights},
-            {"adapters", use.adapters},
-            {"optimizer", use.optimizer},
-            {"activations", use.activations},
-            {"buffers", use.buffers},
-            {"total", use.total()}}},
-          {"pinned_host_bytes", plan.host_bytes}};
+  std::optional<double> seconds() const {
+    if (!pace) return std::nullopt;
+    return static_cast<double>(steps) * pace->step_seconds;
+  }
+};
+
+// The rows need not be at hand where a run is planned.
+Setup set_up_with_any_rows(const Options& options) {
+  const auto ranks = static_cast<int>(options.command.world_size.value_or(1));
+  std::string obstacle;
+  try {
+    if (options.data.has_training())
+      return set_up(options, {.rows = Rows::Training, .ranks = ranks});
+  } catch (const InputError& error) {
+    obstacle = error.what();
+  }
+  Setup setup = set_up(options, {});
+  resolve_batches(setup.options, ranks);
+  if (!obstacle.empty()) log::warn("this plan is made without the rows: {}", obstacle);
+  return setup;
 }
 
+std::optional<Rehearsal> rehearse(const Setup& setup, const Place& place) {
+  if (setup.data.train.empty()) return std::nullopt;
+  const data::Order order = order_of(setup.data.train, setup.options);
+  const Steps steps{Examples::of(setup.data.train), &order,
+                    total_steps(order, setup.options.batch, {})};
+  Work work{.training = steps};
+  if (!setup.data.validation.empty()) work.widen = with_evaluation;
+  Rehearsal run{plan_model(setup, place.machine, work), steps.count};
+  if (place.card != nullptr) run.pace = estimate_pace(setup, steps, run.planned, *place.card);
+  return run;
+}
+
+std::string describe(const Pace& pace, const Card& card) {
+  return fmt::format("  an estimated {:.0f} tokens/s on the {}{}\n", pace.tokens_per_s, card.name,
+                     card.was_measured ? "" : ", from its published peaks");
+}
+
+void print_json(const PlannedModel& planned, std::optional<Pace> pace,
+                const std::optional<Rehearsal>& run) {
+  if (run) pace = run->pace;
+  Json json = plan_json(planned);
+  json.set("estimated_tokens_per_s", pace ? Json(std::round(pace->tokens_per_s)) : Json());
+  json.set("estimated_seconds", run ? run->seconds() : std::nullopt);
+  json.set("steps", run ? Json(run->steps) : Json());
+  json.set("with_data", run ? plan_json(run->planned) : Json());
+  fmt::print("{}\n", json.dump());
+}
+
+void print_rehearsal(const Rehearsal& run, const Place& place) {
+  fmt::print("\nwith the training rows, in {} steps\n{}\n", run.steps, describe(run.planned));
+  if (!run.pace) return;
+  fmt::print("{}  so about {} in all, without loading, evaluating and saving\n",
+             describe(*run.pace, *place.card), format_duration(run.seconds().value_or(0)));
+}
+
+}  // namespace
+
 int run_plan(const Options& options) {
-  Setup setup = set_up(options, {});
-  resolve_batches(setup.options, static_cast<int>(options.command.world_size.value_or(1)));
-  const Machine machine = machine_for(setup.options);
+  const Setup setup = set_up_with_any_rows(options);
+  const Place place = place_for(setup.options);
+  const Machine& machine = place.machine;
   const Work work{.training = Steps(), .widen = with_largest_decoding};
   const PlannedModel planned = plan_model(setup, machine, work);
-  const Plan& plan = planned.plan;
+  std::optional<Pace> pace;
+  if (place.card != nullptr) pace = estimate_pace(setup, {}, planned, *place.card);
+  const std::optional<Rehearsal> run = rehearse(setup, place);
 
   if (options.command.json) {
-    fmt::print("{}\n", plan_json(planned).dump());
+    print_json(planned, pace, run);
   } else {
-    fmt::print("{}, {}, on {} {} rank(s) in {}, each with {} examples of {} tokens\n{}\n",
+    fmt::print("{}, {}, on {} {} rank(s) in {}, each with {} examples of {} tokens\n{}\n{}",
                setup.options.model.model_name_or_path, setup.objective->row().name(),
                machine.world_size, machine.target.kind == DeviceKind::Cuda ? "GPU" : "CPU",
                name_of(machine.target.dtype),
                ceil_div(setup.options.batch.global_batch_size.value_or(1), machine.world_size),
-               work_of(setup.objective->largest()), describe(planned));
+               work_of(setup.objective->largest()), describe(planned),
+               pace ? describe(*pace, *place.card) : "");
+    if (run) print_rehearsal(*run, place);
   }
-  if (!plan.fits()) log::warn("{}", explain_misfit(setup, machine, work, plan));
+  if (planned.plan.fits()) return kExitDone;
+  if (run && run->planned.plan.fits()) {
+    log::warn("these rows fit, but examples as long as the options allow would not");
+  } else {
+    log::warn("{}", explain_misfit(setup, machine, work, planned.plan));
+  }
   return kExitDone;
 }
 

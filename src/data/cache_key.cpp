@@ -1,5 +1,7 @@
 #include "data/cache_key.h"
 
+#include <algorithm>
+
 #include "core/build_id.h"
 #include "core/bytes.h"
 #include "core/hash.h"

@@ -87,6 +87,9 @@ class Op {
   // Whether its output is a choice, which a second run on rounded-off inputs might make otherwise.
   virtual bool is_never_recomputed() const { return false; }
 
+  // How often it multiplies the rows of input 0 by its matrices, for estimates of time.
+  virtual int products(const Node& /*node*/) const { return 0; }
+
   virtual int64_t workspace_bytes(const Graph& /*graph*/, const Node& /*node*/,
                                   const Sizing& /*sizing*/) const {
     return 0;

@@ -12,6 +12,7 @@
 #include "models/family.h"
 #include "models/mixture.h"
 #include "models/multimodal.h"
+#include "models/settings.h"
 
 namespace shardtune {
 namespace {
@@ -154,6 +155,14 @@ bool leaves_experts_dense(const Config& config, const StoredQuantization& quanti
   return config.get<std::string>("transformers_version", "") >= "5";
 }
 
+std::string base_format(const ModelFacts& facts, const BuildSettings& settings) {
+  if (!facts.stored_quantization.empty()) return facts.stored_quantization;
+  if (settings.quantization == Quantization::None) return std::string(name_of(settings.dtype));
+  const bool is_doubled = settings.double_quant && settings.quantization != Quantization::Int8;
+  return fmt::format("{}{}", word_for(kQuantizations, settings.quantization),
+                     is_doubled ? " with double quantization" : "");
+}
+
 void check_settings(const BuildSettings& settings) {
   if (settings.head == Head::Token && settings.num_labels < 2)
     refuse("num_labels is {}, but a classifier of tokens needs at least 2", settings.num_labels);
@@ -271,7 +280,7 @@ BuiltModel Model::build(const BuildSettings& settings,
         "adapter_name_or_path");
   }
 
-  BuiltModel built;
+  BuiltModel built{.base_format = base_format(facts(), settings)};
   built.graph = build_graph(
       [&](Scope root) {
         end({root, [&] { return state_->run(root, settings); }});

@@ -68,6 +68,7 @@ struct BuiltModel {
   // The adapter's settings as PEFT must read them: the targets spelled out, the classifier's head
   // among modules_to_save, and task_type and fan_in_fan_out set. Null for the bare base.
   std::shared_ptr<const LoraConfig> adapter;
+  std::string base_format;  // for people
 };
 
 class Model {

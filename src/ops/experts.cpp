@@ -119,6 +119,7 @@ class ExpertProduct final : public ExpertOp {
   ExpertProduct(std::shared_ptr<const ExpertSpec> spec, Side side, bool has_weights = true)
       : ExpertOp(std::move(spec), side), has_weights_(has_weights) {}
   std::string_view name() const override { return "experts"; }
+  int products(const Node& /*node*/) const override { return has_weights_ ? 1 : 0; }
   int addend_input() const override { return is_by_token() ? -1 : kAddend; }
   std::vector<int> may_overwrite(int /*output*/) const override { return {kAddend}; }
 

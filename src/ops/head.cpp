@@ -45,6 +45,7 @@ class HeadBackward final : public HeadOp {
   HeadBackward(ChunkedHead head, bool is_loss) : HeadOp(std::move(head)), is_loss_(is_loss) {}
   bool is_loss() const override { return is_loss_; }
   std::vector<WeightId> trains() const override { return head().adapted_weights(); }
+  int products(const Node& node) const override { return node.outputs[0] ? 2 : 1; }
   void run(Context& context) const override {
     ChunkedHead::Job job = job_for(context);
     job.differentiates = true;
@@ -64,6 +65,7 @@ class HeadForward final : public HeadOp {
  public:
   HeadForward(ChunkedHead head, bool is_loss) : HeadOp(std::move(head)), is_loss_(is_loss) {}
   bool is_loss() const override { return is_loss_; }
+  int products(const Node& node) const override { return node.outputs[kSlopes] ? 2 : 1; }
 
   void run(Context& context) const override {
     ChunkedHead::Job job = job_for(context);

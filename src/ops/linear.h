@@ -43,6 +43,7 @@ class Linear final : public ProjectionOp {
       : ProjectionOp(std::move(projections)), is_backward_(is_backward) {}
   std::string_view name() const override { return "linear"; }
   std::vector<WeightId> weights() const override { return projections().all_weights(); }
+  int products(const Node& /*node*/) const override { return 1; }
   int addend_input() const override { return kAddend; }
   // In place, cuBLASLt rounds the product before it adds. Twins must give the same bits, and only
   // the reference's addend would always be free.

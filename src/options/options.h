@@ -92,15 +92,13 @@ enum class Strategy : uint8_t { Never, Steps, Epoch };
 inline const Choices<Strategy> kStrategies{
     {"no", Strategy::Never}, {"steps", Strategy::Steps}, {"epoch", Strategy::Epoch}};
 
-enum class Tracker : uint8_t { None, TensorBoard };
-inline const Choices<Tracker> kTrackers{{"none", Tracker::None},
-                                        {"tensorboard", Tracker::TensorBoard}};
-
 struct RunSettings {
   std::string output_dir = "output";
   bool overwrite_output_dir = false;
   int64_t logging_steps = 10;
-  Tracker report_to = Tracker::None;
+  std::vector<std::string> report_to;
+  std::string run_name;
+  std::string tracker_project;
   Strategy eval_strategy = Strategy::Epoch;
   std::optional<int64_t> eval_steps;
   int64_t evals_per_epoch = 1;
@@ -112,6 +110,7 @@ struct RunSettings {
   bool load_best_model_at_end = false;
   std::string metric_for_best_model = "eval_loss";
   std::optional<bool> greater_is_better;
+  std::optional<int64_t> early_stopping_patience;
   std::string resume_from_checkpoint = "auto";
   double hang_timeout = 600;
   std::optional<int64_t> max_new_tokens;
@@ -129,6 +128,7 @@ inline const Choices<GgufType> kGgufTypes{{"f16", GgufType::F16},
 
 struct CommandSettings {
   bool json = false;
+  std::string gpu;
   std::optional<int64_t> world_size;
   std::optional<int64_t> ranks_per_node;
   std::string input_file;

@@ -263,6 +263,8 @@ void Builder::resolve_intervals() {
 }
 
 void Builder::resolve_best_metric() {
+  if (options_.run.early_stopping_patience && !options_.given.contains("load_best_model_at_end"))
+    options_.run.load_best_model_at_end = true;
   std::string& metric = options_.run.metric_for_best_model;
   if (!metric.starts_with("eval_")) metric.insert(0, "eval_");
   // TRL's name, which only some objectives report.

@@ -5,6 +5,7 @@
 
 #include "core/error.h"
 #include "core/text.h"
+#include "plan/cards.h"
 
 namespace shardtune {
 namespace {
@@ -322,7 +323,11 @@ std::vector<OptionSpec> run_keys() {
       KEY(run, overwrite_output_dir,
           "Let `resume_from_checkpoint: none` delete an earlier run's results."),
       KEY(run, logging_steps, "The steps between rows of `metrics.jsonl`.").within(kCount),
-      CHOICE(run, report_to, kTrackers, "Where else metrics go."),
+      KEY(run, report_to, "The [trackers](training.md#trackers) that get the metrics, as a list.")
+          .one_of({"none", "tensorboard", "mlflow", "wandb"}),
+      KEY(run, run_name, "The run's name there.").defaults_to("`output_dir`"),
+      KEY(run, tracker_project, "Its experiment in MLflow, or its project in Weights & Biases.")
+          .defaults_to("`MLFLOW_EXPERIMENT_NAME` or `WANDB_PROJECT`, or else `shardtune`"),
       CHOICE(run, eval_strategy, kStrategies,
              "When to evaluate. The last step is evaluated too, unless this is `no`.")
           .defaults_to("`epoch`; `no` without validation data"),
@@ -348,6 +353,10 @@ std::vector<OptionSpec> run_keys() {
       KEY(run, metric_for_best_model, "The metric that picks it."),
       KEY(run, greater_is_better, "Whether that metric should be high.")
           .defaults_to("from the metric"),
+      KEY(run, early_stopping_patience,
+          "End the run after this many evaluations in a row that do not better that metric. "
+          "Setting it implies `load_best_model_at_end`.")
+          .within(kCount),
       KEY(run, resume_from_checkpoint,
           "`auto` continues from the newest good checkpoint, and refuses if an option that affects "
           "the result has changed. A checkpoint's path allows such changes. `none` starts afresh.")
@@ -364,6 +373,7 @@ std::vector<OptionSpec> run_keys() {
 std::vector<OptionSpec> command_keys() {
   return {
       KEY(command, json, "Print JSON."),
+      KEY(command, gpu, "The card to plan for.").one_of(card_keys()).defaults_to("the one present"),
       KEY(command, world_size, "The number of ranks to plan for, or to simulate.")
           .within({.low = 1, .high = 1e6})
           .defaults_to("1"),

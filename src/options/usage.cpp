@@ -9,6 +9,7 @@
 #include "data/load.h"
 #include "data/readers/files.h"
 #include "options/parse.h"
+#include "parallel/environment.h"
 #include "text/chat.h"
 
 namespace shardtune {
@@ -94,9 +95,12 @@ class Checker {
     if (!reads("eval_strategy") && !usage_.rehearses) return;
     const auto add = [&](const std::string& message) { problems_.add(message, "eval_strategy"); };
     const std::string strategy = plain_value(*find_option("eval_strategy"), options_);
+    const char* judge = is_set("early_stopping_patience") ? "early_stopping_patience"
+                        : is_on("load_best_model_at_end") ? "load_best_model_at_end"
+                                                          : nullptr;
     if (is_set("validation_file") || is_set("validation_split") || is_set("dataset_name")) {
-      if (strategy == "no" && is_on("load_best_model_at_end")) {
-        add("load_best_model_at_end needs evaluations: set eval_strategy to steps or epoch");
+      if (strategy == "no" && judge != nullptr) {
+        add(fmt::format("{} needs evaluations: set eval_strategy to steps or epoch", judge));
       }
       return;
     }
@@ -105,9 +109,16 @@ class Checker {
     if (options_.given.contains("eval_strategy") && strategy != "no") {
       add(fmt::format("eval_strategy: {}{}", strategy, kCure));
     }
-    for (const char* key : {"eval_on_start", "load_best_model_at_end"}) {
-      if (is_on(key)) add(fmt::format("{}{}", key, kCure));
-    }
+    if (is_on("eval_on_start")) add(fmt::format("eval_on_start{}", kCure));
+    if (judge != nullptr) add(fmt::format("{}{}", judge, kCure));
+  }
+
+  void check_trackers() const {
+    if (!reads("report_to") || std::ranges::count(options_.run.report_to, "mlflow") == 0) return;
+    const std::string server = environment_text("MLFLOW_TRACKING_URI");
+    if (server.starts_with("http://") || server.starts_with("https://")) return;
+    problems_.add(
+        "report_to: mlflow needs a server: set MLFLOW_TRACKING_URI to its http or https address");
   }
 
   // The model and the labels may narrow the task later.
@@ -213,6 +224,7 @@ Options options_for(const Usage& usage, std::vector<Setting> settings, Problems 
   checker.check_needs();
   checker.check_files();
   checker.check_evaluation();
+  checker.check_trackers();
   checker.check_metric();
   checker.check_ranks();
   checker.check_dtype();

@@ -132,6 +132,14 @@ void read(const OptionSpec& spec, const Setting& setting, std::vector<std::strin
   if (!setting.is_list && !(are_files && data::is_one_pattern(field.front())))
     field = split_words(field.front(), ',');
   if (are_files) std::ranges::for_each(field, expand_home);
+  if (spec.choices.empty()) return;
+  for (const std::string& item : std::exchange(field, {})) {
+    Setting one = setting;
+    one.values = {item};
+    std::string choice;
+    read(spec, one, choice);
+    if (choice != "none" && std::ranges::count(field, choice) == 0) field.push_back(choice);
+  }
 }
 
 template <typename T>
@@ -239,14 +247,15 @@ void store_value(const OptionSpec& spec, const Setting& setting, Options& option
 }
 
 std::string value_text(const OptionSpec& spec, const Options& options) {
-  if (spec.form == OptionForm::Files) {
-    const auto& files =
-        *std::get<std::vector<std::string>*>(spec.field(const_cast<Options&>(options)));
-    if (files.size() < 2) return text_of(join(files));
-  }
   if (spec.field != nullptr) {
-    return std::visit([](const auto& field) { return text_in(field); },
-                      spec.field(const_cast<Options&>(options)));
+    const OptionField field = spec.field(const_cast<Options&>(options));
+    // Files and choices are written as a list only where there are several.
+    const auto* list = std::get_if<std::vector<std::string>*>(&field);
+    if (list != nullptr && (*list)->size() < 2) {
+      if (spec.form == OptionForm::Files) return text_of(join(**list));
+      if (!spec.choices.empty()) return (*list)->empty() ? "none" : (*list)->front();
+    }
+    return std::visit([](const auto& held) { return text_in(held); }, field);
   }
   const auto given = options.goal.values.find(std::string(spec.name));
   if (given != options.goal.values.end()) return given->second;

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "core/math.h"
-#include "core/random.h"
 
 namespace shardtune {
 namespace {
@@ -12,55 +11,10 @@ namespace {
 constexpr int64_t kAmpleGpuTokens = 16384;
 constexpr int64_t kAmpleCpuTokens = 2048;
 constexpr int64_t kMostTokens = 65536;  // within what cuDNN can index for any model
-constexpr int64_t kSampleSteps = 128;
-constexpr int64_t kSampleTokens = 2'000'000;
 // Sharing costs copies of the keys, and on Hopper cuDNN's faster attention.
 constexpr double kLeastSharedPart = 0.1;
 // Beyond this many items, walking through every step would delay the start.
 constexpr int64_t kMostItemsToWalk = 500'000;
-
-struct Sample {
-  Examples examples;
-  std::vector<std::vector<data::Item>> steps;
-  int world_size = 1;
-  Bucket largest;  // holds any one example
-
-  std::vector<StepExamples> with(const std::optional<Sharing>& sharing) const {
-    std::vector<StepExamples> all;
-    all.reserve(steps.size());
-    for (const std::vector<data::Item>& items : steps) all.emplace_back(examples, items, sharing);
-    return all;
-  }
-};
-
-// One rank's part of one step.
-Sample imagined_sample(const Setup& setup, int world_size) {
-  const Options& options = setup.options;
-  const Bucket sizes = setup.objective->largest();
-  const int64_t count = std::min(ceil_div(options.batch.global_batch_size.value_or(1), world_size),
-                                 ceil_div(kSampleTokens, work_of(sizes)));
-  const auto at = [&setup](int64_t index) {
-    return setup.objective->synthesize(random_bits(setup.options.batch.seed, index),
-                                       setup.options.command.prompt_length);
-  };
-  Sample sample{.examples = {count, [sizes](int64_t) { return sizes; }, at}, .largest = sizes};
-  sample.steps.emplace_back();
-  for (int64_t index = 0; index < count; ++index) sample.steps[0].push_back({index});
-  return sample;
-}
-
-// Steps from all over an epoch, since unshuffled data may be sorted by length.
-Sample real_sample(const Steps& steps, int world_size) {
-  Sample sample{steps.examples, {}, world_size, limits_for(steps.examples, 1)};
-  const int64_t per_epoch = steps.order->steps_per_epoch();
-  const int64_t span = std::max(per_epoch, kSampleSteps);
-  for (int64_t index = 0, tokens = 0; index < kSampleSteps && tokens < kSampleTokens; ++index) {
-    const int64_t step = index == 0 ? 0 : data::shuffled_index(0, index, span);
-    for (const data::Item& item : sample.steps.emplace_back(steps.order->items_of_step(step)))
-      tokens += work_of(sizes_of(steps.examples, item));
-  }
-  return sample;
-}
 
 struct Trial {
   Bucket widest_round;
@@ -139,8 +93,7 @@ std::vector<CutChoice> cut_choices(const Setup& setup, const Steps& steps, const
                                    int world_size, const std::optional<Sharing>& sharing) {
   const std::string& wish = setup.options.memory.micro_batch_tokens;
   const int64_t batch_size = setup.options.batch.per_device_train_batch_size;
-  const Sample sample =
-      steps.order != nullptr ? real_sample(steps, world_size) : imagined_sample(setup, world_size);
+  const Sample sample = sample_of(setup, steps, world_size);
   const int64_t heaviest = work_of(sample.largest);
 
   Cut cut{.items = wish == "as_given" ? batch_size : 0,

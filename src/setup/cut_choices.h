@@ -5,16 +5,9 @@
 #include <vector>
 
 #include "setup/cut.h"
-#include "setup/setup.h"
+#include "setup/sample.h"
 
 namespace shardtune {
-
-// The steps of a run. Without an order, every example is as long as the options allow.
-struct Steps {
-  Examples examples;
-  const data::Order* order = nullptr;
-  int64_t count = 0;  // from the order's first
-};
 
 struct CutChoice {
   Cut cut;

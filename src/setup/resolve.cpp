@@ -1,5 +1,6 @@
 #include "setup/resolve.h"
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
 
@@ -60,7 +61,10 @@ void warn_of_idle_keys(const Options& options) {
   warn_if(run.eval_strategy == Strategy::Steps, "evals_per_epoch", "eval_strategy is steps");
   warn_if(run.save_strategy != Strategy::Steps, "save_steps", "save_strategy is not steps");
   warn_if(run.save_strategy != Strategy::Epoch, "saves_per_epoch", "save_strategy is not epoch");
-  warn_if(!run.load_best_model_at_end, "metric_for_best_model", "load_best_model_at_end is off");
+  const bool judges = run.load_best_model_at_end || run.early_stopping_patience;
+  warn_if(!judges, "metric_for_best_model", "load_best_model_at_end is off");
+  warn_if(std::ranges::count(run.report_to, "tensorboard") == std::ssize(run.report_to),
+          "tracker_project", "report_to has neither mlflow nor wandb");
   warn_if(!options.data.validation_split, "data_seed", "there is no validation_split");
   warn_if(options.optimizer.optim == Optim::Sgd, "adam_beta1 adam_beta2 adam_epsilon",
           "optim is sgd");
@@ -113,7 +117,7 @@ void resolve_test_split(Options& options, Rows rows) {
   const bool is_asked_for =
       rows == Rows::Validation ||
       (rows == Rows::Training &&
-       (run.eval_on_start || run.load_best_model_at_end ||
+       (run.eval_on_start || run.load_best_model_at_end || run.early_stopping_patience ||
         (options.given.contains("eval_strategy") && run.eval_strategy != Strategy::Never)));
   if (is_asked_for && !options.data.dataset_name.empty() && !options.data.has_validation())
     options.data.dataset_test_split = "test";

@@ -248,6 +248,7 @@ bool Loop::evaluation_is_due() const {
 // Evaluation comes first, so that a checkpoint knows whether its step is the best.
 bool Loop::conclude_step() {
   if (evaluation_is_due() && !evaluate_now()) return false;
+  end_if_out_of_patience();
   const bool is_best = state_.best_step == state_.step;
   // run() saves the last step, once it knows that there is something to save.
   if (state_.step < total_steps_ &&
@@ -267,16 +268,35 @@ bool Loop::evaluate_now() {
   emit(*row);
   state_.evaluated_step = state_.step;
   is_saved_ = false;
+  if (state_.step > 0) judge(find_metric(*row, options_.run.metric_for_best_model).value_or(NAN));
+  return true;
+}
 
-  const double metric = find_metric(*row, options_.run.metric_for_best_model).value_or(NAN);
-  const bool improves = state_.best_step == kNoStep ||
-                        (options_.run.greater_is_better == true ? metric > state_.best_metric
-                                                                : metric < state_.best_metric);
-  if (options_.run.load_best_model_at_end && state_.step > 0 && std::isfinite(metric) && improves) {
+void Loop::judge(double metric) {
+  // Anything finite beats NaN.
+  const auto beats = [&](double other) {
+    return std::isfinite(metric) &&
+           !(options_.run.greater_is_better == true ? metric <= other : metric >= other);
+  };
+  if (options_.run.load_best_model_at_end &&
+      beats(state_.best_step == kNoStep ? NAN : state_.best_metric)) {
     state_.best_step = state_.step;
     state_.best_metric = metric;
   }
-  return true;
+  state_.progress.evaluations_since += 1;
+  if (beats(state_.progress.best_metric)) state_.progress = {metric, 0};
+}
+
+void Loop::end_if_out_of_patience() {
+  const std::optional<int64_t> patience = options_.run.early_stopping_patience;
+  if (!patience || state_.progress.evaluations_since < *patience || state_.step == total_steps_)
+    return;
+  display_.hide_bar();
+  log::info("stopping early, after step {} of {}: {} has not improved in {} evaluation(s)",
+            state_.step, total_steps_, options_.run.metric_for_best_model,
+            state_.progress.evaluations_since);
+  total_steps_ = state_.step;
+  job_.report({.step = state_.step, .total_steps = total_steps_, .peak_memory_bytes = peak_bytes_});
 }
 
 void Loop::save() {

@@ -44,6 +44,8 @@ class Loop {
   bool evaluation_is_due() const;
   bool conclude_step();
   bool evaluate_now();
+  void judge(double metric);
+  void end_if_out_of_patience();
   void save();
 
   Runner& runner_;

@@ -17,6 +17,7 @@
 #include "setup/reference.h"
 #include "train/report/model_card.h"
 #include "train/report/page.h"
+#include "train/trackers/tensorboard.h"
 
 namespace shardtune {
 namespace {
@@ -162,7 +163,7 @@ void RunFolder::check_same_run(const Setup& setup) {
   blank_.texts["reference_fingerprint"] =
       setup.reference ? hex(reference_fingerprint(setup.reference.get())) : "";
   blank_.texts["best_by"] =
-      !options.run.load_best_model_at_end
+      !options.run.load_best_model_at_end && !options.run.early_stopping_patience
           ? ""
           : fmt::format("{} {} on {}", options.run.greater_is_better == true ? "highest" : "lowest",
                         options.run.metric_for_best_model, hex(data.validation.fingerprint()));
@@ -208,7 +209,7 @@ void RunFolder::clear(const Options& options) {
   for (const CheckpointFile& file : list_checkpoints(checkpoints_)) fs::remove(file.path);
   fs::remove(path_ / kMetricsFile);
   fs::remove(path_ / report::kPageFile);
-  report::remove_event_files(path_);
+  trackers::remove_event_files(path_);
   if (!is_same_file(path_ / kAdapterFolder, start)) fs::remove_all(path_ / kAdapterFolder);
 }
 
@@ -265,9 +266,10 @@ RunState RunFolder::open(const Runner& runner) {
   if (branches_) set_later_checkpoints_aside(state.step);
   if (state.best_step != kNoStep && !(keeps_best_ && secure_best(state.best_step)))
     state.best_step = kNoStep;
+  if (!keeps_best_) state.progress = {};
   write_file(path_ / kConfigFile, blank_.options);
   metrics_.emplace(path_ / kMetricsFile, state.step, state.evaluated_step);
-  if (options.run.report_to == Tracker::TensorBoard) events_.emplace(path_, state.step);
+  trackers_.emplace(options.run, state.step);
   if (holds_start()) await_proof(state);
   start_.reset();
   return state;
@@ -275,7 +277,11 @@ RunState RunFolder::open(const Runner& runner) {
 
 void RunFolder::log(const Metrics& row) {
   if (metrics_) metrics_->append(row);
-  if (events_) events_->append(row);
+  if (trackers_) trackers_->append(row);
+}
+
+void RunFolder::end_tracking(trackers::Ending ending) {
+  if (trackers_) trackers_->end(ending);
 }
 
 void RunFolder::save(Snapshot& snapshot, const RunState& state) {
@@ -315,6 +321,7 @@ Path RunFolder::publish(int64_t step, const ModelFacts& model) {
   adapter.files[std::string(kModelCardFile)] = report::model_card(adapter, run, step, model);
   write_adapter(path_ / kAdapterFolder, adapter);
   write_file(path_ / report::kPageFile, report::page_html({&run, 1}));
+  end_tracking(trackers::Ending::Finished);
   return path_ / kAdapterFolder;
 }
 

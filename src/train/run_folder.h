@@ -6,8 +6,8 @@
 
 #include "data/load.h"
 #include "train/metrics_log.h"
-#include "train/report/tensorboard.h"
 #include "train/run_state.h"
+#include "train/trackers/trackers.h"
 
 namespace shardtune {
 
@@ -29,6 +29,7 @@ class RunFolder {
   RunState open(const Runner& runner);
 
   void log(const Metrics& row);
+  void end_tracking(trackers::Ending ending);
   // Takes the snapshot, which another thread then writes. Waits only for an earlier such write.
   void save(Snapshot& snapshot, const RunState& state);
   // Says that the weights were sound after `step`. Only then may its checkpoint displace older
@@ -66,7 +67,7 @@ class RunFolder {
   std::optional<Saved> unproven_;  // the newest checkpoint, until older ones have made way for it
   Checkpoint blank_;               // what all of this run's checkpoints share
   std::optional<MetricsLog> metrics_;
-  std::optional<report::EventFile> events_;
+  std::optional<trackers::Trackers> trackers_;
   std::future<void> write_;
 };
 

@@ -48,6 +48,8 @@ RunState run_state_of(const Checkpoint& checkpoint) {
           .evaluated_step = value_or(checkpoint.integers, "evaluated_step", kNoStep),
           .best_step = value_or(checkpoint.integers, "best_step", kNoStep),
           .best_metric = value_or(checkpoint.numbers, "best_metric", 0.0),
+          .progress = {value_or(checkpoint.numbers, "metric_to_beat", Progress().best_metric),
+                       value_or<int64_t>(checkpoint.integers, "evaluations_since_best", 0)},
           .loss_sum = value_or(checkpoint.numbers, "unlogged_loss_sum", 0.0),
           .terms = value_or<int64_t>(checkpoint.integers, "unlogged_labels", 0),
           .tally = tally_from(value_or<std::string>(checkpoint.texts, "unlogged_figures", "{}"))};
@@ -101,6 +103,8 @@ void Snapshot::write_to(Checkpoint& checkpoint, const RunState& state) const {
   checkpoint.integers["updates"] = step_state()->updates;
   checkpoint.integers["steps_since_overflow"] = step_state()->steps_since_overflow;
   checkpoint.numbers["best_metric"] = state.best_metric;
+  checkpoint.numbers["metric_to_beat"] = state.progress.best_metric;
+  checkpoint.integers["evaluations_since_best"] = state.progress.evaluations_since;
   checkpoint.numbers["unlogged_loss_sum"] = state.loss_sum;
   if (!state.tally.figures.empty()) checkpoint.texts["unlogged_figures"] = text_of(state.tally);
   checkpoint.numbers["loss_scale"] = step_state()->loss_scale;

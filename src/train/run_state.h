@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <limits>
 #include <string>
 
 #include "io/checkpoint/checkpoint.h"
@@ -14,6 +15,12 @@ namespace shardtune {
 
 inline constexpr int64_t kNoStep = -1;
 
+// For early stopping.
+struct Progress {
+  double best_metric = std::numeric_limits<double>::quiet_NaN();
+  int64_t evaluations_since = 0;
+};
+
 // The host's part. It is the same on every rank.
 struct RunState {
   int64_t step = 0;  // steps done
@@ -23,6 +30,7 @@ struct RunState {
   int64_t evaluated_step = kNoStep;
   int64_t best_step = kNoStep;
   double best_metric = 0;
+  Progress progress;
   // Since the last logged row.
   double loss_sum = 0;
   int64_t terms = 0;
@@ -30,7 +38,7 @@ struct RunState {
 
   auto fields() {
     return std::tie(step, position, skipped_steps, health, evaluated_step, best_step, best_metric,
-                    loss_sum, terms, tally);
+                    progress, loss_sum, terms, tally);
   }
 };
 

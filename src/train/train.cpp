@@ -97,6 +97,7 @@ Outcome train(const Options& options, Job& job, const std::function<void(const M
   if (folder && !folder->start_file().empty())
     log::info("resuming after step {}, from {}", loop.state().step, folder->start_file().string());
   if (loop.run()) return conclude(loop.state(), setup, folder.get(), job);
+  if (folder) folder->end_tracking(trackers::Ending::Stopped);
   log::info("stopped after step {}, which is saved; the same command continues the run",
             loop.state().step);
   return {.steps = loop.state().step};

@@ -71,6 +71,32 @@ TEST_F(RunFolder, RunningAFinishedRunAgainChangesNoResult) {
     EXPECT_TRUE(after.at(name) == before.at(name)) << name;
 }
 
+TEST_F(Resume, EarlyStoppingKeepsTheBestAndItsCount) {
+  // Training lowers this loss, so to one who wants it high the first evaluation stays the best.
+  const std::string flags =
+      "--validation_file train.jsonl --eval_steps 2 --save_steps 1 --max_steps 20 "
+      "--greater_is_better --early_stopping_patience ";
+  EXPECT_THAT(train("out", flags + "2").errors, HasSubstr("stopping early, after step 6 of 20"));
+  EXPECT_THAT(logged("out", "step", "eval_loss"), ElementsAre(2, 4, 6));
+  EXPECT_EQ(adapter("out").info->step, 2);
+  EXPECT_EQ(succeed("status out --json").json().get<std::string>("state"), "finished");
+
+  interrupt("out", 5, "resumed");
+  for (int again = 0; again < 2; ++again) {
+    train("resumed", flags + "2", 2);
+    expect_same_run("resumed", "out", kReordered);
+  }
+  train("out", flags + "3");
+  EXPECT_EQ(logged("out", "step").back(), 8);
+
+  train("last", flags + "1 --load_best_model_at_end false");
+  EXPECT_EQ(adapter("last").info->step, 4);
+  train("learning", flags + "1 --greater_is_better false --max_steps 8");
+  EXPECT_EQ(adapter("learning").info->step, 8);
+  EXPECT_THAT(refusal("train run.yaml --early_stopping_patience 1"),
+              HasSubstr("early_stopping_patience needs validation data"));
+}
+
 TEST_F(RunFolder, AUsersOwnConfigYamlIsNotLost) {
   const std::string own = "# my notes\noutput_dir: out\n" + read_file(path("run.yaml"));
   write("out/config.yaml", own);

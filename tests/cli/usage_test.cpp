@@ -31,8 +31,8 @@ TEST_F(Flags, OneThatNamesAnUnusedFileIsRefusedWithTheOneToUse) {
 
 TEST_F(Flags, AnyOtherThatIsUnusedGetsAWarningAndAFilesKeysGetNone) {
   write("all.yaml", read_file(path("run.yaml")) + "to: out\nnum_examples: 2\n");
-  const std::string errors = succeed("plan all.yaml --num_epochs 2").errors;
-  EXPECT_THAT(errors, HasSubstr("--num_train_epochs has no effect on `plan`"));
+  const std::string errors = succeed("plan all.yaml --lr_scheduler linear").errors;
+  EXPECT_THAT(errors, HasSubstr("--lr_scheduler_type has no effect on `plan`"));
   EXPECT_EQ(count_occurrences(errors, "warning"), 1);
   EXPECT_THAT(
       train("run", "--save_strategy epoch --save_steps 2 --data_seed 1 --model_revision v2").errors,

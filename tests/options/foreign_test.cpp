@@ -158,7 +158,6 @@ dataset_name: rows.jsonl
 dataset_train_split: train
 model_init_kwargs: {torch_dtype: bfloat16}
 log_level: info
-run_name: first
 hub_model_id: mine
 hub_strategy: end
 disable_tqdm: true
@@ -176,8 +175,8 @@ datasets:
     split: train[:5%]
   - path: org/more
 optimizer: adamw_torch_4bit
-wandb_project: mine
-report_to: [tensorboard, wandb]
+wandb_entity: mine
+report_to: [tensorboard, comet_ml]
 max_prompt_length: 100
 plugins: [axolotl.integrations.spectrum.SpectrumPlugin]
 lora_dropuot: 0.1
@@ -190,13 +189,21 @@ metric_for_best_model: rouge1
   for (const char* part :
        {"15 things must change", ":3: chat_template: phi_3: remove it to use the model's own",
         ":5: path: org/rows: there is no such file", "write train_file", ":6: type: chatml.intel",
-        ":7: split", "adamw, adamw_8bit", ":10: wandb_project: mine: remove it",
+        ":7: split", "adamw, adamw_8bit", ":10: wandb_entity: mine: remove it",
         "one of none, tensorboard", "`max_length` bounds", "SpectrumPlugin",
         "did you mean 'lora_dropout'", "at least 1", "disagree", "needs validation data",
         "eval_rouge1 is never measured"}) {
     EXPECT_THAT(message, HasSubstr(part));
   }
   EXPECT_THAT(message, Not(HasSubstr("train_file is not set")));
+}
+
+TEST_F(ForeignFile, AxolotlsSwitchesAndProjectsNameTheTrackers) {
+  EXPECT_EQ(read("model_name_or_path: m\nuse_tensorboard: true\nwandb_project: p\nwandb_name: n\n"
+                 "wandb_watch:\nuse_mlflow: false\ntrain_file: rows.jsonl"),
+            "model_name_or_path: m; train_file: [rows.jsonl]; report_to: [tensorboard, wandb]; "
+            "run_name: \"n\"; "
+            "tracker_project: p");
 }
 
 TEST_F(ForeignFile, AFlagReplacesWhatCannotBeRead) {

@@ -36,7 +36,10 @@ MockHub::Request read_request(int connection) {
   for (std::string line; std::getline(lines >> std::ws, line, '\r');) {
     if (line.starts_with("Authorization: ")) request.authorization = line.substr(15);
     if (line.starts_with("Range: bytes=")) request.first_byte = std::stoul(line.substr(13));
+    if (line.starts_with("Content-Length: ")) request.body.resize(std::stoul(line.substr(16)));
   }
+  if (!request.body.empty())
+    ::recv(connection, request.body.data(), request.body.size(), MSG_WAITALL);
   return request;
 }
 
@@ -121,7 +124,7 @@ void MockHub::serve() {
                                    reply.status, reply.body.size());
     for (const auto& [name, value] : reply.headers) text += fmt::format("{}: {}\r\n", name, value);
     text += "\r\n";
-    if (request.method == "GET") text += reply.body.substr(0, reply.sent_bytes);
+    if (request.method != "HEAD") text += reply.body.substr(0, reply.sent_bytes);
     ::send(connection, text.data(), text.size(), MSG_NOSIGNAL);
     ::close(connection);
   }

@@ -18,6 +18,7 @@ class MockHub {
     std::string path;
     std::string authorization;
     size_t first_byte = 0;
+    std::string body;
 
     bool gets(std::string_view file) const { return method == "GET" && path.ends_with(file); }
   };

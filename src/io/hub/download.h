@@ -6,7 +6,7 @@
 #include <string>
 
 #include "core/files.h"
-#include "io/hub/http.h"
+#include "io/http.h"
 
 namespace shardtune {
 

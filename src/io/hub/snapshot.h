@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "io/hub/http.h"
+#include "io/http.h"
 #include "io/hub/hub.h"
 #include "io/hub/settings.h"
 

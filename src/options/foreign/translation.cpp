@@ -132,9 +132,6 @@ void translate_switches(Translation& file) {
   if (const auto inputs = file.take("train_on_inputs train_on_prompt"); file.is_on(inputs)) {
     file.set(*inputs, "train_on", "all");
   }
-  if (const auto board = file.take("use_tensorboard"); file.is_on(board)) {
-    file.set(*board, "report_to", "tensorboard");
-  }
   if (const auto neat = file.take("neat_packing"); file.is_on(neat)) {
     file.take("packing");
     file.set(*neat, "packing", "true");
@@ -149,6 +146,21 @@ void translate_switches(Translation& file) {
   if (const auto off = file.take("disable_gradient_checkpointing"); file.is_on(off)) {
     file.set(*off, "gradient_checkpointing", "false");
   }
+}
+
+// Axolotl has a switch for each tracker, and takes a tracker's project for one too.
+void translate_trackers(Translation& file) {
+  std::vector<std::string> trackers;
+  std::optional<Setting> source;
+  for (const auto& [tracker, project] : {std::pair{"tensorboard", ""},
+                                         {"mlflow", "mlflow_experiment_name"},
+                                         {"wandb", "wandb_project"}}) {
+    const std::optional<Setting> use = file.take(fmt::format("use_{}", tracker));
+    if (use ? !file.is_on(use) : !file.find(project) || file.find("report_to")) continue;
+    source = use ? use : file.find(project);
+    trackers.emplace_back(tracker);
+  }
+  if (source) file.set(*source, "report_to", join(trackers, ","));
 }
 
 // A count of 0 is Axolotl's way to say never.
@@ -228,10 +240,10 @@ std::vector<Setting> Translation::result() && {
 std::vector<Setting> translate_foreign_settings(std::vector<Setting> settings, Problems& problems) {
   Translation file(std::move(settings), problems);
   // The first few look at keys that later ones take.
-  for (const auto rule :
-       {open_sections, require_lora, imply_plain_base, translate_quantization, translate_rank,
-        translate_targets, translate_template, translate_data, translate_objective,
-        translate_switches, translate_intervals, translate_special_tokens, translate_plugins}) {
+  for (const auto rule : {open_sections, require_lora, imply_plain_base, translate_quantization,
+                          translate_rank, translate_targets, translate_template, translate_data,
+                          translate_objective, translate_switches, translate_trackers,
+                          translate_intervals, translate_special_tokens, translate_plugins}) {
     rule(file);
   }
   return std::move(file).result();

@@ -4,7 +4,7 @@
 #include "train/report/chart.h"
 #include "train/report/model_card.h"
 #include "train/report/page.h"
-#include "train/report/tensorboard.h"
+#include "train/trackers/tensorboard.h"
 
 namespace shardtune::report {
 namespace {
@@ -167,6 +167,9 @@ TEST(ModelCard, UsersTextStaysText) {
 }
 
 // See scripts/reference/event_file.py.
+using trackers::EventFile;
+using trackers::remove_event_files;
+
 TEST(EventFile, ItHasTheBytesThatTensorBoardWouldWrite) {
   const TemporaryFolder folder;
   EventFile events(folder.path(), 200, [] { return 1700000000.5; });

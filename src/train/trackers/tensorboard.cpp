@@ -2,7 +2,7 @@
 // tensorboard/compat/proto/event.proto. The few fields that scalars need are encoded here, which
 // spares a dependency on protobuf.
 
-#include "train/report/tensorboard.h"
+#include "train/trackers/tensorboard.h"
 
 #include <array>
 #include <bit>
@@ -12,9 +12,9 @@
 #include <vector>
 
 #include "core/error.h"
-#include "train/report/history.h"
+#include "train/trackers/tracker.h"
 
-namespace shardtune::report {
+namespace shardtune::trackers {
 namespace {
 
 namespace fs = std::filesystem;
@@ -75,19 +75,14 @@ EventFile::EventFile(const Path& output_dir, int64_t step, double (*clock)())
 }
 
 void EventFile::append(const Metrics& row) {
-  const std::string group = find_metric(row, "eval_loss") ? "eval/" : "train/";
   std::string summary;
-  for (const auto& [name, value] : row) {
-    if (name == "step") continue;
-    const std::string tag =
-        group + name.substr(name.starts_with(kEvalPrefix) ? kEvalPrefix.size() : 0);
+  for (const auto& [tag, value] : tagged(row)) {
     summary +=
         field(kSummaryValue, Wire::Bytes,
               field(kValueTag, Wire::Bytes, tag) +
                   field(kValueSimpleValue, Wire::FourBytes, bytes_of(static_cast<float>(value))));
   }
-  write_event(static_cast<int64_t>(find_metric(row, "step").value_or(0)),
-              field(kEventSummary, Wire::Bytes, summary));
+  write_event(step_of(row), field(kEventSummary, Wire::Bytes, summary));
 }
 
 void EventFile::write_event(int64_t step, const std::string& fields) {
@@ -106,4 +101,23 @@ void remove_event_files(const Path& output_dir) {
   }
 }
 
-}  // namespace shardtune::report
+namespace {
+
+class TensorBoard final : public Tracker {
+ public:
+  explicit TensorBoard(const Run& run) : folder_(run.folder), step_(run.step) {}
+
+  void begin() override { file_.emplace(folder_, step_); }
+  void append(const Metrics& row) override { file_->append(row); }
+
+ private:
+  Path folder_;
+  int64_t step_;
+  std::optional<EventFile> file_;
+};
+
+}  // namespace
+
+std::unique_ptr<Tracker> tensorboard(const Run& run) { return std::make_unique<TensorBoard>(run); }
+
+}  // namespace shardtune::trackers

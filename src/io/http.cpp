@@ -1,4 +1,4 @@
-#include "io/hub/http.h"
+#include "io/http.h"
 
 #include <curl/curl.h>
 
@@ -22,6 +22,7 @@ constexpr long kConnectTimeoutS = 8;
 // The hub counts requests over five minutes, so a much longer wait is not one that it asks for.
 constexpr int64_t kLongestWaitS = 600;
 constexpr int kMostWaits = 4;
+constexpr size_t kComplaintBytes = 300;
 
 // "https://host:port/"
 std::string origin_of(std::string_view url) {
@@ -65,7 +66,11 @@ struct Transfer {
 
   static size_t on_body(char* data, size_t, size_t bytes, Transfer* self) {
     const long status = self->status();
-    if (status != 200 && status != 206) return bytes;
+    if (status != 200 && status != 206) {
+      std::string& complaint = self->response.complaint;
+      complaint.append(data, std::min(bytes, kComplaintBytes - complaint.size()));
+      return bytes;
+    }
     const int64_t offset = (status == 206 ? self->request.first_byte : 0) + self->received;
     self->received += static_cast<int64_t>(bytes);
     return self->guard([&] { self->request.on_body(offset, {data, bytes}); }) ? bytes : 0;
@@ -100,8 +105,20 @@ void configure(CURL* curl, const HttpRequest& request, Transfer* transfer) {
     curl_easy_setopt(curl, CURLOPT_NOBODY, 1L);
     curl_easy_setopt(curl, CURLOPT_TIMEOUT, timeout_s);
   }
+  if (!request.json_to_post.empty())
+    curl_easy_setopt(curl, CURLOPT_POSTFIELDS, request.json_to_post.c_str());
   if (request.first_byte > 0) {
     curl_easy_setopt(curl, CURLOPT_RANGE, fmt::format("{}-", request.first_byte).c_str());
+  }
+}
+
+void authenticate(CURL* curl, const HttpRequest& request, const std::string& token) {
+  if (!request.user.empty()) {
+    curl_easy_setopt(curl, CURLOPT_USERNAME, request.user.c_str());
+    curl_easy_setopt(curl, CURLOPT_PASSWORD, request.password.c_str());
+  } else if (!token.empty()) {
+    curl_easy_setopt(curl, CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
+    curl_easy_setopt(curl, CURLOPT_XOAUTH2_BEARER, token.c_str());
   }
 }
 
@@ -162,9 +179,9 @@ HttpResponse HttpClient::send(const HttpRequest& request) {
 
 HttpResponse HttpClient::send_once(const HttpRequest& request) {
   CURL* curl = handle_.get();
-  const std::unique_ptr<curl_slist, decltype(&curl_slist_free_all)> authorization(
-      token_.empty() ? nullptr
-                     : curl_slist_append(nullptr, ("Authorization: Bearer " + token_).c_str()),
+  const std::unique_ptr<curl_slist, decltype(&curl_slist_free_all)> headers(
+      request.json_to_post.empty() ? nullptr
+                                   : curl_slist_append(nullptr, "Content-Type: application/json"),
       curl_slist_free_all);
   HttpResponse response;
   std::string url = request.url;
@@ -175,7 +192,8 @@ HttpResponse HttpClient::send_once(const HttpRequest& request) {
     Transfer transfer{curl, request, on_wait_, response};
     configure(curl, request, &transfer);
     curl_easy_setopt(curl, CURLOPT_URL, url.c_str());
-    if (origin_of(url) == origin_) curl_easy_setopt(curl, CURLOPT_HTTPHEADER, authorization.get());
+    curl_easy_setopt(curl, CURLOPT_HTTPHEADER, headers.get());
+    if (origin_of(url) == origin_) authenticate(curl, request, token_);
     response.headers.erase("content-length");
     const CURLcode result = curl_easy_perform(curl);
     if (transfer.thrown) std::rethrow_exception(transfer.thrown);

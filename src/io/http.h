@@ -1,5 +1,5 @@
 #pragma once
-// HTTP requests over one reused connection, for the hub.
+// HTTP requests over one reused connection.
 
 #include <cstdint>
 #include <functional>
@@ -20,11 +20,16 @@ struct HttpRequest {
   // A HEAD stops at a redirect that has this header.
   std::string final_header;
   bool waits_out_rate_limit = true;
+  std::string json_to_post;  // makes a POST of a GET
+  // For basic authentication, with the client's home alone.
+  std::string user;
+  std::string password;
 };
 
 struct HttpResponse {
-  long status = 0;    // 0 if no whole answer came
-  std::string error;  // why not
+  long status = 0;        // 0 if no whole answer came
+  std::string error;      // why not
+  std::string complaint;  // how the body of a refusal begins
   // By lower-case name, from every hop; a later one wins.
   std::map<std::string, std::string> headers;
 

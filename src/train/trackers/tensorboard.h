@@ -6,10 +6,10 @@
 #include <string>
 
 #include "core/files.h"
+#include "objectives/metrics/metrics.h"
 #include "runtime/job/status.h"
-#include "train/metrics_log.h"
 
-namespace shardtune::report {
+namespace shardtune::trackers {
 
 // Each start of a run writes a file of its own.
 class EventFile {
@@ -18,8 +18,7 @@ class EventFile {
   // beyond it, since that work is about to be done again.
   EventFile(const Path& output_dir, int64_t step, double (*clock)() = seconds_since_epoch);
 
-  // The row is in the file when this returns. Tags are those of transformers: train/loss,
-  // eval/loss.
+  // The row is in the file when this returns.
   void append(const Metrics& row);
 
  private:
@@ -33,4 +32,4 @@ class EventFile {
 // For a run that starts afresh. Other programs' files stay.
 void remove_event_files(const Path& output_dir);
 
-}  // namespace shardtune::report
+}  // namespace shardtune::trackers

@@ -1,0 +1,31 @@
+#include "cli/plan_json.h"
+
+namespace shardtune::cli {
+
+Json plan_json(const PlannedModel& planned) {
+  const Plan& plan = planned.plan;
+  const MemoryUse& use = plan.memory;
+  return {{"world_size", plan.request.world_size},
+          {"base_format", planned.built.base_format},
+          {"sharding", word_for(kShardings, plan.sharding)},
+          {"micro_batch_tokens", planned.cut.tokens},
+          {"shares_prefixes", planned.cut.sharing.has_value()},
+          {"blocks", plan.blocks},
+          {"resident_blocks", plan.resident_blocks},
+          {"trimmed_blocks", plan.trimmed_blocks},
+          {"recomputed_blocks", plan.recomputed_blocks},
+          {"offloaded_blocks", plan.offloaded_blocks},
+          {"optimizer_on_host", plan.optimizer_on_host},
+          {"fits", plan.request.memory_limit ? Json(plan.fits()) : Json()},
+          {"memory_limit", plan.request.memory_limit},
+          {"bytes_per_rank",
+           {{"base_weights", use.base_weights},
+            {"adapters", use.adapters},
+            {"optimizer", use.optimizer},
+            {"activations", use.activations},
+            {"buffers", use.buffers},
+            {"total", use.total()}}},
+          {"pinned_host_bytes", plan.host_bytes}};
+}
+
+}  // namespace shardtune::cli

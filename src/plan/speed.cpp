@@ -1,0 +1,164 @@
+#include "plan/speed.h"
+
+#include <algorithm>
+
+#include "ops/attention.h"
+#include "ops/delta.h"
+#include "ops/linear.h"
+#include "plan/programs.h"
+
+namespace shardtune {
+namespace {
+
+// Shares of the peak arithmetic in 16 bits. These and the next are fitted to bench/results.json.
+constexpr double kProductShare = 0.725;
+constexpr double kFp8ProductShare = 1.25;
+constexpr double kExpertShare = 0.23;
+constexpr double kCudnnShare = 0.42;
+constexpr double kOwnAttentionShare = 0.25;
+constexpr double kTiledAttentionShare = 0.007;
+// Shares of the peak bandwidth.
+constexpr double kTrafficShare = 0.8;
+constexpr double kAttentionTrafficShare = 0.2;
+constexpr double kAdapterTrafficShare = 0.047;
+constexpr double kDeltaTrafficShare = 0.1;
+
+constexpr double kSecondsPerNode = 2.5e-6;
+// The update reads and writes each parameter, its gradient and two moments, and first the norm.
+constexpr double kUpdateBytesPerParameter = 36;
+
+// Nominal.
+constexpr double kNvlinkBytesPerS = 200e9;
+constexpr double kPcieOrNetworkBytesPerS = 20e9;
+
+double as_real(int64_t count) { return static_cast<double>(count); }
+
+class Timer {
+ public:
+  Timer(const Program& program, const Bucket& sizes, const Card& card)
+      : graph_(program.graph), sizing_(program.sizing), sizes_(sizes), card_(card) {}
+
+  double seconds_of(const Node& node) const {
+    if (node.op->aliasing() != Aliasing::None || node.op->lane() != Lane::Compute ||
+        node.ticket >= 0)
+      return 0;
+    return kSecondsPerNode + seconds_for_rows(node) +
+           moving(adapter_bytes(node), kAdapterTrafficShare);
+  }
+
+ private:
+  double seconds_for_rows(const Node& node) const {
+    const double traffic = bytes_in(node.inputs) + bytes_in(node.outputs);
+    if (const auto* attention = node.as<ops::Attention>())
+      return attending(node, attention->spec()) + moving(traffic, kAttentionTrafficShare);
+    if (const int products = node.op->products(node); products > 0)
+      return multiplying(node, products, traffic);
+    const bool is_delta = node.as<ops::DeltaRule>() != nullptr;
+    return moving(traffic, is_delta ? kDeltaTrafficShare : kTrafficShare);
+  }
+
+  double moving(double bytes, double share) const {
+    return bytes / (share * card_.memory_gbps * 1e9);
+  }
+  double computing(double multiplications, double share) const {
+    return 2 * multiplications / (share * card_.tflops * 1e12);
+  }
+
+  double bytes_in(const std::vector<Value>& values) const {
+    int64_t bytes = 0;
+    for (const Value value : values) {
+      if (!value) continue;
+      const ValueType& type = graph_.type(value);
+      bytes += type.rows(sizes_) * type.cols * size_of(type.dtype);
+    }
+    return as_real(bytes);
+  }
+
+  // Small, but for those of experts.
+  double adapter_bytes(const Node& node) const {
+    int64_t elements = 0;
+    for (const std::vector<WeightId>& ids : {node.op->weights(), node.op->trains()}) {
+      for (const WeightId id : ids) {
+        if (id != kNoWeight && graph_.weights[id].trainable)
+          elements += graph_.weights[id].elements();
+      }
+    }
+    return as_real(elements * size_of(DType::F32));
+  }
+
+  // A matrix is unpacked into 16 bits, and then multiplied. An expert's is unpacked on the way.
+  double multiplying(const Node& node, int products, double traffic) const {
+    const auto* linear = node.as<ops::Linear>();
+    double share = linear != nullptr && linear->projections().uses_fp8(sizing_) ? kFp8ProductShare
+                                                                                : kProductShare;
+    double multiplications = 0;
+    double packed = 0;
+    double unpacked = 0;
+    for (const WeightId id : node.op->weights()) {
+      if (id == kNoWeight) continue;
+      const Weight& weight = graph_.weights[id];
+      if (weight.role != WeightRole::Matrix && weight.role != WeightRole::Table) continue;
+      if (weight.of_expert) share = kExpertShare;
+      const double rows = weight.of_expert
+                              ? as_real(sizes_.tokens) * weight.of_expert->share_of_tokens
+                              : as_real(graph_.type(node.inputs[0]).rows(sizes_));
+      multiplications += rows * as_real(weight.elements());
+      packed += as_real(packed_bytes(weight.layout));
+      if (!weight.of_expert) unpacked += 2 * as_real(weight.elements());
+    }
+    const double product =
+        std::max(computing(multiplications, share), moving(unpacked + traffic, kTrafficShare));
+    return kSecondsPerNode + moving(packed + unpacked, kTrafficShare) + products * product;
+  }
+
+  double attending(const Node& node, const ops::AttentionSpec& spec) const {
+    const AttentionShape& shape = spec.shape;
+    const double length =
+        as_real(spec.key_axis == Axis::SourceTokens ? sizes_.longest_source : sizes_.longest);
+    const double reach = shape.window > 0 ? std::min(length, as_real(shape.window)) : length;
+    const double keys = (reach - reach * reach / (2 * length)) * (shape.causal ? 1 : 2);
+    const double products = node.phase == Phase::Backward ? 5 : 2;
+    const AttentionMethod method = attention_method(sizing_.target, shape);
+    return computing(
+        products * keys * as_real(sizes_.count(spec.query_axis) * shape.heads * shape.head_dim),
+        method == AttentionMethod::Cudnn ? kCudnnShare
+        : method == AttentionMethod::Own ? kOwnAttentionShare
+                                         : kTiledAttentionShare);
+  }
+
+  const Graph& graph_;
+  const Sizing& sizing_;
+  Bucket sizes_;
+  const Card& card_;
+};
+
+double seconds_to_send(double bytes, const PlanRequest& request, bool to_all, const Card& card) {
+  const bool crosses_nodes = to_all && request.world_size > request.ranks_per_node;
+  return bytes / (card.has_nvlink && !crosses_nodes ? kNvlinkBytesPerS : kPcieOrNetworkBytesPerS);
+}
+
+}  // namespace
+
+double seconds_to_run(const Plan& plan, std::string_view program, const Bucket& sizes,
+                      const Card& card) {
+  const ProgramSpec& spec = plan.request.program(program);
+  const Program& compiled = plan.programs->table[&spec - plan.request.programs.data()];
+  const Timer timer(compiled, sizes, card);
+  double seconds = 0;
+  for (const Node& node : compiled.graph.nodes) seconds += timer.seconds_of(node);
+
+  // Gathers run beside the blocks, once in each direction.
+  double gathered = 0;
+  for (const Unit& unit : plan.programs->shards.units)
+    gathered += unit.sharded ? as_real(unit.bytes) * (spec.trains ? 2 : 1) : 0;
+  return std::max(seconds,
+                  seconds_to_send(gathered, plan.request, plan.sharding == Sharding::Full, card));
+}
+
+double seconds_to_update(const Plan& plan, const Card& card) {
+  const double bytes = kUpdateBytesPerParameter * as_real(plan.parameters.count);
+  return plan.optimizer_on_host ? bytes / 2 / kPcieOrNetworkBytesPerS
+                                : bytes / (kTrafficShare * card.memory_gbps * 1e9);
+}
+
+}  // namespace shardtune

@@ -1,0 +1,61 @@
+#include "setup/pace.h"
+
+#include <algorithm>
+
+#include "plan/speed.h"
+
+namespace shardtune {
+namespace {
+
+// A round's bucket, with the lengths that its tokens' sequences have on average.
+Bucket as_it_runs(const Round& round, const Examples& examples, const Bucket& limits) {
+  Bucket all;
+  Bucket weighted;
+  for (const Share& share : round.shares) {
+    for (const int64_t index : share) {
+      const Bucket sizes = examples.sizes(index);
+      all = together(all, sizes);
+      weighted.longest += sizes.tokens * sizes.longest;
+      weighted.longest_source += sizes.source_tokens * sizes.longest_source;
+    }
+  }
+  Bucket bucket = round_to_bucket(round.sizes, limits);
+  bucket.longest = weighted.longest / std::max<int64_t>(all.tokens, 1);
+  bucket.longest_source = weighted.longest_source / std::max<int64_t>(all.source_tokens, 1);
+  return bucket;
+}
+
+}  // namespace
+
+Pace estimate_pace(const Setup& setup, const Steps& steps, const PlannedModel& planned,
+                   const Card& card) {
+  const Plan& plan = planned.plan;
+  const Bucket& limits = plan.request.limits;
+  const Sample sample = sample_of(setup, steps, plan.request.world_size);
+  double seconds = 0;
+  const auto run = [&](const char* program, const Examples& examples,
+                       const std::vector<Round>& rounds) {
+    for (const Round& round : rounds)
+      seconds += seconds_to_run(plan, program, as_it_runs(round, examples, limits), card);
+  };
+
+  int64_t tokens = 0;
+  for (const std::vector<data::Item>& items : sample.steps) {
+    std::vector<int64_t> indices;
+    for (const data::Item& item : items) indices.insert(indices.end(), item.begin(), item.end());
+    tokens += work_of(sizes_of(sample.examples, indices));
+    setup.objective->survey(sample.examples.subset(indices), [&](const Examples& asked,
+                                                                 const Constants&) {
+      run(programs::kEvaluate, asked, deal_all(asked, sample.world_size, limits.segments, limits));
+      return Tally();
+    });
+    run(programs::kTrain, sample.examples,
+        deal_step({sample.examples, items, planned.cut.sharing}, sample.world_size, planned.cut));
+    seconds += seconds_to_update(plan, card);
+  }
+  const int like_samples = plan.request.world_size / sample.world_size;
+  return {static_cast<double>(tokens * like_samples) / seconds,
+          seconds / static_cast<double>(sample.steps.size())};
+}
+
+}  // namespace shardtune

@@ -1,0 +1,18 @@
+#pragma once
+// An estimate of how fast a planned run will train on a card.
+
+#include "plan/cards.h"
+#include "setup/planning.h"
+
+namespace shardtune {
+
+// Without loading, evaluating and saving.
+struct Pace {
+  double tokens_per_s = 0;  // of all ranks
+  double step_seconds = 0;
+};
+
+Pace estimate_pace(const Setup& setup, const Steps& steps, const PlannedModel& planned,
+                   const Card& card);
+
+}  // namespace shardtune
