@@ -1,4 +1,4 @@
-# Flan-T5 on summaries. Each evaluation decodes the validation rows, for ROUGE-L.
+# Flan-T5 on summaries. Each evaluation decodes the validation rows, for ROUGE.
 #   shardtune train configs/flan-t5-summaries.yaml --train_file dialogues.jsonl \
 #     --dataset_text_field dialogue --target_field summary
 model_name_or_path: google/flan-t5-large

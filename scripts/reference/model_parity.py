@@ -451,9 +451,13 @@ def greedy_answer(
     key = "input_ids" if task == "causal_lm" else "decoder_input_ids"
     if task != "causal_lm":
         inputs[key] = torch.tensor([start or [model.config.decoder_start_token_id]])
-    for _ in range(NEW_TOKENS):
-        token = model(**inputs, use_cache=False).logits[:, -1:].argmax(-1)
-        inputs[key] = torch.cat([inputs[key], token], dim=1)
+    settings = model.generation_config
+    for step in range(NEW_TOKENS):
+        logits = model(**inputs, use_cache=False).logits[:, -1:]
+        logits[..., settings.suppress_tokens or []] = -torch.inf
+        if step == 0:
+            logits[..., settings.begin_suppress_tokens or []] = -torch.inf
+        inputs[key] = torch.cat([inputs[key], logits.argmax(-1)], dim=1)
     return [int(token) for token in inputs[key][0, -NEW_TOKENS:]]
 
 

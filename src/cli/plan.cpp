@@ -5,6 +5,7 @@
 #include "core/error.h"
 #include "core/log.h"
 #include "core/text.h"
+#include "infer/decoding.h"
 #include "infer/evaluation.h"
 #include "setup/pace.h"
 #include "setup/resolve.h"
@@ -64,7 +65,8 @@ Workload with_largest_decoding(Workload workload, const Setup& setup) {
     workload.decoding = {
         .sequences = std::min(workload.limits.segments, options.batch.eval_batch_size()),
         .length = kLongestDecoderPrompt +
-                  options.run.max_new_tokens.value_or(options.data.max_target_length)};
+                  options.run.max_new_tokens.value_or(options.data.max_target_length),
+        .suppresses_tokens = !suppressed_in(setup).empty()};
   }
   return workload;
 }

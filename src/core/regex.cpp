@@ -86,6 +86,23 @@ bool Regex::matches_whole(std::string_view text) const {
   return run(text, 0, 0, PCRE2_ANCHORED | PCRE2_ENDANCHORED).has_value();
 }
 
+std::string Regex::replace_all(std::string_view text, std::string_view replacement) const {
+  std::string replaced(text.size() + 1, '\0');
+  int status = PCRE2_ERROR_NOMEMORY;
+  while (status == PCRE2_ERROR_NOMEMORY) {  // A call that lacks room says how much it needs.
+    PCRE2_SIZE size = replaced.size();
+    status =
+        pcre2_substitute(static_cast<const pcre2_code*>(code_.get()), units_of(text), text.size(),
+                         0, PCRE2_SUBSTITUTE_GLOBAL | PCRE2_SUBSTITUTE_OVERFLOW_LENGTH, nullptr,
+                         nullptr, units_of(replacement), replacement.size(),
+                         reinterpret_cast<PCRE2_UCHAR*>(replaced.data()), &size);
+    if (status < 0 && (status != PCRE2_ERROR_NOMEMORY || size == PCRE2_UNSET))
+      refuse("the regular expression \"{}\" failed: {}", expression_, error_text(status));
+    replaced.resize(size);
+  }
+  return replaced;
+}
+
 std::optional<Regex::Span> Regex::run(std::string_view text, size_t from, int group,
                                       uint32_t flags) const {
   thread_local const Scratch scratch;

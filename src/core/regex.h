@@ -35,6 +35,8 @@ class Regex {
   std::optional<std::string> match_start(std::string_view text, int group = 0) const;
   // As re.fullmatch.
   bool matches_whole(std::string_view text) const;
+  // As re.sub, but `replacement` names a group as $1 or ${1}.
+  std::string replace_all(std::string_view text, std::string_view replacement) const;
 
  private:
   std::optional<Span> run(std::string_view text, size_t from, int group, uint32_t flags) const;

@@ -10,6 +10,12 @@ namespace shardtune::data {
 
 inline constexpr int32_t kIgnoredLabel = -100;
 
+// The samples [first, end) of a clip, at its own rate.
+struct Stretch {
+  int64_t first = 0;
+  int64_t end = 0;
+};
+
 struct Sequence {
   std::span<const int32_t> ids;
   std::span<const int32_t> labels;
@@ -30,6 +36,8 @@ struct Example {
   std::vector<int32_t> prompt;  // what decoding continues; empty if the row has no prompt
   std::string reference;        // the text that decoding should produce, if known
   std::string audio;            // speech: the clip's absolute path
+  std::string audio_name;       // as the user gave it
+  Stretch stretch;              // in `predict`, which has an example for each; else empty
   std::string id;               // the row's `id` as JSON text (7, "a1"); empty without one
   int64_t row = 0;              // the row's index in its source, from 0, skipped rows counted
 

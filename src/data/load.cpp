@@ -119,7 +119,8 @@ std::vector<double> read_weights(const Settings& settings) {
 }
 
 Dataset load_dataset(const Request& request, const Source& source, Purpose purpose) {
-  const SourceFiles files = find_source_files(source);
+  const SourceFiles files = find_source_files(
+      source, purpose == Purpose::Prediction && request.encoder->layout().reads_clips);
   for (const std::string& warning : files.warnings) log::warn("{}", warning);
   Context context(request, purpose);
   const Survey survey = survey_of(context, files);

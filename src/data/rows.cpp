@@ -24,11 +24,12 @@ Regex compile_label_pattern(const std::string& expression) {
 
 }  // namespace
 
-SourceFiles find_source_files(const Source& source) {
+SourceFiles find_source_files(const Source& source, bool takes_clips) {
   SourceFiles found{source.files, source.rows, !source.rows.empty()};
   if (found.is_from_hub) return found;
   const Warn warn = [&](const std::string& message) { found.warnings.push_back(message); };
-  for (const Path& path : find_files(source.files, warn)) found.files.push_back({path});
+  for (const Path& path : find_files(source.files, warn, takes_clips))
+    found.files.push_back({path});
   if (!source.labels_files.empty()) found.labels_files = find_files(source.labels_files, warn);
   return found;
 }
@@ -39,7 +40,8 @@ SourceRows::SourceRows(const Context& context, const SourceFiles& source, Warn w
       options_{.text_by_lines =
                    !context.layout().reads_documents || context.predicting() || source.is_from_hub,
                .encoding = context.settings().encoding,
-               .warn = std::move(warn)} {
+               .warn = std::move(warn),
+               .takes_clips = context.layout().reads_clips && context.predicting()} {
   const Settings& settings = context.settings();
   const RowLayout& layout = context.layout();
   options_.columns = {"input_ids", "messages", "conversations"};

@@ -21,7 +21,7 @@ struct SourceFiles {
   std::vector<std::string> warnings;
 };
 
-SourceFiles find_source_files(const Source& source);
+SourceFiles find_source_files(const Source& source, bool takes_clips = false);
 
 class SourceRows {
  public:

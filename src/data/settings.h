@@ -71,6 +71,7 @@ struct Settings {
   std::string chat_template;         // a file, a built-in name or its text; empty for the model's
   std::string chat_template_kwargs;  // a JSON object
   std::string template_date;  // today, to templates, as YYYY-MM-DD; fixed at a run's first start
+  std::string source_prefix;
   TrainOn train_on = TrainOn::Auto;
 
   int64_t max_length = 2048;
@@ -85,6 +86,7 @@ struct Settings {
 
   std::string language;
   SpeechTask speech_task = SpeechTask::Transcribe;
+  bool suppress_tokens = true;
 
   // The hub's comes first.
   std::vector<Source> train() const {

@@ -21,7 +21,8 @@ struct StoredExample {
 
   auto fields() {
     return std::tie(example.ids, example.labels, example.breaks, example.source, example.overflow,
-                    example.target, example.prompt, example.reference, example.audio, example.id,
+                    example.target, example.prompt, example.reference, example.audio,
+                    example.audio_name, example.stretch.first, example.stretch.end, example.id,
                     labels_are_ids);
   }
 };

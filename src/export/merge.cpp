@@ -137,6 +137,10 @@ void write_generation_settings(const Setup& setup, const std::optional<ChatTempl
                                 {"decoder_start_token_id", facts.decoder_start_id}}) {
     if (id && !original.contains(key)) settings.set(key, *id);
   }
+  for (const auto& [key, ids] : {std::pair{"suppress_tokens", facts.suppressed.always},
+                                 {"begin_suppress_tokens", facts.suppressed.at_start}}) {
+    if (!ids.empty()) settings.set(key, options.data.suppress_tokens ? Json(ids) : Json());
+  }
   if (!options.data.language.empty() && original.contains("lang_to_id")) {
     settings.set("language", options.data.language);
     settings.set("task", word_for(data::kSpeechTasks, options.data.speech_task));

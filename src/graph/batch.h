@@ -36,6 +36,7 @@ struct MicroBatch {
   std::vector<float> features;      // speech: [frames of all segments, mel bins]
   std::vector<int32_t> label_rows;  // the rows of `tokens` that predict something, ascending
   std::vector<int32_t> labels;      // what each predicts, already shifted; kNoLabel if unknown
+  std::vector<int32_t> suppressed;  // in decoding: the tokens that no row may predict
   // Further numbers by name, each with one for every label or for every segment.
   std::map<std::string, std::vector<float>, std::less<>> columns;
 };

@@ -44,6 +44,7 @@ std::vector<Answer> answer_share(Runner& runner, const data::Dataset& dataset,
   GreedyRequest request{.source = std::move(batch.source),
                         .features = std::move(batch.features),
                         .end_ids = end_ids,
+                        .suppressed = suppressed_in(runner.setup()),
                         .on_progress = [&] { runner.job().progress(); }};
   for (const int64_t index : share)
     request.prompts.push_back(prompt_of(runner.setup(), dataset[index]));
@@ -52,9 +53,14 @@ std::vector<Answer> answer_share(Runner& runner, const data::Dataset& dataset,
 
 }  // namespace
 
+Suppressed suppressed_in(const Setup& setup) {
+  return setup.options.data.suppress_tokens ? setup.model.facts().suppressed : Suppressed();
+}
+
 Workload with_decoding(Workload workload, const Setup& setup, const data::Dataset& dataset,
                        int64_t batch_size) {
-  DecodeLimits limits{.sequences = std::min(batch_size, dataset.size())};
+  DecodeLimits limits{.sequences = std::min(batch_size, dataset.size()),
+                      .suppresses_tokens = !suppressed_in(setup).empty()};
   for (int64_t index = 0; index < dataset.size(); ++index) {
     const Prompt prompt = prompt_of(setup, dataset[index]);
     limits.length = std::max(limits.length, std::ssize(prompt.ids) + prompt.max_new_tokens);

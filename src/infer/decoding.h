@@ -13,6 +13,9 @@
 
 namespace shardtune {
 
+// The model's lists, unless the options turn them off.
+Suppressed suppressed_in(const Setup& setup);
+
 // Makes room to decode the dataset, `batch_size` examples at a time.
 Workload with_decoding(Workload workload, const Setup& setup, const data::Dataset& dataset,
                        int64_t batch_size);

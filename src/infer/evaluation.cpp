@@ -30,10 +30,10 @@ std::vector<Attempt> attempts_of(const std::vector<Generated>& answers, const Se
   for (const Generated& answer : answers) {
     data::Example example = setup.data.validation[std::ssize(attempts)];
     std::erase(example.labels, data::kIgnoredLabel);
-    attempts.push_back({example.reference.empty()
-                            ? tokenizer.decode(example.labels, Specials::Without)
-                            : example.reference,
-                        answer.text.value_or("")});
+    attempts.push_back(
+        {example.reference.empty() ? tokenizer.decode(example.labels, Specials::Without)
+                                   : example.reference,
+         answer.text.value_or(""), tokenizer.decode(example.prompt, Specials::With)});
   }
   return attempts;
 }

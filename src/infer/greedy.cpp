@@ -57,6 +57,8 @@ std::vector<Answer> decode_greedily(Engine& engine, const World& world, GreedyRe
   MicroBatch batch = batch_of(sequences);
   batch.source = request.source;
   batch.features = std::move(request.features);
+  batch.suppressed = request.suppressed.always;
+  std::ranges::copy(request.suppressed.at_start, std::back_inserter(batch.suppressed));
   while (world.max(std::ssize(batch.labels)) > 0) {
     const Results results = engine.run(programs::kDecode, batch).get();
     const std::span<const int32_t> likeliest = results.get<int32_t>(results::kClasses);
@@ -68,6 +70,7 @@ std::vector<Answer> decode_greedily(Engine& engine, const World& world, GreedyRe
     }
     batch = batch_of(sequences);
     batch.source.offsets = request.source.offsets;
+    batch.suppressed = request.suppressed.always;
     if (request.on_progress) request.on_progress();
   }
 

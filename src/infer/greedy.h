@@ -6,6 +6,7 @@
 #include <span>
 #include <vector>
 
+#include "models/facts.h"
 #include "runtime/engine/engine.h"
 
 namespace shardtune {
@@ -28,6 +29,7 @@ struct GreedyRequest {
   TokenStream source;
   std::vector<float> features;
   std::span<const int32_t> end_ids;
+  Suppressed suppressed;  // needs DecodeLimits::suppresses_tokens
   std::function<void()> on_progress;
 };
 

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "core/error.h"
+#include "core/regex.h"
 #include "infer/decoding.h"
 #include "parallel/by_example.h"
 #include "setup/batches.h"
@@ -36,8 +37,36 @@ std::vector<std::vector<float>> logits_by_example(Runner& runner, const Examples
 std::string line_of(const data::Example& example, const Json& result) {
   Json line = {{"index", example.row}};
   if (!example.id.empty()) line.set("id", Json::parse(example.id, "id"));
+  if (!example.audio_name.empty()) line.set("file_name", example.audio_name);
   for (const auto& [key, value] : result.members()) line.set(key, value);
   return line.dump();
+}
+
+// Adds the answer to a clip's next stretch, with a space unless there is one or the script has
+// none.
+void append(Generated& whole, const Generated& more) {
+  static const Regex kNeedsNoSpace(
+      R"([\s\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}])",
+      Regex::Mode::Text);
+  whole.ids.insert(whole.ids.end(), more.ids.begin(), more.ids.end());
+  if (!whole.text || !more.text || more.text->empty()) return;
+  if (!whole.text->empty() && !kNeedsNoSpace.match_start(*more.text)) *whole.text += ' ';
+  *whole.text += *more.text;
+}
+
+std::vector<std::string> generated_lines(Runner& runner, const data::Dataset& input) {
+  const bool has_markers = runner.objective().answers_have_markers();
+  const std::vector<Generated> answers =
+      generate(runner, input, has_markers ? Specials::With : Specials::Without);
+  std::vector<std::string> lines;
+  for (int64_t next = 0; next < input.size();) {
+    const data::Example example = input[next];
+    Generated answer = answers[next++];
+    while (next < input.size() && input[next].stretch.first > 0) append(answer, answers[next++]);
+    lines.push_back(
+        line_of(example, {{"prediction", answer.text ? Json(*answer.text) : Json(answer.ids)}}));
+  }
+  return lines;
 }
 
 }  // namespace
@@ -53,16 +82,8 @@ Workload with_prediction(Workload workload, const Setup& setup) {
 std::vector<std::string> predict(Runner& runner) {
   const data::Dataset& input = runner.setup().input;
   runner.job().enter("predicting");
+  if (runner.objective().generates()) return generated_lines(runner, input);
   std::vector<std::string> lines;
-  if (runner.objective().generates()) {
-    const bool has_markers = runner.objective().answers_have_markers();
-    for (const Generated& answer :
-         generate(runner, input, has_markers ? Specials::With : Specials::Without)) {
-      const Json prediction = answer.text ? Json(*answer.text) : Json(answer.ids);
-      lines.push_back(line_of(input[std::ssize(lines)], {{"prediction", prediction}}));
-    }
-    return lines;
-  }
   for (const std::vector<float>& logits : logits_by_example(runner, Examples::of(input))) {
     const data::Example example = input[std::ssize(lines)];
     if (!std::ranges::all_of(logits, [](float logit) { return std::isfinite(logit); })) {

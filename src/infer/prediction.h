@@ -1,5 +1,5 @@
 #pragma once
-// What `predict` prints: a JSON object for each example.
+// What `predict` prints: a JSON object for each row.
 
 #include <cstdint>
 #include <string>
@@ -11,7 +11,7 @@ namespace shardtune {
 
 Workload with_prediction(Workload workload, const Setup& setup);
 
-// Collective. One line for each example of the input, in order, on every rank.
+// Collective. One line for each row of the input, in order, on every rank.
 std::vector<std::string> predict(Runner& runner);
 
 }  // namespace shardtune

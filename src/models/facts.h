@@ -20,6 +20,14 @@ enum class Pooling : uint8_t {
   FirstToken,
 };
 
+// The tokens that decoding passes over. All are in the vocabulary.
+struct Suppressed {
+  std::vector<int32_t> always;
+  std::vector<int32_t> at_start;  // as an answer's first token
+
+  bool empty() const { return always.empty() && at_start.empty(); }
+};
+
 struct ModelFacts {
   std::string family;      // config.json's model_type
   std::string text_model;  // its path within a multimodal model; empty for any other
@@ -35,6 +43,7 @@ struct ModelFacts {
   std::optional<int32_t> pad_id;
   std::vector<int32_t> eos_ids;  // generation_config.json's too; any of them ends an answer
   std::optional<int32_t> decoder_start_id;
+  Suppressed suppressed;
   Pooling pooling = Pooling::LastToken;
 
   // Speech alone. A clip is always `source_rows` rows of MicroBatch::source, two frames each.

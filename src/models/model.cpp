@@ -128,6 +128,15 @@ void read_heads(const Config& config, const models::Heads& heads, ModelFacts& fa
   }
 }
 
+Suppressed read_suppressed(const Config& config, int64_t vocabulary) {
+  const auto read = [&](std::string_view key) {
+    std::vector<int32_t> ids = config.tokens(key);
+    std::erase_if(ids, [&](int32_t id) { return id >= vocabulary; });
+    return ids;
+  };
+  return {read("suppress_tokens"), read("begin_suppress_tokens")};
+}
+
 // A family's reader leaves its defaults for these in `facts`.
 void read_special_tokens(const Config& config, const Path& folder, ModelFacts& facts) {
   facts.bos_id = config.token("bos_token_id");
@@ -141,9 +150,10 @@ void read_special_tokens(const Config& config, const Path& folder, ModelFacts& f
              *facts.decoder_start_id, facts.vocabulary);
     }
   }
-  const Path generation = folder / "generation_config.json";
-  if (!std::filesystem::exists(generation)) return;
-  for (const int32_t id : Config(JsonObject::read(generation)).tokens("eos_token_id")) {
+  const Path file = folder / "generation_config.json";
+  const Config generation = std::filesystem::exists(file) ? Config(JsonObject::read(file)) : config;
+  facts.suppressed = read_suppressed(generation, facts.vocabulary);
+  for (const int32_t id : generation.tokens("eos_token_id")) {
     if (std::ranges::count(facts.eos_ids, id) == 0) facts.eos_ids.push_back(id);
   }
 }

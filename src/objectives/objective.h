@@ -31,6 +31,7 @@ struct Brief {
   ModelFacts model;
   data::Settings data;
   std::map<std::string, std::string> values;  // of the row's keys, where they were given
+  Path model_folder;
 
   // Nothing for a key that has no default and was not given.
   std::optional<double> number(const Key& key) const;
@@ -51,6 +52,7 @@ using Measure = std::function<Tally(const Examples&, const Constants&)>;
 struct Attempt {
   std::string reference;
   std::string answer;
+  std::string prompt;  // what the answer continues, with its markers
 };
 
 class Objective : public data::Encoder {

@@ -85,6 +85,11 @@ void ChunkedHead::run_chunk(Context& context, const Scratch& scratch, const Job&
   if (thin) backend.lora_down(x, parts, thin);
   backend.linear(
       {.parts = parts, .in = x, .thin = thin, .out = logits, .workspace = scratch.linear});
+  if (Matrix repeated = job.logit_bias) {
+    repeated.rows = rows;
+    repeated.stride = 0;  // Every row reads the same memory.
+    backend.add(repeated, 1, logits, logits);
+  }
   if (job.logits) backend.add(logits, 1, {}, job.logits);
   backend.loss({.kind = kind_,
                 .logits = logits,

@@ -11,10 +11,11 @@ namespace shardtune::ops {
 
 class ChunkedHead {
  public:
-  // Every matrix has a row for each label. All but `x` and `labels` are optional.
+  // Every matrix but `logit_bias` has a row for each label. All but `x` and `labels` are optional.
   struct Job {
     Matrix x, dropout_keys, labels, targets;
     Matrix losses, classes, logits, details;
+    Matrix logit_bias;  // one row, which is added to each row of logits
 
     // Each chunk's logits turn into their gradient, and are multiplied back at once.
     bool differentiates = false;
@@ -27,6 +28,8 @@ class ChunkedHead {
   ChunkedHead(Projections head, LossKind kind, DType dtype, float soft_cap)
       : head_(std::move(head)), kind_(kind), dtype_(dtype), soft_cap_(soft_cap) {}
 
+  int64_t classes() const { return head_.out_features(); }
+  DType dtype() const { return dtype_; }
   std::vector<WeightId> weights() const;
   // The weights that would have a gradient if they were trainable.
   std::vector<WeightId> adapted_weights() const;

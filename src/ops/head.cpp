@@ -7,12 +7,16 @@
 #include "graph/differentiate.h"
 #include "ops/builder.h"
 #include "ops/chunked_head.h"
+#include "ops/passes.h"
 #include "ops/rows.h"
 
 namespace shardtune {
 namespace {
 
 using ops::ChunkedHead;
+
+// Far below any logit, and still finite in fp16.
+constexpr float kSuppressedBias = -1e4F;
 
 class HeadOp : public Op {
  public:
@@ -26,9 +30,9 @@ class HeadOp : public Op {
                           const Sizing& sizing) const final {
     return head_.workspace_bytes(sizing);
   }
+  const ChunkedHead& head() const { return head_; }
 
  protected:
-  const ChunkedHead& head() const { return head_; }
   static ChunkedHead::Job job_for(const Context& context) {
     return {context.input(kX), context.input(kKeys), context.input(kLabels),
             context.input(kRowTargets)};
@@ -63,12 +67,15 @@ class HeadBackward final : public HeadOp {
 // A row's slope is the gradient of its own loss by its own x.
 class HeadForward final : public HeadOp {
  public:
+  static constexpr int kLogitBias = kRowTargets + 1;  // optional
+
   HeadForward(ChunkedHead head, bool is_loss) : HeadOp(std::move(head)), is_loss_(is_loss) {}
   bool is_loss() const override { return is_loss_; }
   int products(const Node& node) const override { return node.outputs[kSlopes] ? 2 : 1; }
 
   void run(Context& context) const override {
     ChunkedHead::Job job = job_for(context);
+    job.logit_bias = context.input(kLogitBias);
     job.losses = context.output(kLosses);
     job.classes = context.output(kClasses);
     job.logits = context.output(kLogits);
@@ -130,7 +137,7 @@ void Scope::add_head(const HeadInput& head, LossKind kind, bool is_loss,
   const ChunkedHead chunked(linear, kind, options.classifier ? DType::F32 : graph.dtype,
                             options.soft_cap);
   graph.nodes.push_back({std::make_shared<HeadForward>(chunked, is_loss),
-                         {x, keys, labels, targets},
+                         {x, keys, labels, targets, {}},
                          {outputs.losses, outputs.classes, outputs.logits, outputs.details, {}},
                          block_});
 }
@@ -152,6 +159,21 @@ HeadOutputs Scope::head_scores(const HeadInput& head, LossKind kind, bool with_d
       .details = with_details ? add_rows(graph, DType::F32, kRowDetails) : Value{}};
   add_head(head, kind, false, outputs);
   return outputs;
+}
+
+void ops::suppress_tokens(Graph& graph) {
+  const auto fill = [](const MicroBatch& batch, std::span<float> bias) {
+    for (const int32_t token : batch.suppressed) bias[token] = kSuppressedBias;
+  };
+  for (Node& node : graph.nodes) {
+    const auto* forward = node.as<HeadForward>();
+    if (forward == nullptr) continue;
+    const ChunkedHead& head = forward->head();
+    const Value bias = graph.add_value(
+        {.axis = Axis::Fixed, .cols = head.classes(), .dtype = head.dtype(), .contiguous = true});
+    graph.inputs.push_back({.value = bias, .fill_floats = fill});
+    node.inputs[HeadForward::kLogitBias] = bias;
+  }
 }
 
 }  // namespace shardtune

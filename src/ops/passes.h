@@ -21,4 +21,7 @@ void fuse(Graph& graph);
 // to `length` tokens. See MicroBatch for how it is fed.
 void cache_keys(Graph& graph, int64_t sequences, int64_t length);
 
+// Keeps a forward graph's head from predicting the tokens in MicroBatch::suppressed.
+void suppress_tokens(Graph& graph);
+
 }  // namespace shardtune::ops

@@ -76,6 +76,9 @@ std::vector<OptionSpec> model_keys() {
           "column.")
           .shaping(),
       CHOICE(data, speech_task, data::kSpeechTasks, "What Whisper does with the speech.").shaping(),
+      KEY(data, suppress_tokens,
+          "Decode without the tokens that the model lists as `suppress_tokens` and "
+          "`begin_suppress_tokens`, as Whisper does."),
       CHOICE(
           model, quantization, kQuantizations,
           "How the frozen linears are packed on load. A folder that is already quantized is used "
@@ -183,6 +186,9 @@ std::vector<OptionSpec> data_keys() {
           .shaping(),
       KEY(data, target_field, "The column of the text to produce.")
           .defaults_to("the usual names")
+          .shaping(),
+      KEY(data, source_prefix,
+          "Text to put before each source in `seq2seq`, such as `\"summarize: \"`.")
           .shaping(),
       KEY(data, label_field, "The column of the labels.").defaults_to("the usual names").shaping(),
       KEY(data, label_mask_field,
@@ -380,7 +386,7 @@ std::vector<OptionSpec> command_keys() {
       KEY(command, ranks_per_node, "How many of them share a node.")
           .within(kCount)
           .defaults_to("up to 8"),
-      KEY(command, input_file, "The rows to predict.").file(),
+      KEY(command, input_file, "The rows to predict, or for speech the clips themselves.").file(),
       KEY(command, checkpoint,
           "The `.h5` file to export. To `eval`, `predict` and `merge` it is "
           "`adapter_name_or_path`.")

@@ -62,7 +62,8 @@ class Checker {
   void check_files() const {
     const auto check = [&](const char* key, const std::string& pattern) {
       if (pattern.empty() || !reads(key)) return;
-      problems_.attempt([&] { data::find_files(pattern, [](const std::string&) {}); }, key);
+      const bool takes_clips = std::string_view(key) == "input_file";
+      problems_.attempt([&] { data::find_files(pattern, {}, takes_clips); }, key);
     };
     for (const std::string& pattern : options_.data.train_file) check("train_file", pattern);
     for (const char* key :

@@ -72,6 +72,7 @@ Graph graph_for(const ProgramSpec& spec, Graph graph) {
   }
   ops::fuse(graph);
   if (const auto& cache = spec.caches_keys) ops::cache_keys(graph, cache->sequences, cache->length);
+  if (spec.caches_keys && spec.caches_keys->suppresses_tokens) ops::suppress_tokens(graph);
   return graph;
 }
 

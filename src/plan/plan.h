@@ -31,6 +31,7 @@ inline const Choices<Recompute> kRecomputes{
 struct DecodeLimits {
   int64_t sequences = 0;  // at most limits.segments; their prompts must fit the limits too
   int64_t length = 0;     // prompt and answer
+  bool suppresses_tokens = false;
 };
 
 // One way to run the model's graph. It keeps the nodes that its results and gradients need.

@@ -203,6 +203,8 @@ AdapterInfo adapter_info_of(const Setup& setup) {
   std::ranges::for_each(kColumnKeys, record);
   std::ranges::for_each(kModelKeys, record);
   std::ranges::for_each(row.keys, record, &Key::name);
+  if (row.uses("source_prefix")) record("source_prefix");
+  if (!options.data.suppress_tokens) record("suppress_tokens");
   if (options.model.random_init) {
     record("random_init");
     record("seed");

@@ -157,6 +157,9 @@ void resolve_batches(Options& options, int world_size) {
 void resolve_objective(const ObjectiveRow& row, const ModelFacts& model, const Needs& needs,
                        Options& options) {
   if (needs.use == Use::Training || needs.use == Use::Evaluation) warn_of_unused_keys(row, options);
+  if (needs.use == Use::Prediction && !options.data.source_prefix.empty() &&
+      !row.uses("source_prefix"))
+    log::warn("source_prefix has no effect on {}", row.title());
   warn_of_idle_flags(model, options);
   options.goal.task = row.task;
   if (!options.given.contains("learning_rate")) options.optimizer.learning_rate = row.learning_rate;

@@ -177,7 +177,8 @@ void load_rows(Setup& setup, Rows rows, Job* job) {
 }
 
 std::shared_ptr<const Objective> objective_for(const ObjectiveRow& row, const Setup& setup) {
-  return row.make({row, setup.model.facts(), setup.options.data, setup.options.goal.values});
+  return row.make(
+      {row, setup.model.facts(), setup.options.data, setup.options.goal.values, setup.folder});
 }
 
 const ObjectiveRow& row_for(const Setup& setup, const Needs& needs, Job* job) {

@@ -45,6 +45,11 @@ bool is_printable(char32_t code);
 
 std::string to_lower(std::string_view text);
 std::string to_upper(std::string_view text);
+// Unicode's compatibility forms, of valid text.
+std::string to_nfkc(std::string_view text);
+std::string to_nfkd(std::string_view text);
+// What a decimal digit of any script stands for; -1 for any other character.
+int digit_value(char32_t code);
 
 template <typename Predicate>
 std::string_view strip_left(std::string_view text, Predicate strips) {

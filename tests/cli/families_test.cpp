@@ -5,6 +5,7 @@
 
 #include "cli/program.h"
 #include "core/text.h"
+#include "support/sound.h"
 
 namespace shardtune::test {
 namespace {
@@ -18,24 +19,6 @@ struct Family {
 
 void PrintTo(const Family& family, std::ostream* stream) {
   *stream << family.model << ' ' << family.task;
-}
-
-// One second of a tone, as a 16 kHz WAV file.
-std::string clip(double hertz) {
-  constexpr uint32_t kRate = 16000;
-  std::string bytes;
-  const auto put = [&](auto value) {
-    bytes.append(reinterpret_cast<const char*>(&value), sizeof(value));
-  };
-  bytes += "RIFF";
-  put(36 + 2 * kRate);
-  bytes += "WAVEfmt ";
-  for (const uint32_t word : {16U, 0x10001U, kRate, 2 * kRate, 0x100002U}) put(word);
-  bytes += "data";
-  put(2 * kRate);
-  for (uint32_t i = 0; i < kRate; ++i)
-    put(static_cast<int16_t>(8000 * std::sin(6.2832 * hertz * i / kRate)));
-  return bytes;
 }
 
 std::string row_for(const Family& family, int index) {
@@ -67,7 +50,8 @@ TEST_P(Families, TrainQuantizedRecomputedShardedAndResumedAsPlainAndExport) {
   std::string rows;
   for (int index = 0; index < 3; ++index) {
     rows += row_for(family, index) + "\n";
-    if (family.task == "speech") write(fmt::format("{}.wav", index), clip(300 + 500 * index));
+    if (family.task == "speech")
+      write(fmt::format("{}.wav", index), wav_of({{300.0 + 500 * index, 1}}));
   }
   write("train.jsonl", rows);
   const std::string common = fmt::format(

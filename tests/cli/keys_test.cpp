@@ -91,7 +91,8 @@ TEST_F(Keys, GeneratedMetricsRiseToOneAsTheAnswersAreLearned) {
         "--model_name_or_path models/flan_t5 --validation_file train.jsonl --max_steps 60 "
         "--eval_steps 60 --eval_on_start "
         "--learning_rate 0.02 --modules_to_save lm_head --max_new_tokens 12");
-  EXPECT_THAT(logged("out", "eval_rouge_l"), ElementsAre(0, 1));
+  for (const char* metric : {"eval_rouge_1", "eval_rouge_2", "eval_rouge_l", "eval_rouge_lsum"})
+    EXPECT_THAT(logged("out", metric), ElementsAre(0, 1)) << metric;
 }
 
 TEST_F(Keys, TheRevisionAndTheDateOfTheFirstStartOutliveAResume) {

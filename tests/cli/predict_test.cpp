@@ -1,20 +1,9 @@
 // `predict` for each task, on adapters that have learnt a few rows by heart.
 
-#include <sstream>
-
 #include "cli/program.h"
 
 namespace shardtune::test {
 namespace {
-
-template <typename T>
-std::vector<T> column_of(const Result& result, std::string_view key) {
-  std::vector<T> column;
-  std::istringstream stream(result.output);
-  for (std::string line; std::getline(stream, line);)
-    column.push_back(JsonObject::parse(line, "a line").get<T>(key));
-  return column;
-}
 
 class Predict : public Program {
  protected:
@@ -60,6 +49,48 @@ TEST_F(Predict, AnEncoderDecoderAnswersFromItsSourceOnAnyRanks) {
   EXPECT_THAT(column_of<std::string>(alone, "prediction"),
               ElementsAre("Paris", "the lazy dog sleeps", "bad"));
   EXPECT_EQ(predict("--sharding full --per_device_eval_batch_size 1", 2).output, alone.output);
+}
+
+TEST_F(Predict, TheSourcePrefixIsPartOfEachSourceAndStaysWithTheAdapter) {
+  const auto rows = [](const std::string& prefix) {
+    return fmt::format(R"({{"source": "{0}fox", "target": "the lazy dog sleeps"}}
+                          {{"source": "{0}That film", "target": "bad"}})",
+                       prefix);
+  };
+  write("train.jsonl", rows(""));
+  write("spelled.jsonl", rows("sum up: "));
+  write("prefix.yaml", read_file(path("run.yaml")) + "\nsource_prefix: 'sum up: '\n");
+  const std::string flags = " --model_name_or_path models/flan_t5 --max_steps 2";
+  train("bare", flags);  // so that the cache has these rows without the prefix
+  train("spelled", flags + " --train_file spelled.jsonl");
+  succeed("train prefix.yaml --output_dir run" + flags);
+  EXPECT_LE(distance(adapter("run"), adapter("spelled")), exactly());
+  EXPECT_GT(distance(adapter("run"), adapter("bare")), kReordered);
+  EXPECT_THAT(read_file(path("run/adapter/README.md")), HasSubstr("\"sum up: \""));
+
+  const auto loss = [&](const std::string& model, const std::string& file) {
+    return succeed(fmt::format("eval {} --validation_file {} --max_new_tokens 2", model, file))
+        .figure("eval_loss");
+  };
+  const double expected = loss("--adapter_name_or_path spelled", "spelled.jsonl");
+  EXPECT_NEAR(loss("--adapter_name_or_path run", "train.jsonl"), expected, exactly());
+  succeed("merge --adapter_name_or_path run --to merged");
+  EXPECT_NEAR(loss("--model_name_or_path merged", "train.jsonl"), expected, 0.01);
+  EXPECT_GT(std::abs(loss("--adapter_name_or_path spelled", "train.jsonl") - expected), 0.02);
+  EXPECT_EQ(predict().output,
+            succeed("predict --adapter_name_or_path spelled --input_file spelled.jsonl").output);
+  EXPECT_THAT(refusal("train prefix.yaml --output_dir run --source_prefix other" + flags),
+              HasSubstr("source_prefix"));
+}
+
+TEST_F(Predict, ASourcePrefixThatCannotApplyGetsAWarning) {
+  const std::string flags = " --source_prefix sum: --max_new_tokens 2 --input_file train.jsonl";
+  EXPECT_THAT(succeed("predict --model_name_or_path models/llama" + flags).errors,
+              HasSubstr("source_prefix has no effect on the task causal_lm"));
+  EXPECT_THAT(succeed("preview run.yaml --source_prefix sum:").errors,
+              HasSubstr("source_prefix has no effect on the task causal_lm"));
+  EXPECT_THAT(succeed("predict --model_name_or_path models/flan_t5" + flags).errors,
+              HasSubstr("not given source_prefix"));
 }
 
 TEST_F(Predict, TheAdapterAloneGivesClassNamesAndTheSameHeadUnderAnySeed) {

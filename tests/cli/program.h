@@ -5,6 +5,7 @@
 // SHARDTUNE_TEST_DEVICE=cuda it runs on a GPU, which all ranks share through NCCL.
 
 #include <map>
+#include <sstream>
 #include <string>
 #include <vector>
 
@@ -35,6 +36,16 @@ struct Result {
   JsonObject json() const { return JsonObject::parse(output, "the output"); }
   double figure(std::string_view key) const { return json().get<double>(key); }
 };
+
+// A key of each line that was printed.
+template <typename T>
+std::vector<T> column_of(const Result& result, std::string_view key) {
+  std::vector<T> column;
+  std::istringstream stream(result.output);
+  for (std::string line; std::getline(stream, line);)
+    column.push_back(JsonObject::parse(line, "a line").get<T>(key));
+  return column;
+}
 
 // The largest difference between two adapters' tensors, relative to each tensor's largest element.
 // Infinite if their names or shapes differ.

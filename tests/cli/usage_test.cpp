@@ -56,8 +56,9 @@ TEST_F(Flags, PlanWarnsOfWhatOnlyTrainingNeeds) {
 
 TEST_F(Flags, AMetricThatIsNotMeasuredIsRefusedByEveryCommand) {
   const std::string plan = "plan --model_name_or_path models/t5 --metric_for_best_model ";
-  succeed(plan + "rougeL");
-  EXPECT_THAT(refusal(plan + "rouge1"), HasSubstr("eval_rouge_l"));
+  for (const char* name : {"rougeL", "rouge1", "eval_rouge2", "rougeLsum", "stemmed_rouge_l"})
+    succeed(plan + name);
+  EXPECT_THAT(refusal(plan + "rouge3"), HasSubstr("eval_rouge_l"));
   EXPECT_THAT(refusal(plan + "wer"), HasSubstr("not measured by the task seq2seq"));
   EXPECT_THAT(refusal("preview run.yaml --metric_for_best_model f1"), HasSubstr("eval_perplexity"));
   succeed("plan --model_name_or_path models/esm --metric_for_best_model spearmanr");

@@ -18,6 +18,12 @@ TEST(Regex, MatchesAsPythonsThreeFunctionsDo) {
   EXPECT_TRUE(Regex("a|ab").matches_whole("ab"));
 }
 
+TEST(Regex, EveryMatchIsReplacedHoweverLongTheResult) {
+  EXPECT_EQ(Regex(R"((\d)x)").replace_all("1x, 2x", "${1} times $1"), "1 times 1, 2 times 2");
+  EXPECT_EQ(Regex("a").replace_all("aa", ""), "");
+  EXPECT_EQ(Regex("a").replace_all("", "b"), "");
+}
+
 TEST(Regex, TextIsMatchedByCharactersAndMayBeBroken) {
   EXPECT_EQ(Regex("=(.)", Regex::Mode::Text).search("\xff =é", 1), "é");
 }

@@ -7,9 +7,11 @@
 #include <cstring>
 #include <numbers>
 
+#include "data/audio/clip.h"
 #include "data/audio/log_mel.h"
 #include "data/fixture.h"
 #include "objectives/tasks/classifier.h"
+#include "support/sound.h"
 
 namespace shardtune::data {
 namespace {
@@ -399,6 +401,9 @@ class Speech : public DataTest {
     settings.language = "English";
   }
 
+  static constexpr int kMp3 = 0x230000 | 0x0082;  // older headers lack the names
+  static bool has_mp3() { return std::string_view(sf_version_string()) >= "libsndfile-1.1"; }
+
   // A 1 kHz tone.
   void write_tone(const std::string& name, int rate, int channels, double seconds,
                   int format = SF_FORMAT_WAV | SF_FORMAT_PCM_16) {
@@ -436,8 +441,7 @@ TEST_F(Speech, RateChannelsAndFormatDoNotMoveATone) {
   write_tone("2.wav", 44100, 2, 1);
   write_tone("3.flac", 8000, 2, 1, SF_FORMAT_FLAC | SF_FORMAT_PCM_16);
   std::string listing = "audio,text\n0.wav,a\n1.wav,a\n2.wav,a\n3.flac,a\n";
-  if (std::string_view(sf_version_string()) >= "libsndfile-1.1") {
-    constexpr int kMp3 = 0x230000 | 0x0082;  // older headers lack the names
+  if (has_mp3()) {
     write_tone("4.mp3", 44100, 1, 1, kMp3);
     listing += "4.mp3,a\n";
   }
@@ -468,6 +472,57 @@ TEST_F(Speech, AClipOverThirtySecondsIsNeverTrainedOn) {
   EXPECT_THAT(load("a.csv", listing).findings().warnings, Contains(HasSubstr("long.wav")));
   write_tone("long.wav", 8000, 1, 1);
   EXPECT_EQ(load("a.csv", listing).size(), 2) << "the cache must notice a mended clip";
+}
+
+TEST_F(Speech, ALongClipIsPredictedInStretchesThatEndAtPauses) {
+  const Dataset dataset =
+      load("long.wav",
+           test::wav_of({{500, 10}, {0, 2}, {500, 12}, {0, 0.4}, {700, 22}, {0, 0.4}, {900, 25}}),
+           Purpose::Prediction);
+  std::vector<int64_t> bounds = {0};
+  for (int64_t i = 0; i < dataset.size(); ++i) {
+    EXPECT_EQ(dataset[i].stretch.first, bounds.back());
+    bounds.push_back(dataset[i].stretch.end);
+  }
+  EXPECT_THAT(bounds, ElementsAre(0, 24'200 * 16, 46'600 * 16, 71'800 * 16));
+
+  const Dataset alone = load("end.wav", test::wav_of({{0, 0.2}, {900, 25}}), Purpose::Prediction);
+  EXPECT_TRUE(make_batch(*objective(), Examples::of(dataset), std::vector<int64_t>{2}).features ==
+              make_batch(*objective(), Examples::of(alone), std::vector<int64_t>{0}).features);
+}
+
+TEST_F(Speech, SoundWithoutAPauseIsCutWithinTheLimitAndLeavesNoScrap) {
+  for (const int rate : {8000, 22050}) {
+    for (const auto& [seconds, stretches] : {std::pair{30.0, 1}, {30.001, 2}, {95.0, 4}}) {
+      write_tone("a.flac", rate, 2, seconds, SF_FORMAT_FLAC | SF_FORMAT_PCM_16);
+      const Dataset dataset = load("a.csv", "audio\na.flac", Purpose::Prediction);
+      ASSERT_EQ(dataset.size(), stretches) << rate << " Hz, " << seconds << " s";
+      for (int64_t i = 0; i < dataset.size(); ++i) {
+        EXPECT_THAT(dataset[i].stretch.end - dataset[i].stretch.first,
+                    AllOf(testing::Ge(4.9 * rate), testing::Le(30 * rate)));
+      }
+    }
+  }
+}
+
+TEST_F(Speech, AStretchOfACompressedClipIsThatPartOfTheWhole) {
+  std::vector formats = {SF_FORMAT_FLAC | SF_FORMAT_PCM_16, SF_FORMAT_OGG | SF_FORMAT_VORBIS};
+  if (has_mp3()) formats.push_back(kMp3);
+  for (const int format : formats) {
+    write_tone("clip", 22050, 1, 4, format);
+    const std::vector<float> whole = read_clip(folder / "clip", 30).samples;
+    StretchReader reader;
+    for (const auto [first, end] :
+         {Stretch{33'333, 50'000}, {70'001, std::ssize(whole)}, {7, 9'000}}) {
+      EXPECT_TRUE(std::ranges::equal(reader.read(folder / "clip", {first, end}).samples,
+                                     std::span(whole).subspan(first, end - first)))
+          << "format " << format << ", from " << first;
+    }
+    EXPECT_THAT(test::refusal_of([&] {
+                  reader.read(folder / "clip", {80'000, 99'000});
+                }),
+                HasSubstr("has become shorter"));
+  }
 }
 
 TEST_F(Speech, MissingAndBrokenClipsAreRefused) {

@@ -184,7 +184,7 @@ lora_r: 0
 load_in_4bit: true
 load_in_8bit: true
 load_best_model_at_end: true
-metric_for_best_model: rouge1
+metric_for_best_model: bleu
 )");
   for (const char* part :
        {"15 things must change", ":3: chat_template: phi_3: remove it to use the model's own",
@@ -192,7 +192,7 @@ metric_for_best_model: rouge1
         ":7: split", "adamw, adamw_8bit", ":10: wandb_entity: mine: remove it",
         "one of none, tensorboard", "`max_length` bounds", "SpectrumPlugin",
         "did you mean 'lora_dropout'", "at least 1", "disagree", "needs validation data",
-        "eval_rouge1 is never measured"}) {
+        "eval_bleu is never measured"}) {
     EXPECT_THAT(message, HasSubstr(part));
   }
   EXPECT_THAT(message, Not(HasSubstr("train_file is not set")));

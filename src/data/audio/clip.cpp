@@ -3,6 +3,7 @@
 #include <sndfile.h>
 #include <soxr.h>
 
+#include <algorithm>
 #include <cmath>
 #include <memory>
 #include <mutex>
@@ -27,40 +28,91 @@ SoundFile open_sound(const Path& path, SF_INFO& info) {
   static std::mutex mutex;  // libsndfile keeps the cause of a failed open in a global
   const std::scoped_lock lock(mutex);
   SoundFile file(sf_open(path.c_str(), SFM_READ, &info), sf_close);
-  if (!file) refuse("cannot read the clip {}: {}", path.string(), sf_strerror(nullptr));
+  if (!file) {
+    const bool is_foreign = sf_error(nullptr) == SF_ERR_UNRECOGNISED_FORMAT;
+    refuse("cannot read the clip {}: {}", path.string(),
+           is_foreign ? "its format is unknown; convert it to WAV, FLAC, MP3 or Ogg"
+                      : sf_strerror(nullptr));
+  }
   if (info.samplerate > kMaxSampleRate) {
     refuse("the clip {} claims {} samples a second", path.string(), info.samplerate);
   }
   return file;
 }
 
+void append_block(Clip& clip, const Clip& block) {
+  clip.sample_rate = block.sample_rate;
+  clip.samples.insert(clip.samples.end(), block.samples.begin(), block.samples.end());
+}
+
 }  // namespace
 
-Clip read_clip(const Path& path, double max_seconds) {
-  SF_INFO info{};
-  const SoundFile file = open_sound(path, info);
-  Clip clip{.sample_rate = info.samplerate};
-  std::vector<float> block(kBlockFrames * info.channels);
+class OpenClip {
+ public:
+  explicit OpenClip(const Path& path) : path_(path), file_(open_sound(path, info_)) {}
+
+  const Path& path() const { return path_; }
+  int64_t position() const { return position_; }
+  double stated_seconds() const { return static_cast<double>(info_.frames) / info_.samplerate; }
+
   // Compressed files may only estimate their length, so the samples are counted.
-  while (const sf_count_t frames = sf_readf_float(file.get(), block.data(), kBlockFrames)) {
-    for (auto frame = block.begin(); frame != block.begin() + frames * info.channels;
-         frame += info.channels) {
-      const float sum = std::accumulate(frame, frame + info.channels, 0.0F);
-      if (!std::isfinite(sum)) refuse("the clip {} has a sample that is no number", path.string());
-      clip.samples.push_back(sum / static_cast<float>(info.channels));
+  void stream_until(int64_t end, const TakeBlock& take) {
+    Clip mixed{.sample_rate = info_.samplerate};
+    std::vector<float> block(kBlockFrames * info_.channels);
+    while (position_ < end) {
+      const sf_count_t frames =
+          sf_readf_float(file_.get(), block.data(), std::min(kBlockFrames, end - position_));
+      if (sf_error(file_.get()) != SF_ERR_NO_ERROR)
+        refuse("the clip {} is damaged: {}", path_.string(), sf_strerror(file_.get()));
+      if (frames == 0 && position_ == 0) refuse("the clip {} holds no sound", path_.string());
+      if (frames == 0) return;
+      mixed.samples.clear();
+      for (auto frame = block.begin(); frame != block.begin() + frames * info_.channels;
+           frame += info_.channels) {
+        const float sum = std::accumulate(frame, frame + info_.channels, 0.0F);
+        if (!std::isfinite(sum))
+          refuse("the clip {} has a sample that is no number", path_.string());
+        mixed.samples.push_back(sum / static_cast<float>(info_.channels));
+      }
+      position_ += frames;
+      take(mixed);
     }
-    if (static_cast<double>(clip.samples.size()) > max_seconds * info.samplerate) {
-      refuse(
-          "the clip {} lasts {:.2f} s but the model hears {} s; split it and its transcript, or "
-          "set skip_bad_rows",
-          path.string(), static_cast<double>(info.frames) / info.samplerate, max_seconds);
-    }
-    if (sf_error(file.get()) != SF_ERR_NO_ERROR) break;
   }
-  if (sf_error(file.get()) != SF_ERR_NO_ERROR) {
-    refuse("the clip {} is damaged: {}", path.string(), sf_strerror(file.get()));
-  }
-  if (clip.samples.empty()) refuse("the clip {} holds no sound", path.string());
+
+ private:
+  Path path_;
+  SF_INFO info_{};
+  SoundFile file_;
+  int64_t position_ = 0;
+};
+
+void stream_clip(const Path& path, const TakeBlock& take) {
+  OpenClip(path).stream_until(INT64_MAX, take);
+}
+
+Clip read_clip(const Path& path, double max_seconds) {
+  OpenClip file(path);
+  Clip clip;
+  file.stream_until(INT64_MAX, [&](const Clip& block) {
+    append_block(clip, block);
+    if (static_cast<double>(clip.samples.size()) <= max_seconds * clip.sample_rate) return;
+    refuse(
+        "the clip {} lasts {:.2f} s but the model hears {} s; split it and its transcript, or "
+        "set skip_bad_rows",
+        path.string(), file.stated_seconds(), max_seconds);
+  });
+  return clip;
+}
+
+Clip StretchReader::read(const Path& path, Stretch stretch) {
+  const std::scoped_lock lock(mutex_);
+  if (!last_ || last_->path() != path || last_->position() > stretch.first)
+    last_ = std::make_shared<OpenClip>(path);
+  last_->stream_until(stretch.first, [](const Clip&) {});
+  Clip clip;
+  last_->stream_until(stretch.end, [&](const Clip& block) { append_block(clip, block); });
+  if (last_->position() < stretch.end)
+    refuse("the clip {} has become shorter since it was first read", path.string());
   return clip;
 }
 

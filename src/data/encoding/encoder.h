@@ -60,6 +60,7 @@ struct RowLayout {
   Names others;                  // any further column that may be read
   bool reads_documents = false;  // A plain-text file is one text, and not a row on each line.
   bool reads_chats = false;
+  bool reads_clips = false;  // In prediction, a sound file is a row of its own.
   bool labels_are_tokens = true;
   bool split_by_class = false;     // A validation split keeps each first label's share.
   bool split_by_row = false;       // It keeps together the examples that one row gives.

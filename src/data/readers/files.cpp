@@ -21,26 +21,15 @@ using namespace std::string_view_literals;
 
 enum class Format : uint8_t { Unknown, Json, Csv, Tsv, Fasta, Text, Parquet, Audio };
 
-constexpr auto kExtensions =
-    std::to_array<std::pair<std::string_view, Format>>({{".json", Format::Json},
-                                                        {".jsonl", Format::Json},
-                                                        {".ndjson", Format::Json},
-                                                        {".csv", Format::Csv},
-                                                        {".tsv", Format::Tsv},
-                                                        {".tab", Format::Tsv},
-                                                        {".fasta", Format::Fasta},
-                                                        {".fa", Format::Fasta},
-                                                        {".faa", Format::Fasta},
-                                                        {".fna", Format::Fasta},
-                                                        {".fas", Format::Fasta},
-                                                        {".txt", Format::Text},
-                                                        {".text", Format::Text},
-                                                        {".md", Format::Text},
-                                                        {".parquet", Format::Parquet},
-                                                        {".wav", Format::Audio},
-                                                        {".flac", Format::Audio},
-                                                        {".mp3", Format::Audio},
-                                                        {".ogg", Format::Audio}});
+constexpr auto kExtensions = std::to_array<std::pair<std::string_view, Format>>(
+    {{".json", Format::Json},   {".jsonl", Format::Json}, {".ndjson", Format::Json},
+     {".csv", Format::Csv},     {".tsv", Format::Tsv},    {".tab", Format::Tsv},
+     {".fasta", Format::Fasta}, {".fa", Format::Fasta},   {".faa", Format::Fasta},
+     {".fna", Format::Fasta},   {".fas", Format::Fasta},  {".txt", Format::Text},
+     {".text", Format::Text},   {".md", Format::Text},    {".parquet", Format::Parquet},
+     {".wav", Format::Audio},   {".flac", Format::Audio}, {".mp3", Format::Audio},
+     {".ogg", Format::Audio},   {".opus", Format::Audio}, {".aif", Format::Audio},
+     {".aiff", Format::Audio},  {".m4a", Format::Audio},  {".aac", Format::Audio}});
 
 // Formats that people have and that we do not read, by their first bytes.
 constexpr auto kForeign = std::to_array<std::pair<std::string_view, std::string_view>>(
@@ -60,6 +49,13 @@ Format format_by_name(const Path& path) {
     if (name.extension() == extension) return format;
   }
   return Format::Unknown;
+}
+
+bool is_clip(const Path& path) { return format_by_name(path) == Format::Audio; }
+
+// Plain text beside clips is their transcripts, or notes.
+bool may_list_clips(const Path& path) {
+  return !is_clip(path) && format_by_name(path) != Format::Text;
 }
 
 bool starts_with_json(std::string_view text) {
@@ -90,7 +86,9 @@ void check_splits(const std::string& pattern, const std::vector<Path>& files, co
                    mixed->held_out.string(), mixed->kept.string()));
 }
 
-void add_folder(const Path& folder, const Warn& warn, std::vector<Path>& files) {
+void add_folder(const Path& folder, const Warn& warn, bool takes_clips, std::vector<Path>& files) {
+  std::vector<Path> found;
+  std::vector<Path> clips;
   std::vector<std::string> others;
   std::error_code error;
   fs::recursive_directory_iterator entry(folder, error);
@@ -99,15 +97,22 @@ void add_folder(const Path& folder, const Warn& warn, std::vector<Path>& files) 
     const Format format = format_by_name(path);
     if (path.filename().string().starts_with('.')) {
       entry.disable_recursion_pending();
-    } else if (fs::is_directory(path) || format == Format::Audio) {
+    } else if (fs::is_directory(path)) {
       continue;
+    } else if (format == Format::Audio) {
+      if (takes_clips) clips.push_back(path);
     } else if (format == Format::Unknown || describes_data(path)) {
       others.push_back(path.string());
     } else {
-      files.push_back(path);
+      found.push_back(path);
     }
   }
   if (error) refuse("{}: cannot read the folder: {}", folder.string(), error.message());
+  if (!clips.empty() && std::ranges::none_of(found, may_list_clips)) {
+    others.insert(others.end(), found.begin(), found.end());
+    found = std::move(clips);
+  }
+  files.insert(files.end(), found.begin(), found.end());
   if (!others.empty() && warn) {
     warn(fmt::format("{}: left out {} file(s) not named like data, such as {}", folder.string(),
                      others.size(), *std::min_element(others.begin(), others.end())));
@@ -132,7 +137,7 @@ bool is_one_pattern(const std::string& text) {
   return text.find_first_of(",{") == text.find('{') || !matches_of(text).empty();
 }
 
-std::vector<Path> find_files(const std::string& pattern, const Warn& warn) {
+std::vector<Path> find_files(const std::string& pattern, const Warn& warn, bool takes_clips) {
   const std::vector<Path> matches = matches_of(pattern);
   if (matches.empty()) {
     refuse("{}: no such file or folder (relative paths start from {})", pattern,
@@ -141,13 +146,14 @@ std::vector<Path> find_files(const std::string& pattern, const Warn& warn) {
   std::vector<Path> files;
   for (const Path& match : matches) {
     if (fs::is_directory(match)) {
-      add_folder(match, warn, files);
+      add_folder(match, warn, takes_clips, files);
     } else {
       files.push_back(match);
     }
   }
   if (files.empty()) {
-    refuse("{}: it holds no .jsonl, .json, .csv, .tsv, .txt, .fasta or .parquet file", pattern);
+    refuse("{}: it holds no .jsonl, .json, .csv, .tsv, .txt, .fasta or .parquet file{}", pattern,
+           takes_clips ? ", and no clip" : "");
   }
   for (const Path& file : files) {
     if (!fs::is_regular_file(file)) {
@@ -155,11 +161,18 @@ std::vector<Path> find_files(const std::string& pattern, const Warn& warn) {
     }
   }
   std::sort(files.begin(), files.end());
+  if (takes_clips && std::ranges::any_of(files, is_clip)) {
+    const auto other = std::ranges::find_if_not(files, is_clip);
+    if (other == files.end()) return files;
+    refuse("{}: it names both clips and {}; name the clips alone, or the file that lists them",
+           pattern, other->string());
+  }
   check_splits(pattern, files, warn);
   return files;
 }
 
 std::unique_ptr<RowReader> open_rows(const Path& path, const ReadOptions& options) {
+  if (options.takes_clips && is_clip(path)) return read_clip_as_row(path);
   ByteSource rest = file_bytes(path);
   std::string start = rest();
   const Format named = format_by_name(path);
@@ -170,7 +183,10 @@ std::unique_ptr<RowReader> open_rows(const Path& path, const ReadOptions& option
     if (start.starts_with(magic)) refuse("{}: it is {}", path.string(), advice);
   }
   if (named == Format::Audio) {
-    refuse("{}: it is a clip; name the file that lists the clips instead", path.string());
+    refuse(
+        "{}: it is a clip, which only `predict` with a speech model takes; to train or evaluate, "
+        "name the file that lists the clips",
+        path.string());
   }
 
   auto bytes = [start = std::move(start), rest = std::move(rest)]() mutable {

@@ -27,6 +27,9 @@ std::unique_ptr<RowReader> read_fasta(TextInput input);
 std::unique_ptr<RowReader> read_document(TextInput input);
 std::unique_ptr<RowReader> read_lines(TextInput input);
 
+// One row, which stands for the sound file itself.
+std::unique_ptr<RowReader> read_clip_as_row(const Path& path);
+
 // Through the optional module that links Arrow.
 std::unique_ptr<RowReader> read_parquet(const Path& path);
 

@@ -60,6 +60,7 @@ const Cell* Row::filled(const std::vector<std::string>& names) const {
 }
 
 std::string Row::place() const {
+  if (origin->is_clip) return origin->file;
   return fmt::format("{}, {} {}", origin->file, origin->unit, line);
 }
 

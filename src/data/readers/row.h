@@ -43,6 +43,7 @@ struct Origin {
   std::string_view unit = "line";
   bool decimal_comma = false;
   bool is_fasta = false;
+  bool is_clip = false;  // Its one row has no cell.
 };
 
 // A stretch of a plain-text file.

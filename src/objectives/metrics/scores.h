@@ -1,6 +1,6 @@
 #pragma once
-// Scores of predictions against references, as scikit-learn, SciPy, rouge-score and jiwer give
-// them. Both arguments have one length. A score that the data leaves undefined is NaN.
+// Scores of predictions against references, as scikit-learn, SciPy and jiwer give them.
+// Both arguments have one length. A score that the data leaves undefined is NaN.
 
 #include <cstdint>
 #include <span>
@@ -32,9 +32,6 @@ double auc(std::span<const int32_t> labels, std::span<const float> probabilities
 double mse(std::span<const float> targets, std::span<const float> predictions);
 // Rank correlation; ties share their mean rank.
 double spearman(std::span<const float> targets, std::span<const float> predictions);
-
-// One pair's ROUGE-L F-measure, without stemming. Report the mean over pairs.
-double rouge_l(std::string_view reference, std::string_view prediction);
 
 // Error rates are totals over a whole set, so add these up (over ranks too) before dividing.
 struct Edits {

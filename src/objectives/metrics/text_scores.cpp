@@ -1,4 +1,4 @@
-// Scores of generated text.
+// Error rates of generated text.
 
 #include <algorithm>
 #include <cmath>
@@ -13,20 +13,6 @@ namespace shardtune::metrics {
 namespace {
 
 using Units = std::vector<std::string>;
-
-// rouge-score knows only ASCII letters and digits.
-Units rouge_words(std::string_view sentence) {
-  Units words(1);
-  for (const char letter : text::to_lower(repair_utf8(sentence))) {
-    if ((letter >= 'a' && letter <= 'z') || (letter >= '0' && letter <= '9')) {
-      words.back() += letter;
-    } else if (!words.back().empty()) {
-      words.emplace_back();
-    }
-  }
-  if (words.back().empty()) words.pop_back();
-  return words;
-}
 
 Units characters(std::string_view sentence) {
   const std::string valid = repair_utf8(sentence);
@@ -56,14 +42,13 @@ Units words(std::string_view sentence) {
   return found;
 }
 
-// The cheapest way to turn one into the other, when inserting and deleting cost 1.
-int64_t edit_distance(const Units& a, const Units& b, int64_t substitution_cost) {
+int64_t edit_distance(const Units& a, const Units& b) {
   std::vector<int64_t> row(b.size() + 1);
   std::iota(row.begin(), row.end(), 0);
   for (const std::string& unit : a) {
     int64_t diagonal = row[0]++;
     for (size_t j = 1; j <= b.size(); ++j) {
-      const int64_t substituted = diagonal + (unit == b[j - 1] ? 0 : substitution_cost);
+      const int64_t substituted = diagonal + (unit == b[j - 1] ? 0 : 1);
       diagonal = std::exchange(row[j], std::min({substituted, row[j] + 1, row[j - 1] + 1}));
     }
   }
@@ -71,18 +56,10 @@ int64_t edit_distance(const Units& a, const Units& b, int64_t substitution_cost)
 }
 
 Edits edits_between(const Units& reference, const Units& prediction) {
-  return {edit_distance(reference, prediction, 1), std::ssize(reference)};
+  return {edit_distance(reference, prediction), std::ssize(reference)};
 }
 
 }  // namespace
-
-double rouge_l(std::string_view reference, std::string_view prediction) {
-  const Units a = rouge_words(reference);
-  const Units b = rouge_words(prediction);
-  if (a.empty() || b.empty()) return 0;
-  // Without substitutions, the words left unedited are the longest common subsequence.
-  return 1 - static_cast<double>(edit_distance(a, b, 2)) / static_cast<double>(a.size() + b.size());
-}
 
 Edits& Edits::operator+=(const Edits& other) {
   edits += other.edits;

@@ -2,7 +2,7 @@
 
 #include "data/encoding/columns.h"
 #include "data/encoding/context.h"
-#include "objectives/metrics/scores.h"
+#include "objectives/metrics/rouge.h"
 #include "objectives/tasks/encoder_decoder.h"
 
 namespace shardtune::objectives {
@@ -30,9 +30,11 @@ class Seq2Seq final : public EncoderDecoder {
         example.source.resize(settings.max_length);
       }
       labels = given_labels(context, row);
+      if (!settings.source_prefix.empty())
+        result.note(Fate::Kept, "tokenized already, and so not given source_prefix");
     } else {
       const Cell& source = require(row, context.layout().inputs, "dataset_text_field");
-      std::string text = text_of(source);
+      std::string text = settings.source_prefix + text_of(source);
       if (column_key(source.name) == "instruction") {
         const std::string input = optional_text(row, {"input"});
         if (!trim(input).empty()) text += "\n\n" + input;
@@ -56,9 +58,13 @@ class Seq2Seq final : public EncoderDecoder {
   }
 
   Metrics score_texts(std::span<const Attempt> attempts) const override {
-    double rouge = 0;
-    for (const auto& [reference, answer] : attempts) rouge += metrics::rouge_l(reference, answer);
-    return {{"rouge_l", rouge / static_cast<double>(attempts.size())}};
+    Metrics means = metrics::rouge("", "");
+    for (const Attempt& attempt : attempts) {
+      const Metrics scores = metrics::rouge(attempt.reference, attempt.answer);
+      for (size_t i = 0; i < means.size(); ++i) means[i].second += scores[i].second;
+    }
+    for (auto& [name, sum] : means) sum /= static_cast<double>(attempts.size());
+    return means;
   }
 
   Json to_json(const Example& example) const override {
@@ -75,7 +81,9 @@ ObjectiveRow seq2seq() {
           .peft_task_type = "SEQ_2_SEQ_LM",
           .hub = {.model_class = "AutoModelForSeq2SeqLM"},
           .source = shardtune::Source::Text,
-          .shared_keys = "max_length max_target_length target_field label_field label_mask_field",
+          .shared_keys =
+              "max_length max_target_length target_field label_field label_mask_field "
+              "source_prefix",
           .make = make_objective<Seq2Seq>};
 }
 

@@ -4,12 +4,15 @@
 
 #include "core/hash.h"
 #include "core/random.h"
+#include "core/text.h"
 #include "data/audio/clip.h"
 #include "data/audio/languages.h"
 #include "data/audio/log_mel.h"
+#include "data/audio/stretches.h"
 #include "data/encoding/columns.h"
 #include "data/encoding/context.h"
 #include "objectives/metrics/scores.h"
+#include "objectives/metrics/transcript_normalizer.h"
 #include "objectives/tasks/encoder_decoder.h"
 
 namespace shardtune::objectives {
@@ -52,13 +55,24 @@ std::vector<int32_t> speech_prefix(const Context& context, const Row& row) {
   return {id_of(code), id_of(word_for(kSpeechTasks, settings.speech_task)), id_of("notimestamps")};
 }
 
-// Found from the folder of the file that lists it.
-Path clip_path(const Context& context, const Row& row) {
+// By the tokens that speech_prefix gives. English-only models have neither language nor task.
+bool asks_for_english(std::string_view prompt) {
+  return contains(prompt, "<|en|>") || !contains(prompt, "<|transcribe|>");
+}
+
+std::string clip_name(const Context& context, const Row& row) {
+  if (row.origin->is_clip) return row.origin->file;
   const Cell& cell = require(row, context.layout().inputs, "dataset_text_field");
   if (cell.kind == Cell::Kind::Object) {
     refuse("`{}` must be a clip's path; audio stored inside the listing is not read", cell.name);
   }
-  std::string name(trim(text_of(cell)));
+  return std::string(trim(text_of(cell)));
+}
+
+// Found from the folder of the file that lists it.
+Path clip_path(const Context& context, const Row& row) {
+  std::string name = clip_name(context, row);
+  if (row.origin->is_clip) return std::filesystem::absolute(name);
   const Path folder = std::filesystem::absolute(row.origin->file).parent_path();
   std::error_code ignored;
   if (!std::filesystem::exists(folder / name, ignored)) {
@@ -69,12 +83,13 @@ Path clip_path(const Context& context, const Row& row) {
 
 class Speech final : public EncoderDecoder {
  public:
-  using EncoderDecoder::EncoderDecoder;
+  explicit Speech(const Brief& brief) : EncoderDecoder(brief), normalizer_(brief.model_folder) {}
 
   RowLayout layout() const override {
     return {.inputs = {"file_name", "audio"},
             .targets = {"transcription", "text"},
             .labels = {"labels", "label"},
+            .reads_clips = true,
             .rows_per_job = 8};
   }
 
@@ -89,7 +104,8 @@ class Speech final : public EncoderDecoder {
                         clips);
       return true;
     });
-    return fmt::format("{} {}", EncoderDecoder::identity(context, survey), clips);
+    return fmt::format("{} {} {}", EncoderDecoder::identity(context, survey), clips,
+                       Json(model().suppressed.always).dump());
   }
 
   void encode(const Context& context, const Row& row, Encoded& result) const override {
@@ -112,9 +128,12 @@ class Speech final : public EncoderDecoder {
     }
     shift_labels(context, prompt_labels, result);
     note_unused_label(context, row, result);
+    note_suppressed_labels(prompt_labels, result);
 
     // Decoding every clip now finds a damaged or long one before training does.
     example.audio = clip_path(context, row).string();
+    example.audio_name = clip_name(context, row);
+    if (context.predicting()) return add_stretches(result);
     const Clip clip = read_clip(example.audio, seconds_of_frames(frames()));
     result.audio_hash =
         hash_bytes(clip.samples.data(), clip.samples.size() * sizeof(float), clip.sample_rate);
@@ -129,7 +148,7 @@ class Speech final : public EncoderDecoder {
   void collate(const Example& example, Collator& batch) const override {
     batch.add_sequence({example.ids, example.labels}, Predicts::Own);
     batch.add_source(std::vector<int32_t>(model().source_rows));
-    batch.add_features(example.audio.empty() ? noise(batch.index()) : features_of(example.audio));
+    batch.add_features(example.audio.empty() ? noise(batch.index()) : features_of(example));
   }
 
   // Timestamps are no part of a transcript.
@@ -138,11 +157,24 @@ class Speech final : public EncoderDecoder {
   Metrics score_texts(std::span<const Attempt> attempts) const override {
     metrics::Edits words;
     metrics::Edits characters;
-    for (const auto& [reference, answer] : attempts) {
+    metrics::Edits normalized_words;
+    metrics::Edits normalized_characters;
+    for (const auto& [reference, answer, prompt] : attempts) {
       words += metrics::word_edits(reference, answer);
       characters += metrics::character_edits(reference, answer);
+      const auto normalized = [&, is_english = asks_for_english(prompt)](std::string_view text) {
+        return is_english ? normalizer_.english(text) : metrics::TranscriptNormalizer::basic(text);
+      };
+      const std::string wanted = normalized(reference);
+      if (trim(wanted).empty()) continue;  // such as "[noise]"
+      const std::string heard = normalized(answer);
+      normalized_words += metrics::word_edits(wanted, heard);
+      normalized_characters += metrics::character_edits(wanted, heard);
     }
-    return {{"wer", words.rate()}, {"cer", characters.rate()}};
+    return {{"wer", words.rate()},
+            {"cer", characters.rate()},
+            {"normalized_wer", normalized_words.rate()},
+            {"normalized_cer", normalized_characters.rate()}};
   }
 
   Json to_json(const Example& example) const override {
@@ -155,8 +187,30 @@ class Speech final : public EncoderDecoder {
  private:
   int64_t frames() const { return 2 * model().source_rows; }
 
-  std::vector<float> features_of(const Path& audio) const {
-    const Clip clip = read_clip(audio, seconds_of_frames(frames()));
+  void note_suppressed_labels(size_t prompt_labels, Encoded& result) const {
+    const std::vector<int32_t>& labels = result.example.labels;
+    const std::span text = std::span(labels).subspan(std::min(prompt_labels, labels.size()));
+    if (!settings().suppress_tokens ||
+        std::ranges::find_first_of(text, model().suppressed.always) == text.end())
+      return;
+    result.note(Fate::Kept,
+                "found with a token that the model is kept from writing, such as a bracket or a "
+                "quote (to allow those, set suppress_tokens: false)");
+  }
+
+  void add_stretches(Encoded& result) const {
+    for (const Stretch& stretch :
+         cut_at_pauses(result.example.audio, seconds_of_frames(frames()))) {
+      Example& part =
+          stretch.first == 0 ? result.example : result.further.emplace_back(result.example);
+      part.stretch = stretch;
+    }
+  }
+
+  std::vector<float> features_of(const Example& example) const {
+    const Clip clip = example.stretch.end > 0
+                          ? stretches_.read(example.audio, example.stretch)
+                          : read_clip(example.audio, seconds_of_frames(frames()));
     return log_mel(resample(clip, kSampleRate), frames(), model().mel_bins);
   }
 
@@ -166,6 +220,9 @@ class Speech final : public EncoderDecoder {
     for (size_t i = 0; i < features.size(); ++i) features[i] = 2 * random_uniform(key, i) - 1;
     return features;
   }
+
+  metrics::TranscriptNormalizer normalizer_;
+  mutable StretchReader stretches_;
 };
 
 }  // namespace

@@ -191,6 +191,10 @@ std::string python_example(const PeftAdapter& adapter, const AdapterInfo& info,
     lines.push_back(fmt::format("base.generation_config.update(language={}, task={})",
                                 literal(info.language), literal(info.speech_task)));
   }
+  if (info.options.contains("suppress_tokens")) {
+    lines.emplace_back(
+        "base.generation_config.update(suppress_tokens=None, begin_suppress_tokens=None)");
+  }
   lines.emplace_back(R"(model = peft.PeftModel.from_pretrained(base, "."))");
   if (const std::string_view processor = names_of(info).processor_class; !processor.empty()) {
     lines.push_back(
@@ -200,6 +204,10 @@ std::string python_example(const PeftAdapter& adapter, const AdapterInfo& info,
                                 adapter.has_vocabulary() ? literal(".") : base));
   }
   if (!names_of(info).set_up.empty()) lines.emplace_back(names_of(info).set_up);
+  if (info.options.contains("source_prefix")) {
+    lines.push_back(fmt::format("source_prefix = {}  # goes before each source",
+                                literal(info.options.at("source_prefix"))));
+  }
   if (adapter.files.contains(std::string(kChatTemplateFile))) {
     lines.push_back(fmt::format(R"(tokenizer.chat_template = open("{}", encoding="utf-8").read())",
                                 kChatTemplateFile));

@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "objectives/metrics/rouge.h"
+#include "objectives/metrics/stemmer.h"
 #include "support/files.h"
 #include "text/json.h"
 
@@ -55,7 +57,10 @@ TEST(Metrics, TextScoresEqualRougeScoresAndJiwers) {
     const std::string& reference = pair["reference"].string();
     const std::string& prediction = pair["prediction"].string();
     SCOPED_TRACE(reference);
-    EXPECT_NEAR(rouge_l(reference, prediction), pair["rouge_l"].number(), kTolerance);
+    const Metrics scores = rouge(reference, prediction);
+    EXPECT_EQ(scores.size(), 8);
+    for (const auto& [name, score] : scores)
+      EXPECT_NEAR(score, pair[name].number(), kTolerance) << name;
     EXPECT_NEAR(word_edits(reference, prediction).rate(), pair["wer"].number(), kTolerance);
     EXPECT_NEAR(character_edits(reference, prediction).rate(), pair["cer"].number(), kTolerance);
     words += word_edits(reference, prediction);
@@ -63,6 +68,13 @@ TEST(Metrics, TextScoresEqualRougeScoresAndJiwers) {
   }
   EXPECT_NEAR(words.rate(), all["wer"].number(), kTolerance);
   EXPECT_NEAR(characters.rate(), all["cer"].number(), kTolerance);
+}
+
+TEST(Metrics, StemsAreNltks) {
+  const Value all = expected();
+  ASSERT_FALSE(all["stems"].items().empty());
+  for (const Value& pair : all["stems"].items())
+    EXPECT_EQ(porter_stem(pair.items()[0].string()), pair.items()[1].string());
 }
 
 TEST(Metrics, UndefinedScoresAreNaN) {
