@@ -6,6 +6,7 @@
 // output is overwritten in full. On a GPU, activations start on 16 bytes, and their strides and
 // widths are multiples of 8, but for the width of a head's logits.
 
+#include <cmath>
 #include <cstdint>
 #include <span>
 
@@ -189,8 +190,22 @@ struct StepState {
 inline constexpr int32_t kNoLabel = -100;
 inline constexpr int32_t kNoPrediction = -1;
 
-// Logit is no loss but the one logit itself, for a head whose output feeds a formula.
-enum class LossKind : uint8_t { CrossEntropy, SquaredError, Logit };
+// Logit is no loss but the one logit itself, for a head whose output feeds a formula. Binary is
+// the mean over classes of each one's own cross-entropy.
+enum class LossKind : uint8_t { CrossEntropy, SquaredError, Logit, Binary };
+
+struct LossAndSlope {
+  float loss = 0;
+  float slope = 0;
+};
+
+// `target` is 0 for a class that the row lacks, and otherwise that class's weight.
+ST_HOST_DEVICE inline LossAndSlope binary_loss(float logit, float target) {
+  const float wrong = target > 0 ? -logit : logit;
+  const float loss = fmaxf(wrong, 0) + log1pf(expf(-fabsf(wrong)));
+  const float chance = 1 / (1 + expf(-wrong));
+  return target > 0 ? LossAndSlope{target * loss, -target * chance} : LossAndSlope{loss, chance};
+}
 
 // The columns of LossArgs::details. All are 0 in a row with no label, and `kCounted` is 1
 // elsewhere.
@@ -198,14 +213,14 @@ enum RowDetail : uint8_t { kCounted, kCorrect, kEntropy, kMeanLogit, kRowDetails
 
 struct LossArgs {
   LossKind kind = LossKind::CrossEntropy;
-  Matrix logits;                    // [rows, classes]; one column unless CrossEntropy
+  Matrix logits;                    // [rows, classes]; one column for SquaredError and Logit
   const int32_t* labels = nullptr;  // [rows]; a row with kNoLabel has no loss and no gradient
-  const float* targets = nullptr;   // [rows], for SquaredError
+  const float* targets = nullptr;   // [rows, classes], for SquaredError and Binary
   float* row_losses = nullptr;      // [rows], optional
   // [rows], optional: the first largest logit, or kNoPrediction if the softmax is not finite.
   int32_t* predictions = nullptr;
   float* details = nullptr;   // [rows, kRowDetails], optional, for CrossEntropy
-  float* loss_sum = nullptr;  // optional; the losses are added to it
+  float* loss_sum = nullptr;  // optional; the losses are added to it, times row_factor()
   // Logits become their gradient times gradient_factor(), with zeros up to round_up(classes, 8).
   bool differentiates = false;
   const StepState* state = nullptr;    // optional
@@ -213,9 +228,11 @@ struct LossArgs {
   // For CrossEntropy: a logit x counts as soft_cap * tanh(x / soft_cap). 0 for none.
   float soft_cap = 0;
 
+  ST_HOST_DEVICE float row_factor(int64_t row) const {
+    return row_factors != nullptr ? row_factors[row] : 1;
+  }
   ST_HOST_DEVICE float gradient_factor(int64_t row) const {
-    return (state != nullptr ? state->gradient_seed() : 1) *
-           (row_factors != nullptr ? row_factors[row] : 1);
+    return (state != nullptr ? state->gradient_seed() : 1) * row_factor(row);
   }
 };
 

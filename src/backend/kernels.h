@@ -2,6 +2,7 @@
 // The kernels that every back end has. A call is queued on the current lane, allocates nothing
 // and never waits. kernel_args.h has the conventions.
 
+#include "backend/adapter_args.h"
 #include "backend/delta_args.h"
 #include "backend/expert_args.h"
 #include "backend/kernel_args.h"
@@ -23,6 +24,7 @@ class Kernels {
   // out[i] = factors[i] * x[i]. out may alias x.
   virtual void scale_rows(Matrix x, const float* factors, Matrix out) = 0;
 
+  // A negative id stands for a row of zeros.
   virtual void embed(const EmbedArgs& args) = 0;
   // table_grad[ids[i]] += dy[i] * row_scales[i], but for the row `frozen_id` (-1 for none).
   virtual void embed_backward(const int32_t* ids, const float* row_scales, int32_t frozen_id,
@@ -49,6 +51,14 @@ class Kernels {
   // bias_grad is optional.
   virtual void linear_weight_backward(Matrix x, Matrix dy, float* weight_grad,
                                       float* bias_grad) = 0;
+
+  // The norm of each row of weight + scale * b * a. Two calls give the same bits.
+  virtual void row_norms(const LinearPart& part, float* norms) = 0;
+  virtual void rescale(const RescaleArgs& args) = 0;
+  // The norms count as constants.
+  virtual void rescale_backward(const RescaleArgs& args) = 0;
+  virtual void embed_adapter(const EmbedAdapterArgs& args) = 0;
+  virtual void swap_columns(const SwapColumnsArgs& args) = 0;
 
   virtual void activation(const ActivationArgs& args) = 0;
   virtual void activation_backward(const ActivationBackwardArgs& args) = 0;

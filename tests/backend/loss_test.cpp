@@ -34,6 +34,10 @@ struct LossCase {
     return made;
   }
 
+  Grid targets() const {
+    return Grid::of(rows, classes, [](int64_t i, int64_t j) { return (i + j) % 3 * 0.75; });
+  }
+
   void launch(Rig& rig) const {
     const int64_t padding = round_up(classes, 8) - classes;
     LossArgs args{
@@ -42,6 +46,7 @@ struct LossCase {
         .labels = rig.upload("labels", labels()),
         .soft_cap = soft_cap};
     if (kind == LossKind::SquaredError) args.targets = rig.weights("targets", rows, 1).as<float>();
+    if (kind == LossKind::Binary) args.targets = rig.weights("targets", targets()).as<float>();
     if (details) {
       const Matrix losses = rig.blank_of(DType::F32, "losses", rows, 1);
       args.row_losses = rig.output("losses", losses, kFullPrecision).as<float>();
@@ -91,6 +96,12 @@ struct LossCase {
       if (kind == LossKind::SquaredError)
         losses(i, 0) = std::pow(x(i, 0) - in.at("targets")(i, 0), 2);
       if (kind == LossKind::Logit) losses(i, 0) = x(i, 0);
+      for (int64_t j = 0; j < classes && kind == LossKind::Binary; ++j) {
+        const double weight = in.at("targets")(i, j);
+        const double loss =
+            weight > 0 ? weight * std::log1p(std::exp(-x(i, j))) : std::log1p(std::exp(x(i, j)));
+        losses(i, 0) += loss / static_cast<double>(classes);
+      }
       described(i, kCounted) = 1;
       described(i, kCorrect) = best == truth[i] ? 1 : 0;
       for (int64_t j = 0; j < classes && weighted; ++j) {
@@ -124,6 +135,8 @@ TEST_P(Kernel, LossesSkipUnlabelledRows) {
       {"weighted rows of 50,257 classes", 5, 50257, true, true, LossKind::CrossEntropy, 0, true},
       {"capped logits", 37, 301, true, true, LossKind::CrossEntropy, 0, false, 30},
       {"tightly capped, weighted rows", 37, 301, true, true, LossKind::CrossEntropy, 3, true, 5},
+      {"each class on its own", 37, 43, true, true, LossKind::Binary},
+      {"each class on its own, far from 0", 37, 3, true, true, LossKind::Binary, 100},
       {"a bare logit", 37, 1, true, true, LossKind::Logit, 0, true},
   });
 }

@@ -201,8 +201,8 @@ metric_for_best_model: bleu
 TEST_F(ForeignFile, AxolotlsSwitchesAndProjectsNameTheTrackers) {
   EXPECT_EQ(read("model_name_or_path: m\nuse_tensorboard: true\nwandb_project: p\nwandb_name: n\n"
                  "wandb_watch:\nuse_mlflow: false\ntrain_file: rows.jsonl"),
-            "model_name_or_path: m; train_file: [rows.jsonl]; report_to: [tensorboard, wandb]; "
-            "run_name: \"n\"; "
+            "model_name_or_path: m; train_file: rows.jsonl; report_to: [tensorboard, wandb]; "
+            "run_name: n; "
             "tracker_project: p");
 }
 

@@ -133,6 +133,33 @@ void run_linear(Trial& trial, Quantization quantization, bool fp8, float dropout
   for (const Matrix& result : {out, linear.a_grad, linear.b_grad}) trial.keep(result);
 }
 
+void run_dora(Trial& trial) {
+  const AdaptedLinear linear(trial, Quantization::Nf4);
+  const Matrix norms = zeros(trial, 1, kWidth);
+  const Matrix gradient = zeros(trial, 1, kWidth);
+  const Matrix y = trial.output(kRows, kWidth);
+  const Matrix dz = trial.output(kRows, kWidth);
+  const float* magnitudes = trial.upload(std::vector(kWidth, 1.5F));
+  trial.backend().row_norms(linear.part, norms.as<float>());
+  trial.backend().rescale(
+      {magnitudes, norms.as<float>(), linear.part.bias, trial.input(kRows, kWidth), y});
+  trial.backend().rescale_backward({magnitudes, norms.as<float>(), linear.part.bias,
+                                    trial.input(kRows, kWidth), dz, y, gradient.as<float>()});
+  for (const Matrix& result : {norms, y, dz, gradient}) trial.keep(result);
+}
+
+void run_token_adapters(Trial& trial) {
+  const Matrix out = trial.input(kRows, kWidth);
+  const Matrix narrow = trial.input(kRows, 8);
+  trial.backend().embed_adapter({indices_below(trial, kWidth), nullptr,
+                                 AdaptedLinear(trial, Quantization::None).part.adapter,
+                                 zeros(trial, kRows, kLoraRank), out});
+  trial.backend().swap_columns(
+      {trial.upload(std::vector<float>{9, 3, 4, 0, 21, 50, 7, 8}), nullptr, out, narrow});
+  trial.keep(out);
+  trial.keep(narrow);
+}
+
 void run_activation(Trial& trial) {
   const AdaptedLinear next(trial, Quantization::None);
   const Matrix gate = trial.input(kRows, kWidth);
@@ -154,6 +181,15 @@ void run_loss(Trial& trial) {
                         .differentiates = true});
   trial.keep(losses);
   trial.keep(logits);
+  const Matrix scores = trial.input(kRows, kWidth, 2);
+  trial.backend().loss({.kind = LossKind::Binary,
+                        .logits = scores,
+                        .labels = indices_below(trial, 1),
+                        .targets = trial.floats(kRows, kWidth).as<float>(),
+                        .row_losses = losses.as<float>(),
+                        .differentiates = true});
+  trial.keep(losses);
+  trial.keep(scores);
 }
 
 void run_update(Trial& trial) {
@@ -240,6 +276,8 @@ std::vector<KernelCheck> check_kernels(Backend& backend, bool fp8) {
   // GPTQ and AWQ unpack as int8 does.
   check("int8 linear with LoRA and dropout",
         [](Trial& t) { run_linear(t, Quantization::Int8, false, 0.1F); });
+  check("DoRA", run_dora);
+  check("adapters on tokens", run_token_adapters);
   check("modules trained whole", run_whole_modules);
   if (fp8) {
     check("FP8 products", [](Trial& t) { run_linear(t, Quantization::Nf4, true); });

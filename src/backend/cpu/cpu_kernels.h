@@ -38,6 +38,13 @@ class CpuKernels : public Backend {
   void quantize(Matrix values, const PackedLayout& layout, std::byte* packed,
                 Workspace workspace) final;
 
+  // adapters.cpp
+  void row_norms(const LinearPart& part, float* norms) final;
+  void rescale(const RescaleArgs& args) final;
+  void rescale_backward(const RescaleArgs& args) final;
+  void embed_adapter(const EmbedAdapterArgs& args) final;
+  void swap_columns(const SwapColumnsArgs& args) final;
+
   // activation.cpp
   void activation(const ActivationArgs& args) final;
   void activation_backward(const ActivationBackwardArgs& args) final;

@@ -80,6 +80,18 @@ float loss_of_one_logit(const LossArgs& args, int64_t row, float& logit) {
   return squared ? error * error : error;
 }
 
+float loss_of_each_class(const LossArgs& args, int64_t row, float* logits) {
+  const int64_t classes = args.logits.cols;
+  const float share = 1 / static_cast<float>(classes);
+  float sum = 0;
+  for (int64_t i = 0; i < classes; ++i) {
+    const auto [loss, slope] = binary_loss(logits[i], args.targets[row * classes + i]);
+    sum += loss;
+    if (args.differentiates) logits[i] = slope * share * args.gradient_factor(row);
+  }
+  return sum * share;
+}
+
 float loss_of_row(const LossArgs& args, int64_t row, float* logits) {
   const int64_t classes = args.logits.cols;
   if (args.soft_cap > 0) cap(logits, classes, args.soft_cap);
@@ -90,6 +102,7 @@ float loss_of_row(const LossArgs& args, int64_t row, float* logits) {
     std::fill(logits + (labelled ? classes : 0), logits + round_up(classes, 8), 0.0F);
   }
   if (!labelled) return 0;
+  if (args.kind == LossKind::Binary) return loss_of_each_class(args, row, logits);
   return args.kind == LossKind::CrossEntropy ? cross_entropy(args, row, logits)
                                              : loss_of_one_logit(args, row, *logits);
 }
@@ -105,7 +118,7 @@ void CpuKernels::loss(const LossArgs& args) {
     const int64_t count = std::min(kRowsPerSum, logits.rows - first);
     parallel_for(count, 4 * logits.cols,
                  [&](int64_t i) { losses[i] = loss_of_row(args, first + i, logits[first + i]); });
-    for (int64_t i = 0; i < count; ++i) total += losses[i];
+    for (int64_t i = 0; i < count; ++i) total += losses[i] * args.row_factor(first + i);
     if (args.row_losses != nullptr) std::copy_n(losses.begin(), count, args.row_losses + first);
   }
   if (args.loss_sum != nullptr) *args.loss_sum = static_cast<float>(*args.loss_sum + total);

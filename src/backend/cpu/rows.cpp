@@ -94,9 +94,10 @@ void CpuKernels::embed(const EmbedArgs& args) {
   const View out = view(args.out);
   const int64_t row_bytes = table.cols * size_of(table.dtype);
   parallel_for(out.rows, out.cols, [&](int64_t row) {
+    const int32_t id = args.ids[row];
     const float scale = args.row_scales == nullptr ? 1 : args.row_scales[row];
-    convert_and_add(args.table.data + (args.ids[row] * row_bytes), table.dtype, scale, addend[row],
-                    out[row], out.cols);
+    convert_and_add(args.table.data + (std::max(id, 0) * row_bytes), table.dtype,
+                    id < 0 ? 0 : scale, addend[row], out[row], out.cols);
   });
 }
 

@@ -192,6 +192,14 @@ class CudaBackend final : public Backend {
         stream_, {.a = dy, .transpose_a = true, .b = x, .out = gradient, .addend = gradient});
     if (bias_grad != nullptr) add_column_sums(stream_, dy, bias_grad);
   }
+  void row_norms(const LinearPart& part, float* norms) override {
+    cuda::row_norms(stream_, part, norms);
+  }
+  void rescale(const RescaleArgs& args) override { cuda::rescale(stream_, args, false); }
+  void rescale_backward(const RescaleArgs& args) override { cuda::rescale(stream_, args, true); }
+  void embed_adapter(const EmbedAdapterArgs& args) override { cuda::embed_adapter(stream_, args); }
+  void swap_columns(const SwapColumnsArgs& args) override { cuda::swap_columns(stream_, args); }
+
   void activation(const ActivationArgs& args) override { cuda::activation(stream_, args); }
   void activation_backward(const ActivationBackwardArgs& args) override {
     cuda::activation_backward(stream_, args);

@@ -36,6 +36,12 @@ void lora_down_backward(Stream stream, Matrix x, LinearParts parts, Matrix d_thi
 // dx += dropout(d_thin * a), for the adapters that have dropout. The others are folded in.
 void add_masked_lora(Stream stream, LinearParts parts, Matrix d_thin, Matrix dx);
 
+// adapters.cu
+void row_norms(Stream stream, const LinearPart& part, float* norms);
+void rescale(Stream stream, const RescaleArgs& args, bool backward);
+void embed_adapter(Stream stream, const EmbedAdapterArgs& args);
+void swap_columns(Stream stream, const SwapColumnsArgs& args);
+
 // unpack.cu: fills the scratch matrices of a product, and the spare columns of its input.
 void unpack_for_product(Stream stream, const LinearArgs& args, const LinearScratch& scratch,
                         bool backward);

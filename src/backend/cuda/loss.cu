@@ -19,7 +19,7 @@ struct Least {
 __device__ void report(const LossArgs& args, int64_t row, float loss, int prediction) {
   if (args.row_losses) args.row_losses[row] = loss;
   if (args.predictions) args.predictions[row] = prediction;
-  if (args.loss_sum && loss != 0) atomicAdd(args.loss_sum, loss);
+  if (args.loss_sum && loss != 0) atomicAdd(args.loss_sum, loss * args.row_factor(row));
 }
 
 template <typename T, bool kDescribes>
@@ -129,11 +129,33 @@ __global__ void loss_of_one_logit(LossArgs args) {
   if (args.differentiates) store8(value, {slope * args.gradient_factor(row)});
 }
 
+// A warp takes a row.
+__global__ void loss_of_each_class(LossArgs args) {
+  await_previous_kernel();
+  const int64_t row = blockIdx.x;
+  const int64_t classes = args.logits.cols;
+  const float share = 1 / static_cast<float>(classes);
+  const bool counts = args.labels[row] != kNoLabel;
+  float sum = 0;
+  for (int64_t col = threadIdx.x; col < round_up(classes, kVector); col += kWarp) {
+    LossAndSlope term;
+    if (counts && col < classes)
+      term = binary_loss(load_at(args.logits, row, col), args.targets[row * classes + col]);
+    sum += term.loss;
+    if (args.differentiates)
+      store_at(args.logits, row, col, term.slope * share * args.gradient_factor(row));
+  }
+  sum = reduce_lanes(sum);
+  if (threadIdx.x == 0) report(args, row, sum * share, 0);
+}
+
 }  // namespace
 
 void loss(Stream stream, const LossArgs& args) {
   const Matrix& logits = args.logits;
   ST_ASSERT(starts_on_vectors(logits));
+  if (args.kind == LossKind::Binary)
+    return launch(stream, loss_of_each_class, {blocks_for(logits.rows, 1), kWarp}, args);
   with_type(logits.dtype, [&]<typename T>(T) {
     if (args.kind != LossKind::CrossEntropy)
       return launch(stream, loss_of_one_logit<T>, {blocks_for(logits.rows, kThreads), kThreads},
