@@ -26,7 +26,7 @@ import huggingface_hub
 import model_parity as reference
 import torch
 import transformers
-from model_parity import FIXTURES, NEW_TOKENS, SEQUENCE, TOKEN, Case, Row, Tensors
+from model_parity import FIXTURES, MASKED, NEW_TOKENS, SEQUENCE, TOKEN, Case, Row, Tensors
 from tiny_models import CORPUS, generator_for
 
 PROGRAM = os.environ.get("SHARDTUNE", str(FIXTURES.parents[2] / "build/shardtune"))
@@ -56,13 +56,26 @@ WITHOUT_CLASSIFIERS = (
     *("gemma4", "gemma4_experts", "gemma4_unified"),
 )
 ENCODERS = ("esm", "bert", "roberta", "modernbert")
+ADDED = {"added_tokens": "<a>,<b>,<c>"}
+ON_EMBEDDING = {"lora_target_modules": "embed_tokens,v_proj"}
 CASES = (
     {name: Case(name) for name in (*DECODERS, *WITHOUT_CLASSIFIERS, "open_llama", "opt")}
     | {f"{name}_sequence": Case(name, SEQUENCE) for name in (*DECODERS, *ENCODERS)}
     | {f"{name}_token": Case(name, TOKEN) for name in (*WITH_EVERY_HEAD, *ENCODERS)}
     | {name: Case(name, "seq2seq") for name in ("t5", "flan_t5")}
+    | {f"{name}_masked": Case(name, MASKED) for name in ENCODERS}
+    | {f"{name}_dora": Case(name, lora=reference.DORA) for name in ("llama", "gpt2", "gemma3")}
+    | {f"{name}_added": Case(name, lora=ADDED) for name in ("llama", "gpt2")}
+    | {f"{name}_added": Case(name, MASKED, ADDED) for name in ("bert", "esm")}
+    | {f"{name}_embedding": Case(name, lora=ON_EMBEDDING) for name in ("llama", "qwen2", "gemma2")}
     | {
         "esm_regression": Case("esm", SEQUENCE, num_labels=1),
+        "bert_multi_label": Case("bert", SEQUENCE, config=reference.MULTI_LABEL),
+        "flan_t5_added": Case("flan_t5", "seq2seq", ADDED),
+        "bert_added_sequence": Case("bert", SEQUENCE, ADDED),
+        "llama_added_whole": Case(
+            "llama", lora=ADDED | {"modules_to_save": "embed_tokens,lm_head"}
+        ),
         "whisper": Case("whisper_30s", "speech"),
         "llama_whole": Case("llama", lora={"modules_to_save": "embed_tokens,lm_head,norm"}),
         "gemma3_whole": Case("gemma3", lora={"modules_to_save": "embed_tokens,lm_head,norm"}),
@@ -160,10 +173,15 @@ def rows_of(name: str, case: Case, scratch: Path) -> tuple[list[Row], list[Tenso
         return text_rows(case, tokenizer_of(model))
     config = json.loads((model / "config.json").read_text())
     rows = reference.make_rows(case, config, generator_for(name))
+    if "added_tokens" in case.lora:
+        for index, row in enumerate(rows):
+            row["input_ids"][-1] = len(tokenizer_of(model)) + index % 3
+            if case.task != SEQUENCE:
+                row["labels"][-1] = row["input_ids"][-1]
     return rows, reference.inputs_of(rows, None)
 
 
-def expected_answer(model: Any, case: Case, batch: Tensors) -> object:
+def expected_answer(model: Any, case: Case, batch: Tensors, tokenizer: Any) -> object:
     start = None
     if case.task == "speech":
         start = [model.config.decoder_start_token_id, *batch["labels"][0, :3].tolist()]
@@ -171,20 +189,23 @@ def expected_answer(model: Any, case: Case, batch: Tensors) -> object:
     end = model.config.get_text_config().eos_token_id
     if end in ids:
         ids = ids[: ids.index(end)]
-    tokenizer = tokenizer_of(folder_of(case))
     return tokenizer.decode(ids, skip_special_tokens=case.task == "speech") if tokenizer else ids
 
 
 @torch.no_grad()
-def distance(model: Any, case: Case, batch: Tensors, line: Row) -> float:
-    if case.task not in (SEQUENCE, TOKEN):
-        return float(line["prediction"] != expected_answer(model, case, batch))
+def distance(model: Any, case: Case, batch: Tensors, line: Row, tokenizer: Any) -> float:
+    if case.task not in (SEQUENCE, TOKEN, MASKED):
+        return float(line["prediction"] != expected_answer(model, case, batch, tokenizer))
     logits = model(input_ids=batch["input_ids"]).logits[0]
+    if case.task == MASKED:
+        ids = logits.argmax(-1)[batch["labels"][0] != reference.IGNORED].tolist()
+        return float(line["prediction"] != [tokenizer.decode(i) if tokenizer else i for i in ids])
     if case.num_labels == 1:
         return float((logits - line["prediction"]).abs())
     rows = line["probabilities"] if case.task == TOKEN else [line["probabilities"]]
     ours = torch.tensor([[row[name] for name in CLASSES] for row in rows])
-    return float((ours - logits.softmax(-1)).abs().max())
+    theirs = logits.sigmoid() if "problem_type" in case.config else logits.softmax(-1)
+    return float((ours - theirs).abs().max())
 
 
 def load_as_the_card_says(adapter: Path, case: Case) -> Any:
@@ -235,9 +256,17 @@ def check(name: str, case: Case, scratch: Path) -> bool:
     )
     adapter = scratch / "run/adapter"
     (metrics,) = shardtune("eval", adapter_name_or_path=adapter, validation_file=data)
-    lines = shardtune(
-        "predict", adapter_name_or_path=adapter, input_file=inputs, max_new_tokens=NEW_TOKENS
-    )
+    if case.task == MASKED:
+        filled = scratch / "filled.jsonl"
+        shardtune(
+            "eval", adapter_name_or_path=adapter, validation_file=data, predictions_file=filled
+        )
+        lines = [json.loads(line) for line in filled.read_text().splitlines()]
+    else:
+        lines = shardtune(
+            "predict", adapter_name_or_path=adapter, input_file=inputs, max_new_tokens=NEW_TOKENS
+        )
+    tokenizer = tokenizer_of(adapter if "added_tokens" in case.lora else folder_of(case))
 
     loss_gap = prediction_gap = 0.0
     for seed in (1, 2):
@@ -250,7 +279,7 @@ def check(name: str, case: Case, scratch: Path) -> bool:
         loss, _ = reference.forward_and_backward(model, case.task, batches)
         loss_gap = max(loss_gap, abs(loss - metrics["eval_loss"]))
         for batch, line in zip(batches, lines, strict=True):
-            prediction_gap = max(prediction_gap, distance(model, case, batch, line))
+            prediction_gap = max(prediction_gap, distance(model, case, batch, line, tokenizer))
         # Three copies of a real model would not fit.
         del model
         gc.collect()

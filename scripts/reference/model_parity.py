@@ -35,7 +35,12 @@ from tiny_models import MODELS, Config, generator_for, write_json, write_model
 FIXTURES = Path(__file__).resolve().parents[2] / "tests/fixtures/models"
 IGNORED = -100
 NEW_TOKENS = 8
-SEQUENCE, TOKEN = "sequence_classification", "token_classification"
+SEQUENCE, TOKEN, MASKED = "sequence_classification", "token_classification", "masked_lm"
+MULTI_LABEL = {
+    "problem_type": "multi_label_classification",
+    "architectures": ["BertForSequenceClassification"],
+    "num_labels": 3,
+}
 # For each task, transformers' class and PEFT's task_type.
 TASKS = {
     "causal_lm": ("AutoModelForCausalLM", "CAUSAL_LM"),
@@ -43,6 +48,7 @@ TASKS = {
     "speech": ("AutoModelForSpeechSeq2Seq", None),
     SEQUENCE: ("AutoModelForSequenceClassification", "SEQ_CLS"),
     TOKEN: ("AutoModelForTokenClassification", "TOKEN_CLS"),
+    MASKED: ("AutoModelForMaskedLM", None),
 }
 
 Row = dict[str, Any]
@@ -95,6 +101,8 @@ LONG_ROPE = {
     "short_factor": [1.0, 1.1, 1.3, 1.6, 2.0, 2.5],
     "long_factor": [1.2, 2.0, 4.0, 8.0, 16.0, 32.0],
 }
+DORA = {"use_dora": True}
+SOME_IDS = list(range(60, 4, -3))
 SHORT_WINDOW = {"sliding_window": 4, "max_window_layers": 1, "layer_types": None}
 
 CASES = {
@@ -238,6 +246,23 @@ CASES = {
     "esm_regression": Case("esm", SEQUENCE, targets("query", "value"), num_labels=1),
     "esm_token": Case("esm", TOKEN, targets("query", "key", "value", "dense")),
     "esm_absolute": Case("esm_absolute", TOKEN, targets("query", "value")),
+    "bert_masked": Case("bert", MASKED),
+    "roberta_masked": Case("roberta", MASKED, targets("query", "dense")),
+    "modernbert_masked": Case("modernbert", MASKED, targets("Wqkv", "dense")),
+    "esm_masked": Case("esm", MASKED, targets("query", "value", trainable_token_indices=[9, 5])),
+    "bert_multi_label": Case("bert", SEQUENCE, targets("query", "value"), MULTI_LABEL),
+    "llama_dora": Case("llama", lora=DORA),
+    "qwen2_dora": Case("qwen2", lora=targets("q_proj", "v_proj", "up_proj", r=17, **DORA)),
+    "gpt2_dora": Case("gpt2", lora=targets("c_attn", "c_proj", **DORA)),
+    "gemma3_text_embedding": Case("gemma3_text", lora=targets("embed_tokens", "v_proj", r=3)),
+    "esm_embedding": Case("esm", TOKEN, targets("word_embeddings", "value")),
+    "qwen2_token_rows": Case("qwen2", lora=targets("v_proj", trainable_token_indices=SOME_IDS)),
+    "llama_token_rows": Case(
+        "llama",
+        lora=targets(
+            "v_proj", trainable_token_indices={"embed_tokens": SOME_IDS, "lm_head": SOME_IDS[3:]}
+        ),
+    ),
     "t5": Case("t5", "seq2seq"),
     "flan_t5": Case("flan_t5", "seq2seq", lengths=(12, 3, 150, 5)),
     "whisper": Case("whisper", "speech", lengths=(12, 3, 29, 5)),
@@ -352,7 +377,7 @@ def write_random_adapter(case: Case, folder: Path, to: Path, generator: torch.Ge
         if not parameter.requires_grad:
             continue
         noise = torch.randn(parameter.shape, generator=generator)
-        if "lora_B" in name:
+        if "lora_B" in name or "lora_embedding" in name:
             parameter.data.copy_(0.05 * noise)
         elif "lora_A" in name or "classifier" in name or "score" in name:
             parameter.data.copy_(noise * parameter.shape[-1] ** -0.5)
@@ -384,6 +409,12 @@ def make_rows(case: Case, config: Config, generator: torch.Generator) -> list[Ro
             rows.append({"input_ids": ids, "labels": tokens(min(case.lengths[index - 1], 40))})
         elif case.task == "speech":
             rows.append({"labels": ids})
+        elif case.task == MASKED:
+            labels = [token if at % 2 else IGNORED for at, token in enumerate(tokens(length))]
+            rows.append({"input_ids": ids, "labels": labels})
+        elif "problem_type" in case.config:
+            flags = [float(flag) for flag in integers(0, 2, case.num_labels)]
+            rows.append({"input_ids": ids, "labels": flags})
         elif case.task == TOKEN:
             labels = [IGNORED, *integers(0, case.num_labels, length - 1)]
             rows.append({"input_ids": ids, "labels": labels})
@@ -414,8 +445,11 @@ def forward_and_backward(model: Any, task: str, batches: list[Tensors]) -> tuple
         logits, labels = output.logits.float(), batch["labels"]
         if task == "causal_lm":
             logits, labels = logits[:, :-1], labels[:, 1:]
-        logits, labels = logits[labels != IGNORED], labels[labels != IGNORED]
-        if labels.is_floating_point():
+        if labels.shape != logits.shape:
+            logits, labels = logits[labels != IGNORED], labels[labels != IGNORED]
+        if labels.shape == logits.shape:
+            losses.append(output.loss[None])
+        elif labels.is_floating_point():
             losses.append((logits[:, 0] - labels) ** 2)
         else:
             losses.append(torch.nn.functional.cross_entropy(logits, labels, reduction="none"))
@@ -433,7 +467,8 @@ def forward_and_backward(model: Any, task: str, batches: list[Tensors]) -> tuple
 def gradients_of(model: Any) -> Tensors:
     def stored_name(name: str) -> str:
         name = name.removeprefix("base_model.model.")
-        return name.replace(".modules_to_save.default", "").replace(".default", "")
+        name = name.replace(".modules_to_save.default", "").replace(".default", "")
+        return name.replace("magnitude_vector.weight", "magnitude_vector")
 
     return {
         stored_name(name): parameter.grad.float().contiguous()
@@ -505,7 +540,7 @@ def write_case(name: str, case: Case, folder: Path) -> None:
         tensors |= {f"{base}.{key}": value for key, value in exact.items()}
         rounded = load_adapted(case, folder, to, nf4, torch.bfloat16)
         record[base] = {"loss": loss, "bf16": bf16_errors(rounded, case.task, batches, exact)}
-        if not nf4 and case.task not in (SEQUENCE, TOKEN):
+        if not nf4 and case.task not in (SEQUENCE, TOKEN, MASKED):
             answers = [greedy_answer(model, case.task, batch) for batch in batches]
             record["greedy"] = [token for answer in answers for token in answer]
     (to / "case.json").write_text(json.dumps(record, separators=(",", ":")) + "\n")

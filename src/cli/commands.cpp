@@ -35,7 +35,7 @@ std::span<const Command> commands() {
        .example = "shardtune preview configs/mistral-7b.yaml --train_file chats.jsonl",
        .run = run_preview},
       {.usage = {.command = "eval",
-                 .keys = "checkpoint model objective adapter_name_or_path data "
+                 .keys = "predictions_file checkpoint model objective adapter_name_or_path data "
                          "per_device_eval_batch_size per_device_train_batch_size seed sharding "
                          "memory_limit hang_timeout max_new_tokens",
                  .except = "fp8 packing shuffle",

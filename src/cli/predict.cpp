@@ -9,7 +9,8 @@ namespace shardtune::cli {
 int run_predict(const Options& options, Job& job) {
   const Setup setup =
       set_up(options, {.use = Use::Prediction, .rows = Rows::Input, .weights = true}, &job);
-  if (!setup.objective->generates() && !setup.adapter && setup.model.facts().class_names.empty()) {
+  if (is_classifier(setup.objective->row().head) && !setup.adapter &&
+      setup.model.facts().class_names.empty()) {
     refuse("{} has no trained classifier; give one with adapter_name_or_path",
            setup.options.model.model_name_or_path);
   }

@@ -45,7 +45,8 @@ uint64_t cache_key(const Context& context, const SourceFiles& source, std::strin
           s.label_field, s.label_mask_field, s.label_pattern, s.prompt_format, s.chat_template,
           s.chat_template_kwargs, s.train_on, s.max_length, s.max_target_length, s.long_rows,
           s.skip_bad_rows, s.num_labels.value_or(0), s.class_names, s.language, s.speech_task,
-          s.source_prefix, s.suppress_tokens, s.max_samples.value_or(0), source.files.size());
+          s.problem_type, s.source_prefix, s.suppress_tokens, s.max_samples.value_or(0),
+          source.files.size());
   if (const std::optional<ChatTemplate>& chat_template = context.chat_template()) {
     const bool reads_date = chat_template->source.find("strftime_now") != std::string::npos;
     key.add(chat_template->source, reads_date ? s.template_date : "");

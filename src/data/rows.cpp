@@ -113,7 +113,8 @@ void SourceRows::read_labels() {
 }
 
 void SourceRows::add_label(Row& row) const {
-  const std::string name = context_.layout().labels.front();
+  const Names& names = context_.layout().labels;
+  const std::string name = names.empty() ? "label" : names.front();
   if (pattern_) {
     const std::string& header = row.find("header")->text;
     auto label = pattern_->search(header, 1);

@@ -28,6 +28,12 @@ enum class SpeechTask : uint8_t { Transcribe, Translate };
 inline const Choices<SpeechTask> kSpeechTasks{{"transcribe", SpeechTask::Transcribe},
                                               {"translate", SpeechTask::Translate}};
 
+// As transformers names a sequence classifier's problem types.
+inline constexpr const char* kSingleLabel = "single_label_classification";
+inline constexpr const char* kMultiLabel = "multi_label_classification";
+inline constexpr const char* kRegression = "regression";
+inline constexpr const char* kBalanced = "balanced";
+
 // The rows [first, end) of a file.
 struct FileRows {
   std::string path;
@@ -83,6 +89,9 @@ struct Settings {
 
   std::optional<int64_t> num_labels;     // 1 is regression
   std::vector<std::string> class_names;  // empty: from the data
+  std::string problem_type;
+  std::vector<std::string> class_weights;
+  double mlm_probability = 0.15;
 
   std::string language;
   SpeechTask speech_task = SpeechTask::Transcribe;

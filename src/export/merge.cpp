@@ -61,12 +61,10 @@ void describe_classifier(const Setup& setup, const JsonObject& original, Json& c
   }
   config.set("id2label", id2label);
   config.set("label2id", label2id);
-  if (!per_token)
-    config.set("problem_type", count == 1 ? "regression" : "single_label_classification");
-  const auto tokenizer = Tokenizer::exists_in(setup.tokenizer_folder)
-                             ? std::make_unique<Tokenizer>(Tokenizer::open(setup.tokenizer_folder))
-                             : nullptr;
-  if (const std::optional<int32_t> pad = setup.objective->pad_id(tokenizer.get()))
+  std::string_view problem_type = setup.objective->row().problem_type;
+  if (problem_type.empty()) problem_type = count == 1 ? data::kRegression : data::kSingleLabel;
+  if (!per_token) config.set("problem_type", problem_type);
+  if (const std::optional<int32_t> pad = setup.objective->pad_id(tokenizer_of(setup).get()))
     set_text_key(setup, config, "pad_token_id", *pad);
 }
 
@@ -106,7 +104,7 @@ Json merged_config(const Setup& setup, const JsonObject& original, DType dtype) 
   for (const char* key : {"_name_or_path", "auto_map"}) config.erase(key);
   set_text_key(setup, config, "vocab_size", setup.model.facts().vocabulary);
   config.set(kMergedInfoKey, to_json(merged_info_of(setup)));
-  if (!setup.objective->generates()) describe_classifier(setup, original, config);
+  if (is_classifier(setup.objective->row().head)) describe_classifier(setup, original, config);
   return config;
 }
 

@@ -51,8 +51,7 @@ std::vector<float> merged_values(const Setup& setup, const Parameter& parameter)
   if (const NamedTensor* whole = find_tensor(trained, parameter.name)) return whole->floats();
 
   std::vector<float> values = frozen_values(*setup.store, weight);
-  if (const auto& adapter = parameter.treatment.adapter)
-    fold_into(values, weight, *adapter, trained);
+  fold_into(values, weight, parameter.treatment, trained);
   if (weight.transposed) return transposed(values, weight.layout.rows, weight.layout.cols);
   return values;
 }

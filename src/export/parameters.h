@@ -15,6 +15,7 @@ struct Parameter {
   Treatment treatment;
   bool is_head = false;
 
+  // Apart from those that it is tied to, which share its trained rows.
   bool is_changed() const { return weight->trainable || treatment.adapter; }
 };
 

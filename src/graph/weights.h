@@ -12,17 +12,25 @@
 
 namespace shardtune {
 
+class Kernels;
+
 using WeightId = int32_t;
 inline constexpr WeightId kNoWeight = -1;
 inline constexpr int kNoBlock = -1;
 
-enum class WeightRole : uint8_t { Matrix, Bias, Gain, Table, LoraA, LoraB };
+enum class WeightRole : uint8_t { Matrix, Bias, Gain, Table, LoraA, LoraB, Magnitude, TokenRows };
 
 // Turns a stored tensor into the one that kernels read. A constant has none to start from.
 using WeightTransform = std::function<std::vector<float>(const std::vector<float>& stored)>;
 
 // The first value of element `index`, for a weight that no file holds. `key` follows from the seed.
 using WeightStart = std::function<float(uint64_t key, int64_t index)>;
+
+// First values that follow from a frozen weight as it is held, and so are made on the device.
+struct Derivation {
+  WeightId from = kNoWeight;
+  std::function<void(Kernels&, const PackedMatrix& from, float* values)> fill;
+};
 
 // Where a matrix stands among a module of experts.
 struct ExpertPart {
@@ -50,6 +58,7 @@ struct Weight {
   int block = kNoBlock;
   Slab slab;  // of the stored tensor
   std::optional<ExpertPart> of_expert;
+  std::optional<Derivation> derivation;
 
   int64_t elements() const { return layout.rows * layout.cols; }
 };

@@ -31,10 +31,11 @@ Prompt prompt_of(const Setup& setup, const data::Example& example) {
 
 // Models name their end token in up to three places, and a chat template may train another.
 std::vector<int32_t> end_ids_of(const Setup& setup, const data::Dataset& dataset,
-                                const std::optional<Tokenizer>& tokenizer) {
+                                const Tokenizer* tokenizer) {
   std::vector<int32_t> ids = setup.model.facts().eos_ids;
   ids.insert(ids.end(), dataset.findings().end_ids.begin(), dataset.findings().end_ids.end());
-  if (const auto eos = tokenizer ? tokenizer->eos_id() : std::nullopt) ids.push_back(*eos);
+  if (const auto eos = tokenizer != nullptr ? tokenizer->eos_id() : std::nullopt)
+    ids.push_back(*eos);
   return ids;
 }
 
@@ -71,16 +72,29 @@ Workload with_decoding(Workload workload, const Setup& setup, const data::Datase
   return workload;
 }
 
+Generated expected_answer(const Setup& setup, const data::Example& example,
+                          const Tokenizer* tokenizer, Specials specials) {
+  // An encoder-decoder's labels are its answer alone.
+  const bool continues = setup.model.facts().source == Source::None;
+  Generated answer{{example.labels.begin() + (continues ? std::ssize(example.prompt) : 0),
+                    example.labels.end()}};
+  std::erase(answer.ids, data::kIgnoredLabel);
+  const std::vector<int32_t> end_ids = end_ids_of(setup, setup.data.validation, tokenizer);
+  if (!answer.ids.empty() && std::ranges::count(end_ids, answer.ids.back()) > 0)
+    answer.ids.pop_back();
+  if (tokenizer != nullptr) answer.text = tokenizer->decode(answer.ids, specials);
+  if (!example.reference.empty()) answer.text = example.reference;
+  return answer;
+}
+
 std::vector<Generated> generate(Runner& runner, const data::Dataset& dataset, Specials specials,
                                 const std::function<bool()>& interrupted) {
   const Setup& setup = runner.setup();
   const World& world = runner.world();
   const int64_t batch_size =
       runner.engine().plan().request.program(programs::kDecode).caches_keys.value().sequences;
-  std::optional<Tokenizer> tokenizer;
-  if (Tokenizer::exists_in(setup.tokenizer_folder))
-    tokenizer = Tokenizer::open(setup.tokenizer_folder);
-  const std::vector<int32_t> end_ids = end_ids_of(setup, dataset, tokenizer);
+  const std::unique_ptr<Tokenizer> tokenizer = tokenizer_of(setup);
+  const std::vector<int32_t> end_ids = end_ids_of(setup, dataset, tokenizer.get());
 
   std::map<int64_t, Answer> own;
   for (const Round& round :

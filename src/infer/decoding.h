@@ -25,6 +25,10 @@ struct Generated {
   std::optional<std::string> text;  // none if the model has no tokenizer
 };
 
+// What generate() should give for an example that has its answer. `tokenizer` may be null.
+Generated expected_answer(const Setup& setup, const data::Example& example,
+                          const Tokenizer* tokenizer, Specials specials);
+
 // Collective. Returns every example's answer, in order, on every rank, and warns of those that
 // reach max_new_tokens. The runner's workload must come from with_decoding. `interrupted`, if
 // given, is asked between batches; when it says yes, no answer is returned.

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "infer/decoding.h"
 #include "setup/batches.h"
 #include "text/tokenizer.h"
 
@@ -28,20 +27,20 @@ std::vector<Attempt> attempts_of(const std::vector<Generated>& answers, const Se
   const Tokenizer tokenizer = Tokenizer::open(setup.tokenizer_folder);
   std::vector<Attempt> attempts;
   for (const Generated& answer : answers) {
-    data::Example example = setup.data.validation[std::ssize(attempts)];
-    std::erase(example.labels, data::kIgnoredLabel);
+    const data::Example example = setup.data.validation[std::ssize(attempts)];
     attempts.push_back(
-        {example.reference.empty() ? tokenizer.decode(example.labels, Specials::Without)
-                                   : example.reference,
+        {expected_answer(setup, example, &tokenizer, Specials::Without).text.value_or(""),
          answer.text.value_or(""), tokenizer.decode(example.prompt, Specials::With)});
   }
   return attempts;
 }
 
-Metrics metrics_of(const Setup& setup, const Tally& tally, std::span<const Attempt> attempts) {
+Metrics metrics_of(const Setup& setup, const Tally& tally, const std::vector<Generated>& answers) {
   Metrics all = setup.objective->metrics(tally);
-  if (scores_texts(setup))
-    std::ranges::copy(setup.objective->score_texts(attempts), std::back_inserter(all));
+  if (scores_texts(setup)) {
+    std::ranges::copy(setup.objective->score_texts(attempts_of(answers, setup)),
+                      std::back_inserter(all));
+  }
   for (auto& [name, value] : all) name.insert(0, "eval_");
   return all;
 }
@@ -75,7 +74,7 @@ Constants survey(Runner& runner, const Examples& examples) {
       });
 }
 
-std::optional<Metrics> evaluate(Runner& runner, const std::function<bool()>& interrupted) {
+std::optional<Evaluation> evaluate(Runner& runner, const std::function<bool()>& interrupted) {
   const Setup& setup = runner.setup();
   runner.job().enter("evaluating");
   bool stopped = false;
@@ -90,12 +89,11 @@ std::optional<Metrics> evaluate(Runner& runner, const std::function<bool()>& int
 
   const Examples examples = Examples::of(setup.data.validation);
   const Tally tally = in_batches(examples, runner.objective().survey(examples, in_batches));
-  std::vector<Attempt> attempts;
+  std::vector<Generated> answers;
   if (scores_texts(setup))
-    attempts =
-        attempts_of(generate(runner, setup.data.validation, Specials::Without, stops), setup);
+    answers = generate(runner, setup.data.validation, Specials::Without, stops);
   if (stopped) return std::nullopt;
-  return metrics_of(setup, tally, attempts);
+  return Evaluation{metrics_of(setup, tally, answers), runner.objective().by_class(tally), answers};
 }
 
 }  // namespace shardtune

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "infer/decoding.h"
 #include "setup/runner.h"
 
 namespace shardtune {
@@ -18,8 +19,14 @@ Workload with_evaluation(Workload workload, const Setup& setup);
 // Collective. What the objective makes of a whole global batch; see Objective::survey.
 Constants survey(Runner& runner, const Examples& examples);
 
+struct Evaluation {
+  Metrics metrics;
+  Json by_class;                   // see Objective::by_class
+  std::vector<Generated> answers;  // if texts were scored
+};
+
 // Collective, as `interrupted` must be. It is asked between batches, and nothing is returned if it
 // says yes.
-std::optional<Metrics> evaluate(Runner& runner, const std::function<bool()>& interrupted);
+std::optional<Evaluation> evaluate(Runner& runner, const std::function<bool()>& interrupted);
 
 }  // namespace shardtune

@@ -12,18 +12,31 @@
 namespace shardtune {
 namespace {
 
-std::vector<std::vector<float>> logits_by_example(Runner& runner, const Examples& examples) {
+// See Objective::describe.
+std::vector<float> outputs_in(const Results& results) {
+  if (results.by_name.contains(results::kLogits)) {
+    const std::span<const float> logits = results.get<float>(results::kLogits);
+    return {logits.begin(), logits.end()};
+  }
+  std::vector<float> ids;
+  for (const int32_t id : results.get<int32_t>(results::kClasses))
+    ids.push_back(id == kNoPrediction ? NAN : static_cast<float>(id));
+  return ids;
+}
+
+std::vector<std::vector<float>> outputs_by_example(Runner& runner, const Examples& examples) {
   const World& world = runner.world();
   const Bucket& limits = runner.limits();
-  const int64_t outputs = runner.setup().options.data.num_labels.value_or(2);
+  const int64_t outputs = is_classifier(runner.objective().row().head)
+                              ? runner.setup().options.data.num_labels.value_or(2)
+                              : 1;
   std::map<int64_t, std::vector<float>> own;
   for (const Round& round : deal_all(examples, world.size(), limits.segments, limits)) {
     const std::vector<int64_t>& share = round.shares[world.rank()];
-    const Results results =
-        runner.engine()
-            .run(programs::kClassify, make_batch(runner.objective(), examples, share))
-            .get();
-    std::span<const float> rest = results.get<float>(results::kLogits);
+    const MicroBatch batch = make_batch(runner.objective(), examples, share);
+    const std::vector<float> all =
+        outputs_in(runner.engine().run(programs::kClassify, batch).get());
+    std::span<const float> rest = all;
     for (const int64_t index : share) {
       const int64_t count = examples.sizes(index).labels * outputs;
       own[index].assign(rest.begin(), rest.begin() + count);
@@ -54,43 +67,93 @@ void append(Generated& whole, const Generated& more) {
   *whole.text += *more.text;
 }
 
+Json json_of(const Generated& answer) {
+  return answer.text ? Json(*answer.text) : Json(answer.ids);
+}
+
+Specials specials_for(const Objective& objective) {
+  return objective.answers_have_markers() ? Specials::With : Specials::Without;
+}
+
 std::vector<std::string> generated_lines(Runner& runner, const data::Dataset& input) {
-  const bool has_markers = runner.objective().answers_have_markers();
-  const std::vector<Generated> answers =
-      generate(runner, input, has_markers ? Specials::With : Specials::Without);
+  const std::vector<Generated> answers = generate(runner, input, specials_for(runner.objective()));
   std::vector<std::string> lines;
   for (int64_t next = 0; next < input.size();) {
     const data::Example example = input[next];
     Generated answer = answers[next++];
     while (next < input.size() && input[next].stretch.first > 0) append(answer, answers[next++]);
-    lines.push_back(
-        line_of(example, {{"prediction", answer.text ? Json(*answer.text) : Json(answer.ids)}}));
+    lines.push_back(line_of(example, {{"prediction", json_of(answer)}}));
   }
   return lines;
+}
+
+std::vector<std::string> described_lines(Runner& runner, const data::Dataset& dataset,
+                                         bool with_references) {
+  const Objective& objective = runner.objective();
+  const std::unique_ptr<Tokenizer> tokenizer = tokenizer_of(runner.setup());
+  std::vector<std::string> lines;
+  for (const std::vector<float>& outputs : outputs_by_example(runner, Examples::of(dataset))) {
+    const data::Example example = dataset[std::ssize(lines)];
+    if (!std::ranges::all_of(outputs, [](float output) { return std::isfinite(output); })) {
+      fail("the model's output for row {} is not finite; in fp16, try dtype: bf16 or fp32",
+           example.row + 1);
+    }
+    // A row whose labels are all ignored is not run.
+    Json result = {{"prediction", Json()}};
+    if (!outputs.empty()) result = objective.describe(outputs, tokenizer.get());
+    if (with_references)
+      result.set("reference",
+                 outputs.empty() ? Json() : objective.reference(example, tokenizer.get()));
+    lines.push_back(line_of(example, result));
+  }
+  return lines;
+}
+
+Workload with_room_for(const data::Dataset& dataset, Workload workload, const Setup& setup) {
+  const int64_t batch_size = setup.options.batch.eval_batch_size();
+  if (setup.objective->generates()) return with_decoding(workload, setup, dataset, batch_size);
+  workload.limits = widest(workload.limits, limits_for(Examples::of(dataset), batch_size));
+  workload.classifying = true;
+  return workload;
 }
 
 }  // namespace
 
 Workload with_prediction(Workload workload, const Setup& setup) {
-  const int64_t batch_size = setup.options.batch.eval_batch_size();
-  if (setup.objective->generates()) return with_decoding(workload, setup, setup.input, batch_size);
-  workload.limits = widest(workload.limits, limits_for(Examples::of(setup.input), batch_size));
-  workload.classifying = true;
-  return workload;
+  return with_room_for(setup.input, workload, setup);
 }
 
 std::vector<std::string> predict(Runner& runner) {
   const data::Dataset& input = runner.setup().input;
   runner.job().enter("predicting");
-  if (runner.objective().generates()) return generated_lines(runner, input);
+  return runner.objective().generates() ? generated_lines(runner, input)
+                                        : described_lines(runner, input, false);
+}
+
+Workload with_evaluation_and_prediction(Workload workload, const Setup& setup) {
+  if (const ObjectiveRow& row = setup.objective->row(); &row_to_serve(row) != &row) {
+    refuse("predictions_file: {} scores given answers and predicts none; use `predict`",
+           row.title());
+  }
+  workload = with_evaluation(workload, setup);
+  return workload.decoding ? workload : with_room_for(setup.data.validation, workload, setup);
+}
+
+std::vector<std::string> predict_beside_references(Runner& runner, const Evaluation& evaluation) {
+  const Setup& setup = runner.setup();
+  const data::Dataset& dataset = setup.data.validation;
+  if (!runner.objective().generates()) return described_lines(runner, dataset, true);
+
+  const bool were_scored = !evaluation.answers.empty();
+  const Specials specials = were_scored ? Specials::Without : specials_for(runner.objective());
+  const std::unique_ptr<Tokenizer> tokenizer = tokenizer_of(setup);
   std::vector<std::string> lines;
-  for (const std::vector<float>& logits : logits_by_example(runner, Examples::of(input))) {
-    const data::Example example = input[std::ssize(lines)];
-    if (!std::ranges::all_of(logits, [](float logit) { return std::isfinite(logit); })) {
-      fail("the model's output for row {} is not finite; in fp16, try dtype: bf16 or fp32",
-           example.row + 1);
-    }
-    lines.push_back(line_of(example, runner.objective().describe(logits)));
+  for (const Generated& answer :
+       were_scored ? evaluation.answers : generate(runner, dataset, specials)) {
+    const data::Example example = dataset[std::ssize(lines)];
+    const Generated expected = expected_answer(setup, example, tokenizer.get(), specials);
+    lines.push_back(
+        line_of(example, {{"prediction", json_of(answer)}, {"reference", json_of(expected)}}));
   }
   return lines;
 }

@@ -8,8 +8,10 @@
 
 namespace shardtune {
 
-// What a model's last layer predicts: the next token, a class for the sequence, or one a token.
-enum class Head : uint8_t { Vocabulary, Sequence, Token };
+// What a model's last layer predicts: the next token, a class for the sequence, one for each token,
+// or the tokens that are masked.
+enum class Head : uint8_t { Vocabulary, Sequence, Token, Masked };
+constexpr bool is_classifier(Head head) { return head == Head::Sequence || head == Head::Token; }
 
 // What an encoder-decoder's encoder reads.
 enum class Source : uint8_t { None, Text, Audio };
@@ -36,11 +38,14 @@ struct ModelFacts {
   Source source = Source::None;
   // Of a folder that already holds a classifier; empty otherwise.
   std::vector<std::string> class_names;
+  std::string problem_type;
 
   int64_t vocabulary = 0;     // rows of the embedding
+  int64_t added_rows = 0;     // of those, how many config.json lacks
   int64_t max_positions = 0;  // tokens in one example, or in the decoder's part; 0 for no limit
   std::optional<int32_t> bos_id;
   std::optional<int32_t> pad_id;
+  std::optional<int32_t> mask_id;
   std::vector<int32_t> eos_ids;  // generation_config.json's too; any of them ends an answer
   std::optional<int32_t> decoder_start_id;
   Suppressed suppressed;

@@ -18,6 +18,9 @@ Vocabulary read_vocabulary(const Config& config, std::string embedding, std::str
     v.embed_options.tied_to = config.tied_to(v.embedding, {v.embedding, v.head});
     v.head_options.tied_to = config.tied_to(v.head, {v.embedding, v.head});
   }
+  const bool is_tied = !v.embed_options.tied_to.empty() || !v.head_options.tied_to.empty();
+  v.embed_options.token_table = v.embedding;
+  v.head_options.token_table = is_tied ? v.embedding : v.head;
   return v;
 }
 
@@ -30,6 +33,18 @@ HeadSpec two_layer_classifier() {
   head.before = [](Scope root, Value x) {
     x = root.linear("classifier.dense", x, root.width(x), {.bias = true, .is_head = true});
     return root.activation(Activation::Tanh, x);
+  };
+  return head;
+}
+
+HeadSpec masked_head(const Vocabulary& vocabulary, float norm_epsilon) {
+  HeadSpec head = vocabulary.head_spec();
+  head.options.bias = true;
+  head.options.bias_name = "lm_head.bias";
+  head.before = [norm_epsilon](Scope root, Value x) {
+    x = root.linear("lm_head.dense", x, root.width(x), {.bias = true});
+    return root.layer_norm("lm_head.layer_norm", root.activation(Activation::Gelu, x),
+                           norm_epsilon);
   };
   return head;
 }

@@ -88,6 +88,9 @@ HeadSpec classifier(std::string name, bool bias);
 // RoBERTa's, for sequences.
 HeadSpec two_layer_classifier();
 
+// RoBERTa's and ESM's head for masked tokens, under "lm_head".
+HeadSpec masked_head(const Vocabulary& vocabulary, float norm_epsilon);
+
 // `token_head` is the name of its token classifier; empty if transformers has none.
 Heads decoder_heads(const Vocabulary& vocabulary, const std::string& token_head);
 // For a family that has no classifier in transformers. It keeps the one that reward models need.

@@ -92,7 +92,7 @@ const Multimodal* find_multimodal(const Config& config) {
 
 // What the family reads: the text model's settings, with its defaults.
 Config family_config(const Config& whole, const Multimodal* multimodal,
-                     std::optional<int64_t> vocabulary) {
+                     std::optional<int64_t> vocabulary = {}) {
   const JsonObject text =
       multimodal != nullptr ? models::text_config_of(*multimodal, whole) : JsonObject(whole);
   Json json = text.json();
@@ -120,9 +120,7 @@ void read_heads(const Config& config, const models::Heads& heads, ModelFacts& fa
   for (const std::string& name : config.get("architectures", std::vector<std::string>())) {
     const bool per_token = name.ends_with("ForTokenClassification");
     if (!per_token && !name.ends_with("ForSequenceClassification")) continue;
-    if (config.get<std::string>("problem_type", "") == "multi_label_classification") {
-      config.reject("problem_type", "a classifier picks one class, or predicts one number");
-    }
+    if (!per_token) facts.problem_type = config.get<std::string>("problem_type", "");
     facts.own_head = per_token ? Head::Token : Head::Sequence;
     facts.class_names = read_class_names(config);
   }
@@ -141,6 +139,7 @@ Suppressed read_suppressed(const Config& config, int64_t vocabulary) {
 void read_special_tokens(const Config& config, const Path& folder, ModelFacts& facts) {
   facts.bos_id = config.token("bos_token_id");
   facts.pad_id = config.token("pad_token_id", facts.pad_id);
+  facts.mask_id = config.token("mask_token_id");
   facts.eos_ids = config.tokens("eos_token_id");
   if (facts.decoder_start_id) {
     facts.decoder_start_id =
@@ -201,7 +200,7 @@ struct Model::State {
   Treatment treat(const Module& module, const BuildSettings& settings, const LoraConfig* adapter,
                   bool was_saved) const {
     Treatment treatment;
-    if (module.is_head && settings.head != Head::Vocabulary) {
+    if (module.is_head && is_classifier(settings.head)) {
       treatment.trained_whole = true;
     } else if (adapter != nullptr) {
       treatment = models::treatment_of(module, {*adapter, was_saved});
@@ -226,22 +225,26 @@ struct Model::State {
     const Value rows = head.reads_mean ? root.labelled_means(states) : root.labelled_rows(states);
     return {.name = head.name,
             .rows = head.before ? head.before(root, rows) : rows,
-            .classes =
-                settings.head == Head::Vocabulary ? family.facts.vocabulary : settings.num_labels,
+            .classes = is_classifier(settings.head) ? settings.num_labels : family.facts.vocabulary,
             .options = head.options};
   }
 };
 
-Model::Model(const Path& folder, const WeightStore* store, std::optional<int64_t> vocabulary) {
+Model::Model(const Path& folder, const WeightStore* store, VocabularySize vocabulary) {
   const Config whole(JsonObject::read(folder / "config.json"), store);
   const Multimodal* multimodal = find_multimodal(whole);
-  const Config config = family_config(whole, multimodal, vocabulary);
+  const int64_t own_rows = family_config(whole, multimodal).size("vocab_size");
+  const Config config = family_config(
+      whole, multimodal, vocabulary.exactly.value_or(std::max(own_rows, vocabulary.at_least)));
   reject_general_features(config, family_row(config));
   State state{family_row(config).read(config), config, store, StoredQuantization::read(folder)};
   if (multimodal != nullptr) models::wrap(*multimodal, state.family);
   ModelFacts& facts = state.family.facts;
   facts.family = whole.get<std::string>("model_type");
   facts.vocabulary = config.size("vocab_size");
+  facts.added_rows = facts.vocabulary - own_rows;
+  if (facts.source == Source::Audio && vocabulary.at_least > own_rows)
+    refuse("added_tokens: Whisper takes any token after its last for a timestamp; remove the key");
   facts.initializer_range =
       static_cast<float>(config.get("initializer_range", config.get("init_std", 0.02)));
   if (state.quantized) facts.stored_quantization = state.quantized->describe();
@@ -284,7 +287,7 @@ BuiltModel Model::build(const BuildSettings& settings,
     frozen.dropout = 0;
     reference = completed(&frozen);
   }
-  if (!adapter && settings.head != Head::Vocabulary && facts().class_names.empty()) {
+  if (!adapter && is_classifier(settings.head) && facts().class_names.empty()) {
     log::warn(
         "the model has no trained classifier, so its head is random; give an adapter with "
         "adapter_name_or_path");

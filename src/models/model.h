@@ -71,13 +71,18 @@ struct BuiltModel {
   std::string base_format;  // for people
 };
 
+struct VocabularySize {
+  std::optional<int64_t> exactly;
+  int64_t at_least = 0;
+};
+
 class Model {
  public:
   // Reads the folder's config.json, and refuses a family or a feature that we do not compute.
   // `store`, which must outlive the model, says whether the head is tied and how linears are
   // packed; without one, config.json alone does. `vocabulary` is for an adapter that added tokens.
   explicit Model(const Path& folder, const WeightStore* store = nullptr,
-                 std::optional<int64_t> vocabulary = {});
+                 VocabularySize vocabulary = {});
 
   const ModelFacts& facts() const;
   // The text model's settings, with its family's defaults.

@@ -21,6 +21,7 @@ struct ModelSettings {
   std::string eos_token;
   std::string bos_token;
   std::string unk_token;
+  std::vector<std::string> added_tokens;
   Quantization quantization = Quantization::Nf4;
   bool double_quant = true;
   bool random_init = false;
@@ -32,6 +33,7 @@ struct AdapterSettings {
   double lora_alpha = 32;
   double lora_dropout = 0;
   bool use_rslora = false;
+  bool use_dora = false;
   std::vector<std::string> lora_target_modules = {"all-linear"};
   std::vector<std::string> lora_target_parameters;
   std::vector<std::string> modules_to_save;

@@ -30,6 +30,12 @@ uint64_t dropout_key(uint64_t seed, int64_t step) {
   return random_bits(random_bits(seed, kDropoutStream), step);
 }
 
+std::optional<uint64_t> Collator::draws() const {
+  constexpr uint64_t kExampleStream = UINT64_MAX;
+  if (!dropout_) return std::nullopt;
+  return random_bits(random_bits(*dropout_, kExampleStream), index_);
+}
+
 void Collator::add_sequence(data::Sequence sequence, Predicts predicts) {
   const int64_t shift = shift_of(predicts);
   for (int64_t i = shift; i < std::ssize(sequence.labels); ++i)

@@ -28,6 +28,8 @@ class Collator {
       : batch_(batch), index_(index), dropout_(dropout) {}
 
   int64_t index() const { return index_; }
+  // For the example's own random choices, in training. It differs from step to step.
+  std::optional<uint64_t> draws() const;
   void add_sequence(data::Sequence sequence, Predicts predicts);
   // A sequence that has one label, at `row`.
   void add_pooled(std::span<const int32_t> ids, int64_t row, int32_t label);

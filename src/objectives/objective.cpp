@@ -49,7 +49,8 @@ data::Example Objective::synthesize(uint64_t key, int64_t prompt_length) const {
     refuse("prompt_length is {}, which leaves no answer in {} tokens", prompt_length,
            sizes.longest);
   const int64_t vocabulary = model().vocabulary;
-  const int64_t classes = generates() ? vocabulary : settings().num_labels.value_or(2);
+  const int64_t classes =
+      is_classifier(row().head) ? settings().num_labels.value_or(2) : vocabulary;
   data::Example example{.ids = random_ids(random_bits(key, 0), sizes.tokens, vocabulary),
                         .labels = random_ids(random_bits(key, 1), sizes.labels, classes),
                         .target = random_uniform(key, 3)};
@@ -71,8 +72,8 @@ int64_t Objective::usual_new_tokens() const {
   return row().source == Source::None ? kShortAnswer : settings().max_target_length;
 }
 
-Json Objective::describe(std::span<const float> logits) const {
-  return {{"prediction", logits[0]}};
+Json Objective::describe(std::span<const float> outputs, const Tokenizer* /*tokenizer*/) const {
+  return {{"prediction", outputs[0]}};
 }
 
 Json Objective::to_json(const data::Example& example) const {

@@ -62,6 +62,9 @@ class Objective : public data::Encoder {
   const ObjectiveRow& row() const { return brief_.row; }
   std::string identity(const data::Context& context, const data::Survey& survey) const override;
 
+  // Fills in the settings that a whole dataset decides. It may be empty.
+  virtual void settle(const data::Dataset& /*dataset*/, data::Settings& /*settings*/) const {}
+
   // Batches.
   virtual int64_t sequences_per_example() const { return 1; }
   // An example's share of the number that the loss is divided by.
@@ -86,16 +89,24 @@ class Objective : public data::Encoder {
   virtual Metrics metrics(const Tally& tally) const = 0;  // "loss" first
   virtual Metrics score_texts(std::span<const Attempt> /*attempts*/) const { return {}; }
 
-  // `predict` decodes if this is true, and else describes an example's logits.
+  // A classifier's scores by class, and its confusion matrix. Null for any other objective.
+  virtual Json by_class(const Tally& /*tally*/) const { return {}; }
+
+  // `predict` decodes if this is true, and else describes an example's outputs: for each of its
+  // labels a classifier's logits, or else the likeliest token.
   bool generates() const { return row().head == Head::Vocabulary; }
   virtual int64_t usual_new_tokens() const;
   // Whether special tokens, such as those around a tool call, are part of what `predict` writes.
   virtual bool answers_have_markers() const { return true; }
-  // The token that a sequence classifier passes over at the end. `tokenizer` may be null.
+  // The token that a sequence classifier passes over at the end. Any `tokenizer` here may be null.
   virtual std::optional<int32_t> pad_id(const Tokenizer* /*tokenizer*/) const {
     return model().pad_id;
   }
-  virtual Json describe(std::span<const float> logits) const;
+  virtual Json describe(std::span<const float> outputs, const Tokenizer* tokenizer) const;
+  // What that prediction should be; null if nothing says.
+  virtual Json reference(const data::Example& /*example*/, const Tokenizer* /*tokenizer*/) const {
+    return {};
+  }
 
   // For `preview`: marked for people, and as transformers or TRL would take it.
   virtual std::string show(const data::Example& example, const Printer& printer) const = 0;

@@ -20,7 +20,10 @@ std::vector<ProgramSpec> programs_for(const Graph& model, const Workload& worklo
                      .results = {results::kClasses, results::kLosses},
                      .caches_keys = workload.decoding});
   }
-  if (workload.classifying) table.push_back({programs::kClassify, {results::kLogits}});
+  if (workload.classifying) {
+    const bool has_logits = model.results.contains(results::kLogits);
+    table.push_back({programs::kClassify, {has_logits ? results::kLogits : results::kClasses}});
+  }
   if (workload.evaluating || workload.training) {  // An objective may measure before a step.
     table.push_back({programs::kEvaluate});
     for (const auto& [name, value] : model.results) table.back().results.push_back(name);

@@ -4,29 +4,26 @@
 
 #include "core/error.h"
 #include "core/text.h"
+#include "data/request.h"
 #include "objectives/objective.h"
-#include "objectives/tasks/classifier.h"
+#include "objectives/tasks/kind_of_labels.h"
 
 namespace shardtune {
 
 namespace objectives {
 // Each is defined in the file of its name.
-ObjectiveRow causal_lm(), seq2seq(), speech(), sequence_classification(), token_classification(),
-    dpo(), orpo(), simpo(), kto(), reward();
+ObjectiveRow causal_lm(), seq2seq(), speech(), sequence_classification(), multi_label(),
+    token_classification(), masked_lm(), dpo(), orpo(), simpo(), kto(), reward();
 }  // namespace objectives
 
 std::span<const ObjectiveRow> objective_rows() {
   using namespace objectives;
-  static const std::vector<ObjectiveRow> kRows = {causal_lm(),
-                                                  seq2seq(),
-                                                  speech(),
-                                                  sequence_classification(),
-                                                  token_classification(),
-                                                  dpo(),
-                                                  orpo(),
-                                                  simpo(),
-                                                  kto(),
-                                                  reward()};
+  static const std::vector<ObjectiveRow> kRows = {causal_lm(),   seq2seq(),
+                                                  speech(),      sequence_classification(),
+                                                  multi_label(), token_classification(),
+                                                  masked_lm(),   dpo(),
+                                                  orpo(),        simpo(),
+                                                  kto(),         reward()};
   return kRows;
 }
 
@@ -58,7 +55,7 @@ const ObjectiveRow& named_row(const std::vector<const ObjectiveRow*>& rows,
     // PEFT has no name for speech, and some give it that of seq2seq.
     if (row->task == settings.task || (row->source == Source::Audio && settings.task == "seq2seq"))
       return *row;
-    tasks.emplace_back(row->task);
+    if (row->problem_type.empty()) tasks.emplace_back(row->task);
   }
   if (settings.objective != kSupervised) {
     refuse("task is {}, but the objective {} trains {}; remove task", settings.task,
@@ -66,6 +63,19 @@ const ObjectiveRow& named_row(const std::vector<const ObjectiveRow*>& rows,
   }
   refuse("task: {} is not one that a {} model has; it has {}", settings.task, model.family,
          join(tasks));
+}
+
+const ObjectiveRow& row_for_task(const std::vector<const ObjectiveRow*>& rows,
+                                 const ObjectiveSettings& settings, const ModelFacts& model,
+                                 const data::Request& request) {
+  if (!settings.task.empty()) return named_row(rows, settings, model);
+  const Head head = rows.size() == 1                         ? rows[0]->head
+                    : !request.settings.problem_type.empty() ? Head::Sequence
+                    : model.own_head                         ? *model.own_head
+                                     : objectives::head_for_labels(request, model);
+  const auto row = std::ranges::find(rows, head, &ObjectiveRow::head);
+  if (row == rows.end()) refuse("this {} model has a head that we lack; set task", model.family);
+  return **row;
 }
 
 }  // namespace
@@ -120,13 +130,13 @@ const ObjectiveRow& choose_row(const ObjectiveSettings& settings, const ModelFac
         "objective: {} needs a decoder-only language model, and {} is not one; set objective: {}",
         settings.objective, model.family, kSupervised);
   }
-  if (!settings.task.empty()) return named_row(rows, settings, model);
-  const Head head = rows.size() == 1 ? rows[0]->head
-                    : model.own_head ? *model.own_head
-                                     : objectives::head_for_labels(request, model);
-  const auto row = std::ranges::find(rows, head, &ObjectiveRow::head);
-  if (row == rows.end()) refuse("this {} model has a head that we lack; set task", model.family);
-  return **row;
+  const ObjectiveRow& first = row_for_task(rows, settings, model, request);
+  if (!first.uses("problem_type")) return first;
+  const std::string type = objectives::problem_type_of(request, model);
+  const auto row = std::ranges::find_if(rows, [&](const ObjectiveRow* other) {
+    return other->task == first.task && other->problem_type == type;
+  });
+  return row != rows.end() ? **row : first;
 }
 
 const ObjectiveRow& row_to_serve(const ObjectiveRow& row) {

@@ -36,14 +36,16 @@ struct ObjectiveSettings {
 struct HubNames {
   std::string_view pipeline = "text-generation";
   std::string_view model_class = "AutoModelForCausalLM";
-  std::string_view head = "lm_head";  // empty for a classifier, whose head is in modules_to_save
+  std::string_view head = "lm_head";  // any of its names; a classifier's is in modules_to_save
   std::string_view processor_class;   // if a tokenizer is not enough
   std::string_view set_up;            // Python that ends the example
+  std::string_view for_added_tokens;  // Python that readies `base` for them; {} is its new size
 };
 
 struct ObjectiveRow {
   std::string_view objective = kSupervised;
   std::string_view task = "causal_lm";
+  std::string_view problem_type;  // where a task has several rows; the first has none
   std::string_view peft_task_type = "CAUSAL_LM";
   HubNames hub;
   // What the model must have.

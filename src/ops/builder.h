@@ -26,7 +26,6 @@ struct Scope::Builder {
   // Adds a node with one new output, and returns that.
   Value emit(int block, std::shared_ptr<const Op> op, std::vector<Value> inputs, ValueType type);
 
-  // Asks the policy, and refuses an adapter on anything but a linear.
   Treatment treat(Module module) const;
   // Modules that are tied to one frozen tensor share one weight.
   WeightId declare(Weight weight, int block);
@@ -38,6 +37,8 @@ struct Scope::Builder {
   // Declares a linear's matrix and adapter. An empty `bias_name` means that it has no bias.
   ops::Projection projection(const Module& module, const std::string& stored_as,
                              const std::string& bias_name, bool may_be_new, int block);
+  // Adds the weights of an adapter to those of the matrix that it is on.
+  void adapt(ops::Projection& part, const Module& module, const Treatment& treatment, int block);
 
   Sequences sequences(Axis axis);
   Value label_rows();

@@ -25,8 +25,14 @@ class ChunkedHead {
     float* loss_sum = nullptr;
   };
 
-  ChunkedHead(Projections head, LossKind kind, DType dtype, float soft_cap)
-      : head_(std::move(head)), kind_(kind), dtype_(dtype), soft_cap_(soft_cap) {}
+  // The logits of `trained_rows`, if it has a part, take the place of those tokens' own.
+  ChunkedHead(Projections head, Projections trained_rows, LossKind kind, DType dtype,
+              float soft_cap)
+      : head_(std::move(head)),
+        trained_rows_(std::move(trained_rows)),
+        kind_(kind),
+        dtype_(dtype),
+        soft_cap_(soft_cap) {}
 
   int64_t classes() const { return head_.out_features(); }
   DType dtype() const { return dtype_; }
@@ -40,8 +46,10 @@ class ChunkedHead {
   struct Scratch;
   Scratch carve(Carver& carver, Sizing sizing) const;
   void run_chunk(Context& context, const Scratch& scratch, const Job& job) const;
+  void swap_trained_logits(Context& context, Matrix all, Matrix trained, const float* bias) const;
 
   Projections head_;
+  Projections trained_rows_;
   LossKind kind_;
   DType dtype_;
   float soft_cap_;

@@ -42,7 +42,7 @@ class HeadOp : public Op {
   ChunkedHead head_;
 };
 
-// Computes the logits again, or for a loss the only time. Without kDLosses it is the loss itself.
+// Computes the logits again, or for a loss the only time. A loss has its weights in kDLosses.
 // Output: an optional dx.
 class HeadBackward final : public HeadOp {
  public:
@@ -67,7 +67,7 @@ class HeadBackward final : public HeadOp {
 // A row's slope is the gradient of its own loss by its own x.
 class HeadForward final : public HeadOp {
  public:
-  static constexpr int kLogitBias = kRowTargets + 1;  // optional
+  enum OptionalInput : uint8_t { kLogitBias = kRowTargets + 1, kWeights };
 
   HeadForward(ChunkedHead head, bool is_loss) : HeadOp(std::move(head)), is_loss_(is_loss) {}
   bool is_loss() const override { return is_loss_; }
@@ -87,7 +87,7 @@ class HeadForward final : public HeadOp {
 
   void backward(Backward& rule) const override {
     const Value dx = rule.wants(kX) ? rule.new_gradient(kX) : Value{};
-    const Value d_losses = rule.output_gradient(kLosses);
+    const Value d_losses = is_loss_ ? rule.input(kWeights) : rule.output_gradient(kLosses);
     if (is_loss_ || !head().adapted_weights().empty()) {
       rule.emit(std::make_shared<HeadBackward>(head(), is_loss_),
                 {rule.input(kX), rule.input(kKeys), rule.input(kLabels), rule.input(kRowTargets),
@@ -104,13 +104,21 @@ class HeadForward final : public HeadOp {
   bool is_loss_;
 };
 
+// A head's trained rows, as a head of their own.
+ops::Projections trained_rows_of(const ops::Projection& head, const Graph& graph) {
+  if (head.token_rows == kNoWeight) return {};
+  return {{{.weight = head.token_rows,
+            .layout = graph.weights[head.token_rows].layout,
+            .trained_whole = true}}};
+}
+
 Value add_rows(Graph& graph, DType dtype, int64_t cols) {
   return graph.add_value({.axis = Axis::Labels, .cols = cols, .dtype = dtype, .contiguous = true});
 }
 
 }  // namespace
 
-void Scope::add_head(const HeadInput& head, LossKind kind, bool is_loss,
+void Scope::add_head(const HeadInput& head, LossKind kind, bool is_loss, Value weights,
                      const HeadOutputs& outputs) const {
   Graph& graph = builder_->graph;
   const HeadOptions& options = head.options;
@@ -120,7 +128,11 @@ void Scope::add_head(const HeadInput& head, LossKind kind, bool is_loss,
   std::string bias_name = options.bias_name;
   if (options.bias && bias_name.empty()) bias_name = path + ".bias";
   const ops::Projections linear{{builder_->projection(
-      {.path = path, .out_features = head.classes, .in_features = width(x), .is_head = true},
+      {.path = path,
+       .out_features = head.classes,
+       .in_features = width(x),
+       .is_head = true,
+       .token_table = options.token_table},
       options.tied_to.empty() ? path : options.tied_to, bias_name, options.classifier, block_)}};
   graph.need_spare_cols(x, linear.thin_width());
 
@@ -132,23 +144,24 @@ void Scope::add_head(const HeadInput& head, LossKind kind, bool is_loss,
         std::ranges::copy(batch.labels, out.begin());
       },
       kNoLabel);
-  const Value targets = kind == LossKind::SquaredError ? column(kTargets, Axis::Labels) : Value{};
+  const bool has_targets = kind == LossKind::SquaredError || kind == LossKind::Binary;
+  const Value targets = has_targets ? column(kTargets, Axis::Labels, head.classes) : Value{};
   // A classifier's few logits cost nothing in f32, and a regression needs the digits.
-  const ChunkedHead chunked(linear, kind, options.classifier ? DType::F32 : graph.dtype,
-                            options.soft_cap);
+  const ChunkedHead chunked(linear, trained_rows_of(linear.parts[0], graph), kind,
+                            options.classifier ? DType::F32 : graph.dtype, options.soft_cap);
   graph.nodes.push_back({std::make_shared<HeadForward>(chunked, is_loss),
-                         {x, keys, labels, targets, {}},
+                         {x, keys, labels, targets, {}, weights},
                          {outputs.losses, outputs.classes, outputs.logits, outputs.details, {}},
                          block_});
 }
 
-HeadOutputs Scope::head_loss(const HeadInput& head, LossKind kind) const {
+HeadOutputs Scope::head_loss(const HeadInput& head, LossKind kind, Value weights) const {
   Graph& graph = builder_->graph;
   const HeadOutputs outputs{
       .losses = add_rows(graph, DType::F32, 1),
       .classes = add_rows(graph, DType::I32, 1),
       .logits = head.options.classifier ? add_rows(graph, DType::F32, head.classes) : Value{}};
-  add_head(head, kind, true, outputs);
+  add_head(head, kind, true, weights, outputs);
   return outputs;
 }
 
@@ -157,7 +170,7 @@ HeadOutputs Scope::head_scores(const HeadInput& head, LossKind kind, bool with_d
   const HeadOutputs outputs{
       .losses = add_rows(graph, DType::F32, 1),
       .details = with_details ? add_rows(graph, DType::F32, kRowDetails) : Value{}};
-  add_head(head, kind, false, outputs);
+  add_head(head, kind, false, {}, outputs);
   return outputs;
 }
 

@@ -107,6 +107,7 @@ Value Scope::linear(std::string_view name, Value x, int64_t out_features,
   const bool is_coarse = module.quantizable && !module.is_router && out_features > 1;
   const ops::Projections projections{{part},
                                      block_ != kNoBlock && is_coarse && !part.trained_whole};
+  if (part.magnitude != kNoWeight) return decomposed_linear(projections, x, keys);
   return builder_->emit(block_, std::make_shared<ops::Linear>(projections), {x, keys, {}, {}},
                         type);
 }

@@ -5,6 +5,7 @@
 #include <functional>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "graph/weights.h"
 #include "quant/packed.h"
@@ -30,21 +31,32 @@ struct Module {
   int64_t experts = 0;
   int64_t parts = 1;
   Slab slab;  // the first matrix
+  // Of a module with a row for each token: the embedding that it is or is tied to, or else itself.
+  std::string token_table;
 };
 
 // y += scale * dropout(x) * down^T * up^T. models/adapter/ makes these.
 struct AdapterSpec {
   float scale = 0;
   float dropout = 0;
-  Weight down;  // [rank, in]; of experts, [experts * rank, in]
+  Weight down;  // [rank, in]; of experts, [experts * rank, in]; of an embedding, held transposed
   Weight up;    // [out, rank]; of experts, held as [rank * experts, out]
   int64_t rank = 0;
+  // DoRA then brings each row of the adapted matrix to its length in this, [out].
+  std::optional<Weight> magnitude;
+};
+
+// Trained rows that stand in for some tokens' rows of a frozen embedding or head.
+struct TokenRows {
+  std::vector<int32_t> ids;
+  Weight rows;
 };
 
 struct Treatment {
   PackedLayout layout;                 // of a Linear, or a part of Experts; other modules ignore it
-  std::optional<AdapterSpec> adapter;  // only those two can have one
+  std::optional<AdapterSpec> adapter;  // those two and an Embedding can have one
   bool trained_whole = false;
+  std::optional<TokenRows> tokens;
 };
 
 // Asked once for each module, while the graph is built.

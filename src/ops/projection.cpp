@@ -1,10 +1,30 @@
 #include "ops/projection.h"
 
+#include <functional>
+
 #include "core/error.h"
 #include "core/hash.h"
 #include "ops/builder.h"
 
 namespace shardtune {
+namespace {
+
+void measure_rows(Kernels& kernels, const PackedMatrix& matrix, float* norms) {
+  kernels.row_norms({matrix}, norms);
+}
+
+void copy_rows(const std::vector<int32_t>& ids, Kernels& kernels, const PackedMatrix& table,
+               float* values) {
+  const PackedLayout& layout = table.layout;
+  const Matrix from{const_cast<std::byte*>(table.data), layout.dtype, layout.rows, layout.cols,
+                    layout.cols};
+  const Matrix to{values, DType::F32, std::ssize(ids), layout.cols, layout.cols};
+  for (int64_t row = 0; row < to.rows; ++row)
+    kernels.add(from.row_range(ids[row], 1), 1, {}, to.row_range(row, 1));
+}
+
+}  // namespace
+
 namespace ops {
 
 int64_t Projections::out_features() const {
@@ -116,7 +136,21 @@ ops::Projection Scope::Builder::projection(const Module& module, const std::stri
                         block);
   if (!bias_name.empty())
     part.bias = declare(vector_weight(bias_name, WeightRole::Bias, out, whole, may_be_new), block);
-  if (!treatment.adapter) return part;
+  adapt(part, module, treatment, block);
+  return part;
+}
+
+void Scope::Builder::adapt(ops::Projection& part, const Module& module, const Treatment& treatment,
+                           int block) {
+  const auto derived = [&](Weight weight, decltype(Derivation::fill) fill) {
+    weight.derivation = {part.weight, std::move(fill)};
+    return declare(std::move(weight), block);
+  };
+  if (const auto& tokens = treatment.tokens) {
+    part.token_rows = derived(tokens->rows, std::bind_front(copy_rows, tokens->ids));
+    part.token_ids = declare_constants({tokens->ids.begin(), tokens->ids.end()}, block);
+  }
+  if (!treatment.adapter) return;
 
   const AdapterSpec& adapter = *treatment.adapter;
   part.lora_rank = adapter.rank;
@@ -125,7 +159,7 @@ ops::Projection Scope::Builder::projection(const Module& module, const std::stri
   part.dropout_key = static_cast<uint32_t>(hash_text(module.path));
   part.lora_a = declare(adapter.down, block);
   part.lora_b = declare(adapter.up, block);
-  return part;
+  if (adapter.magnitude) part.magnitude = derived(*adapter.magnitude, measure_rows);
 }
 
 }  // namespace shardtune

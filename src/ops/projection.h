@@ -19,6 +19,10 @@ struct Projection {
   float lora_scale = 0;
   float lora_dropout = 0;
   uint32_t dropout_key = 0;
+  // The product itself reads none of these.
+  WeightId magnitude = kNoWeight;
+  WeightId token_rows = kNoWeight;
+  WeightId token_ids = kNoWeight;
 };
 
 // Linears that share an input, and run as one product.

@@ -44,15 +44,7 @@ Value Scope::Builder::emit(int block, std::shared_ptr<const Op> op, std::vector<
 
 Treatment Scope::Builder::treat(Module module) const {
   module.of_reference = in_reference;
-  Treatment treatment = policy(module);
-  if (treatment.adapter && module.kind != ModuleKind::Linear &&
-      module.kind != ModuleKind::Experts) {
-    refuse(
-        "{} is not a linear layer, so it cannot take a LoRA adapter; train it whole with "
-        "modules_to_save",
-        module.path);
-  }
-  return treatment;
+  return policy(module);
 }
 
 WeightId Scope::Builder::declare(Weight weight, int block) {
@@ -163,13 +155,16 @@ Value Scope::row_scale_input(Axis axis, FillFloats fill) const {
   return value;
 }
 
-Value Scope::column(const std::string& name, Axis axis) const {
-  return row_scale_input(axis, [name](const MicroBatch& batch, std::span<float> out) {
+Value Scope::column(const std::string& name, Axis axis, int64_t width) const {
+  const auto fill = [name](const MicroBatch& batch, std::span<float> out) {
     if (batch.tokens.ids.empty()) return;
     const std::vector<float>& values = batch.columns.at(name);
     ST_ASSERT(values.size() <= out.size());
     std::ranges::copy(values, out.begin());
-  });
+  };
+  const Value value = row_scale_input(axis, fill);
+  builder_->graph.values[value.id].cols = width;
+  return value;
 }
 
 Value Scope::features(int64_t width, int64_t frames_per_row) const {

@@ -21,6 +21,9 @@ namespace shardtune {
 
 struct Graph;
 class Term;
+namespace ops {
+struct Projections;
+}
 
 // One stream of the batch.
 struct Sequences {
@@ -35,6 +38,7 @@ struct EmbedOptions {
   Value row_scales;         // f32, one a row; scales the embedding and not the addend
   int32_t padding_id = -1;  // this row gets no gradient
   std::string tied_to;      // the full path of the module whose matrix this is
+  std::string token_table;  // see Module
 };
 
 struct NormOptions {
@@ -77,6 +81,7 @@ struct HeadOptions {
   std::string tied_to;
   bool classifier = false;  // may be new, and runs in f32
   float soft_cap = 0;       // of the logits; 0 for none
+  std::string token_table;  // see Module
 };
 
 // A model's last linear, from labelled rows to logits. It runs only together with what is computed
@@ -138,7 +143,7 @@ class Scope {
   Value integer_input(Axis axis, FillIntegers fill, int32_t padding = 0) const;
   Value row_scale_input(Axis axis, FillFloats fill) const;
   // One of MicroBatch::columns.
-  Value column(const std::string& name, Axis axis) const;
+  Value column(const std::string& name, Axis axis, int64_t width = 1) const;
   // MicroBatch::features, with `frames_per_row` rows for each row of the source.
   Value features(int64_t width, int64_t frames_per_row) const;
 
@@ -202,8 +207,9 @@ class Scope {
   Value labelled_rows(Value x) const;
   // For each of those, the mean of its segment's rows. A segment has at most one label.
   Value labelled_means(Value x) const;
-  // The mean over labels is the loss. SquaredError reads the column kTargets.
-  HeadOutputs head_loss(const HeadInput& head, LossKind kind) const;
+  // The mean over labels is the loss, each times its optional weight. SquaredError and Binary
+  // read the column kTargets.
+  HeadOutputs head_loss(const HeadInput& head, LossKind kind, Value weights = {}) const;
   // The same numbers for each label, as values for a loss to be built from.
   HeadOutputs head_scores(const HeadInput& head, LossKind kind, bool with_details = false) const;
   // From a row for each label to a row for each segment. `weights` are optional.
@@ -228,7 +234,8 @@ class Scope {
   std::string path_of(std::string_view name) const;
   Value expert_linear(std::string_view name, Value x, const Routing& routing, int64_t out_features,
                       const StoredExperts& stored, bool from_tokens) const;
-  void add_head(const HeadInput& head, LossKind kind, bool is_loss,
+  Value decomposed_linear(const ops::Projections& linear, Value x, Value keys) const;
+  void add_head(const HeadInput& head, LossKind kind, bool is_loss, Value weights,
                 const HeadOutputs& outputs) const;
 
   Builder* builder_;

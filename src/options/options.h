@@ -132,6 +132,7 @@ struct CommandSettings {
   std::optional<int64_t> world_size;
   std::optional<int64_t> ranks_per_node;
   std::string input_file;
+  std::string predictions_file;
   std::string checkpoint;
   std::string to;
   ExportFormat format = ExportFormat::HuggingFace;

@@ -40,6 +40,8 @@ std::span<const Synonym> key_synonyms() {
       {"revision_of_model", "model_revision"},
       {"lora_model_dir", "adapter_name_or_path"},
       {"peft_use_rslora", "use_rslora"},
+      {"peft_use_dora", "use_dora"},
+      {"tokens", "added_tokens"},
       {"excess_length_strategy", "long_rows"},
       {"eval_batch_size", "per_device_eval_batch_size"},
       {"wandb_name", "run_name"},
@@ -56,6 +58,8 @@ std::span<const Synonym> key_synonyms() {
       // LLaMA-Factory
       {"quantization_type", "bnb_4bit_quant_type"},
       {"double_quantization", "double_quant"},
+      {"add_tokens", "added_tokens"},
+      {"add_special_tokens", "added_tokens"},
       {"additional_target", "modules_to_save"},
       {"val_size", "validation_split"},
       {"cutoff_len", "max_length"},
@@ -106,7 +110,6 @@ std::span<const FixedSetting> fixed_settings() {
       {"peft_type finetuning_type", "lora", "LoRA is the only method"},
       {"adapter", "lora qlora", "LoRA is the only method; see `quantization`"},
       {"use_peft", "true", "LoRA is the only method"},
-      {"use_dora peft_use_dora", "false", "DoRA is not supported"},
       {"bias", "none", "biases are trained only in `modules_to_save`"},
       {"init_lora_weights", "true", "A starts uniform and B zero, as PEFT's do by default"},
       {"pissa_init pissa_convert", "false", "A starts uniform and B zero"},
@@ -127,10 +130,9 @@ std::span<const FixedSetting> fixed_settings() {
        "", "the model decides"},
       {"trust_remote_code", "", "no code from a model's folder is ever run"},
       {"hf_use_auth_token", "", "`HF_TOKEN`, or the saved login, is always used"},
-      {"tokens added_tokens_overrides add_tokens add_special_tokens", kUnset,
-       "add tokens to the model with transformers, and set `modules_to_save`"},
+      {"added_tokens_overrides", kUnset, "tokens keep their spelling; see `added_tokens`"},
       {"eot_tokens", "", "a turn ends with the token that its template ends it with"},
-      {"resize_vocab", "false", "the embedding keeps its size"},
+      {"resize_vocab", "", "the embedding grows as `added_tokens` needs"},
       {"processor_type image_* video_*", kUnset, "images and videos are not supported"},
 
       // The data.

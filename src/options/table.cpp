@@ -60,6 +60,11 @@ std::vector<OptionSpec> model_keys() {
           .defaults_to("the tokenizer's"),
       KEY(model, bos_token, "The same for the start.").defaults_to("the tokenizer's"),
       KEY(model, unk_token, "The same for unknown characters.").defaults_to("the tokenizer's"),
+      KEY(model, added_tokens,
+          "Tokens whose rows of the embedding and head are trained. Those that the tokenizer lacks "
+          "are added to it.")
+          .defaults_to("the markers that `chat_template` needs")
+          .shaping(),
       KEY(goal, task, "What to train.")
           .one_of(task_names())
           .defaults_to("from the model and the labels")
@@ -70,6 +75,16 @@ std::vector<OptionSpec> model_keys() {
           .shaping(),
       KEY(data, class_names, "The classes' names, in the order of their ids.")
           .defaults_to("from the data")
+          .shaping(),
+      KEY(data, problem_type, "What a classifier of sequences predicts.")
+          .one_of({data::kSingleLabel, data::kMultiLabel, data::kRegression})
+          .defaults_to("from the labels")
+          .shaping(),
+      KEY(data, class_weights, "Each class's weight in the loss, or `balanced`.")
+          .defaults_to("none")
+          .shaping(),
+      KEY(data, mlm_probability, "The share of tokens that `masked_lm` predicts.")
+          .within({.low = 0, .high = 1, .excludes_low = true})
           .shaping(),
       KEY(data, language,
           "The spoken language, as a code or name. Multilingual Whisper needs this or a `language` "
@@ -130,8 +145,11 @@ std::vector<OptionSpec> adapter_keys() {
           .within(kBelowOne)
           .shaping(),
       KEY(adapter, use_rslora, "Scale by alpha / sqrt(r) instead.").shaping(),
+      KEY(adapter, use_dora, "DoRA: also train the length of each adapted row. Not on experts.")
+          .shaping(),
       KEY(adapter, lora_target_modules,
-          "The linears that get an adapter: names, `all-linear` (experts too, but no head or "
+          "The linears and embeddings that get an adapter: names, `all-linear` (experts too, but "
+          "no head or "
           "router) or `peft-default`.")
           .shaping(),
       KEY(adapter, lora_target_parameters,
@@ -387,6 +405,9 @@ std::vector<OptionSpec> command_keys() {
           .within(kCount)
           .defaults_to("up to 8"),
       KEY(command, input_file, "The rows to predict, or for speech the clips themselves.").file(),
+      KEY(command, predictions_file,
+          "Where `eval` writes each prediction beside its reference, as JSON lines.")
+          .file(),
       KEY(command, checkpoint,
           "The `.h5` file to export. To `eval`, `predict` and `merge` it is "
           "`adapter_name_or_path`.")

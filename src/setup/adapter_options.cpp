@@ -5,6 +5,7 @@
 
 #include "core/hash.h"
 #include "core/log.h"
+#include "core/text.h"
 #include "io/weights/weight_store.h"
 #include "options/parse.h"
 #include "setup/own_tokenizer.h"
@@ -37,6 +38,13 @@ void supply_task(Options& options, const std::string& task, const Path& file) {
     supply(options, "task", task, file);
 }
 
+// So that `eval` weighs classes as the run did, and not by its own rows.
+void adopt_class_weights(const std::string& recorded, Options& options) {
+  std::vector<std::string>& weights = options.data.class_weights;
+  if (!options.given.contains("class_weights") || join(weights) == data::kBalanced)
+    weights = split_words(recorded, ',');
+}
+
 void adopt_info(const AdapterInfo& info, const Path& file, Use use, Options& options) {
   // Training on is supervised unless the options say otherwise.
   if (use != Use::Training) supply(options, "objective", info.objective, file);
@@ -58,6 +66,11 @@ void adopt_info(const AdapterInfo& info, const Path& file, Use use, Options& opt
     if (options.data.class_names.empty()) options.data.class_names = info.class_names;
   }
   for (const auto& [key, value] : info.options) {
+    if (key == "class_weights") {
+      if (use != Use::Training) adopt_class_weights(value, options);
+      continue;
+    }
+    if (key == "problem_type" && options.goal.task != info.task) continue;
     const bool is_own = std::ranges::count(kColumnKeys, key) > 0 ||
                         (find_option(key) != nullptr && find_option(key)->field == nullptr);
     if (same_objective || !is_own) supply(options, key, value, file);
@@ -78,7 +91,8 @@ void adopt_shape(const LoraConfig& config, Options& options) {
   options.adapter.lora_r = config.rank;
   options.adapter.lora_alpha = config.alpha;
   options.adapter.use_rslora = config.use_rslora;
-  for (const char* key : {"lora_r", "lora_alpha", "use_rslora"}) {
+  options.adapter.use_dora = config.use_dora;
+  for (const char* key : {"lora_r", "lora_alpha", "use_rslora", "use_dora"}) {
     const OptionSpec& spec = *find_option(key);
     if (asked.given.contains(key) && value_text(spec, asked) != value_text(spec, options)) {
       log::warn("{} is {}, as in the adapter, and not {}", key, value_text(spec, options),
@@ -152,6 +166,7 @@ LoraConfig lora_config_of(const Options& options, const PeftAdapter* given) {
     config.rank = options.adapter.lora_r;
     config.alpha = options.adapter.lora_alpha;
     config.use_rslora = options.adapter.use_rslora;
+    config.use_dora = options.adapter.use_dora;
     config.target_modules = selector_of(options.adapter.lora_target_modules);
     config.target_parameters = options.adapter.lora_target_parameters;
   }
@@ -188,7 +203,7 @@ AdapterInfo adapter_info_of(const Setup& setup) {
                    .base_fingerprint = setup.store ? setup.store->fingerprint() : 0};
   if (format != data::PromptFormat::Auto)
     info.prompt_format = word_for(data::kPromptFormats, format);
-  if (row.head != Head::Vocabulary) {
+  if (is_classifier(row.head)) {
     info.num_labels = options.data.num_labels.value_or(0);
     info.class_names = options.data.class_names;
   }
@@ -203,7 +218,11 @@ AdapterInfo adapter_info_of(const Setup& setup) {
   std::ranges::for_each(kColumnKeys, record);
   std::ranges::for_each(kModelKeys, record);
   std::ranges::for_each(row.keys, record, &Key::name);
-  if (row.uses("source_prefix")) record("source_prefix");
+  for (const char* key : {"source_prefix", "problem_type", "mlm_probability"}) {
+    if (row.uses(key)) record(key);
+  }
+  if (row.uses("class_weights") && !options.data.class_weights.empty())
+    info.options.emplace("class_weights", join(options.data.class_weights, ","));
   if (!options.data.suppress_tokens) record("suppress_tokens");
   if (options.model.random_init) {
     record("random_init");

@@ -3,6 +3,7 @@
 
 #include <map>
 #include <string>
+#include <vector>
 
 #include "core/files.h"
 #include "io/peft/adapter.h"
@@ -14,7 +15,17 @@ namespace shardtune {
 bool changes_tokenizer(const PeftAdapter& adapter);
 
 // `base` itself if nothing changes; else a folder in the cache. `adapter` may be null.
-Path tokenizer_folder_for(const Path& base, const PeftAdapter* adapter, const ModelSettings& model);
+Path tokenizer_folder_for(const Path& base, const PeftAdapter* adapter);
+
+// The same tokenizer, with the options' start, end and unknown tokens.
+Path with_roles(Path folder, const ModelSettings& model);
+
+// The markers that a template of the user's choice writes, and the tokenizer in `folder` lacks.
+std::vector<std::string> missing_markers(const Path& folder, const std::string& chat_template);
+
+// The same tokenizer, with those of `tokens` that it lacks. Those of the template are special.
+Path with_added_tokens(const Path& folder, const std::vector<std::string>& tokens,
+                       const std::string& chat_template);
 
 // By name, with the chat templates.
 std::map<std::string, std::string> tokenizer_files_in(const Path& folder);

@@ -87,6 +87,15 @@ void warn_of_idle_flags(const ModelFacts& model, const Options& options) {
   warn_if(options.command.json, "num_examples", "--json prints every example");
 }
 
+void resolve_problem_type(const ObjectiveRow& row, data::Settings& data) {
+  if (data.problem_type.empty()) data.problem_type = row.problem_type;
+  if (data.problem_type.empty()) return;
+  const bool regresses = data.problem_type == data::kRegression;
+  if (data.num_labels && regresses != (data.num_labels == 1))
+    refuse("problem_type is {}, but num_labels is {}", data.problem_type, *data.num_labels);
+  if (regresses) data.num_labels = 1;
+}
+
 void resolve_classes(const ObjectiveRow& row, const ModelFacts& model, data::Settings& data) {
   if (row.outputs > 0) {
     if (data.num_labels.value_or(row.outputs) != row.outputs || !data.class_names.empty())
@@ -174,7 +183,8 @@ void resolve_objective(const ObjectiveRow& row, const ModelFacts& model, const N
   } else {
     fit_length(options, "max_target_length", options.data.max_target_length, model.max_positions);
   }
-  if (row.head != Head::Vocabulary) resolve_classes(row, model, options.data);
+  if (row.uses("problem_type")) resolve_problem_type(row, options.data);
+  if (is_classifier(row.head)) resolve_classes(row, model, options.data);
 }
 
 void check_best_metric(const Setup& setup, const Needs& needs) {

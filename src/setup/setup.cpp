@@ -13,6 +13,7 @@
 #include "objectives/programs.h"
 #include "runtime/job/job.h"
 #include "setup/adapter_options.h"
+#include "setup/added_tokens.h"
 #include "setup/own_tokenizer.h"
 #include "setup/reference.h"
 #include "setup/resolve.h"
@@ -89,8 +90,12 @@ void warn_of_another_base(const Setup& setup, const LoadedAdapter* adapter) {
 
 // With the embedding and head that the adapter has brought, if it has added tokens.
 std::shared_ptr<const WeightStore> open_weights(const Path& folder, const PeftAdapter* adapter,
-                                                Use use, const Options& options) {
+                                                const std::set<int32_t>& tokens, Use use,
+                                                const Options& options) {
   auto store = std::make_shared<WeightStore>(folder);
+  const bool may_have_spare_rows = !tokens.empty() && Tokenizer::exists_in(folder);
+  make_room_for_tokens(tokens, may_have_spare_rows ? Tokenizer::open(folder).size() : INT64_MAX,
+                       *store);
   if (adapter == nullptr) return store;
   for (const std::string& module : replace_embeddings(*adapter, *store)) {
     if (use != Use::Training || lora_config_of(options, adapter).saves_whole(module)) continue;
@@ -183,7 +188,8 @@ std::shared_ptr<const Objective> objective_for(const ObjectiveRow& row, const Se
 
 const ObjectiveRow& row_for(const Setup& setup, const Needs& needs, Job* job) {
   data::Request request = request_for(setup, job);
-  if (needs.rows == Rows::None) request.settings = {};  // so that no file is read
+  if (needs.rows == Rows::None)
+    request.settings = {.problem_type = request.settings.problem_type};  // so that no file is read
   const ObjectiveRow& row = choose_row(setup.options.goal, setup.model.facts(), request);
   return needs.use == Use::Prediction || needs.use == Use::Export ? row_to_serve(row) : row;
 }
@@ -235,19 +241,31 @@ Setup set_up(Options options, const Needs& needs, Job* job) {
   if (options.data.template_date.empty()) options.data.template_date = agreed(job, today);
 
   Path tokenizer_folder = folder;
-  if (needs.tokenizer || needs.rows != Rows::None) {
+  const bool has_tokenizer = needs.tokenizer || needs.rows != Rows::None;
+  if (has_tokenizer) {
     root_first(job, [&] {
-      tokenizer_folder = tokenizer_folder_for(folder, adapter.get(), options.model);
+      tokenizer_folder = tokenizer_folder_for(folder, adapter.get());
+      if (needs.use == Use::Training) add_missing_markers(tokenizer_folder, needs, options);
+      tokenizer_folder = with_added_tokens(tokenizer_folder, options.model.added_tokens,
+                                           options.data.chat_template);
+      tokenizer_folder = with_roles(tokenizer_folder, options.model);
     });
   }
+  const std::vector<int32_t> added_ids =
+      ids_of_added_tokens(has_tokenizer ? &tokenizer_folder : nullptr, options);
+  std::set<int32_t> tokens = adapter ? adapter->config.trained_tokens() : std::set<int32_t>();
+  tokens.insert(added_ids.begin(), added_ids.end());
   const auto store = needs.weights && !options.model.random_init
-                         ? open_weights(folder, adapter.get(), needs.use, options)
+                         ? open_weights(folder, adapter.get(), tokens, needs.use, options)
                          : nullptr;
-  const Model model(folder, store.get(), adapter ? saved_vocabulary(*adapter) : std::nullopt);
+  const Model model(folder, store.get(),
+                    {adapter ? saved_vocabulary(*adapter) : std::nullopt,
+                     tokens.empty() ? 0 : *tokens.rbegin() + 1});
   adapter = for_text_alone(adapter, model.facts());
   Setup setup{.options = std::move(options),
               .folder = folder,
               .tokenizer_folder = tokenizer_folder,
+              .added_ids = added_ids,
               .store = store,
               .model = model,
               .adapter = adapter,
@@ -268,13 +286,16 @@ Setup set_up(Options options, const Needs& needs, Job* job) {
   if (needs.use == Use::Training) warn_of_unused_balance(setup);
   if (!serves) warn_of_own_classifier(row, model.facts());
   load_rows(setup, needs.rows, job);
+  setup.objective->settle(setup.data.train.empty() ? setup.data.validation : setup.data.train,
+                          setup.options.data);
   if (needs.use == Use::Training || needs.use == Use::Evaluation) check_best_metric(setup, needs);
   return setup.with(setup.options);  // The objective learns the classes.
 }
 
 BuiltModel build_model(const Setup& setup, DType dtype, bool training) {
   const Options& options = setup.options;
-  const LoraConfig config = lora_config_of(options, setup.adapter.get());
+  LoraConfig config = lora_config_of(options, setup.adapter.get());
+  if (training) train_rows_of(setup.added_ids, config);
   // Even a reference that adds nothing has the adapter's shape. It then runs the same kernels, so
   // that a new adapter's first margins are zero and not rounding noise.
   return build_for(*setup.objective, setup.model,
@@ -286,6 +307,11 @@ BuiltModel build_model(const Setup& setup, DType dtype, bool training) {
                     .adapter_was_saved = setup.adapter != nullptr,
                     .reference = setup.reference ? &setup.reference->config : nullptr},
                    training ? options.model.router_aux_loss_coef : 0);
+}
+
+std::unique_ptr<Tokenizer> tokenizer_of(const Setup& setup) {
+  if (!Tokenizer::exists_in(setup.tokenizer_folder)) return nullptr;
+  return std::make_unique<Tokenizer>(Tokenizer::open(setup.tokenizer_folder));
 }
 
 bool scores_texts(const Setup& setup) {

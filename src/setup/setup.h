@@ -38,10 +38,13 @@ struct Carried {
   std::string reference_config;
   std::vector<NamedTensor> reference_tensors;
   std::string dataset_revision;
+  bool is_resumed = false;
+  std::vector<std::string> added_tokens;
 
   auto fields() {
     return std::tie(model_revision, template_date, global_batch_size, reference_name,
-                    reference_config, reference_tensors, dataset_revision);
+                    reference_config, reference_tensors, dataset_revision, is_resumed,
+                    added_tokens);
   }
 };
 
@@ -70,6 +73,7 @@ struct Setup {
   Options options;
   Path folder;
   Path tokenizer_folder;  // the same, unless the adapter or the options change the tokenizer
+  std::vector<int32_t> added_ids;            // of added_tokens
   std::shared_ptr<const WeightStore> store;  // null without weights
   Model model;
   std::shared_ptr<const Objective> objective;
@@ -93,6 +97,9 @@ Setup set_up(Options options, const Needs& needs, Job* job = nullptr);
 
 // With the adapter that was given, else with a new one if `training`, else the bare base.
 BuiltModel build_model(const Setup& setup, DType dtype, bool training);
+
+// Null if the model has none.
+std::unique_ptr<Tokenizer> tokenizer_of(const Setup& setup);
 
 // Whether evaluation also decodes. Metrics of text need a tokenizer, which a model may lack.
 bool scores_texts(const Setup& setup);

@@ -1,6 +1,7 @@
 #include "setup/text_adapter.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "core/error.h"
 #include "core/log.h"
@@ -27,6 +28,8 @@ LoraConfig lengthened(LoraConfig config, const ModelFacts& model) {
   }
   std::ranges::for_each(config.target_parameters, lengthen);
   std::ranges::for_each(config.modules_to_save, lengthen);
+  for (auto& [module, ids] : std::exchange(config.trainable_token_indices, {}))
+    config.trainable_token_indices[lengthened(module, model)] = ids;
   for (auto& [pattern, rank] : config.rank_pattern) lengthen(pattern);
   for (auto& [pattern, alpha] : config.alpha_pattern) lengthen(pattern);
   return config;

@@ -4,7 +4,6 @@
 #include <cmath>
 
 #include "core/log.h"
-#include "core/text.h"
 #include "io/weights/weight_store.h"
 #include "text/tokenizer.h"
 
@@ -31,22 +30,21 @@ void warn_of_untrained_end_tokens(const Setup& setup, const BuiltModel& built) {
       !Tokenizer::exists_in(setup.tokenizer_folder))
     return;
   for (const int32_t id : setup.data.train.findings().end_ids) {
-    std::vector<std::string> frozen;
     bool is_blank = false;
     for (const auto& [module, treatment] : built.modules) {
       const bool is_by_token = (module.is_head || module.kind == ModuleKind::Embedding) &&
                                module.out_features == setup.model.facts().vocabulary;
       if (!is_by_token || treatment.trained_whole) continue;
-      frozen.push_back(module.path.substr(module.path.rfind('.') + 1));
+      if (treatment.tokens && std::ranges::count(treatment.tokens->ids, id) > 0) continue;
       const StoredTensor* matrix = setup.store->find(module.path + ".weight");
       is_blank = is_blank || (matrix != nullptr && row_is_blank(*setup.store, *matrix, id));
     }
     if (!is_blank) continue;
     log::warn(
         "answers end with {} (id {}), which the base model never learned and LoRA cannot teach it, "
-        "so it may never stop; try modules_to_save: {}, or a chat_template that ends with a token "
-        "it knows",
-        Tokenizer::open(setup.tokenizer_folder).token(id), id, join(frozen, ","));
+        "so it may never stop; list it in added_tokens, or use a chat_template that ends with a "
+        "token it knows",
+        Tokenizer::open(setup.tokenizer_folder).token(id), id);
   }
 }
 

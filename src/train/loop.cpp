@@ -260,15 +260,17 @@ bool Loop::conclude_step() {
 
 bool Loop::evaluate_now() {
   record(stepper_.finish());
-  std::optional<Metrics> row = evaluate(runner_, [&] { return job_.should_stop(); });
-  if (!row) return false;
-  row->insert(row->begin(), {{"step", state_.step},
-                             {"epoch", ratio(static_cast<double>(first_index_ + state_.step),
-                                             order_.steps_per_epoch())}});
-  emit(*row);
+  std::optional<Evaluation> evaluation = evaluate(runner_, [&] { return job_.should_stop(); });
+  if (!evaluation) return false;
+  if (folder_ != nullptr) folder_->log_classes(state_.step, evaluation->by_class);
+  Metrics& row = evaluation->metrics;
+  row.insert(row.begin(), {{"step", state_.step},
+                           {"epoch", ratio(static_cast<double>(first_index_ + state_.step),
+                                           order_.steps_per_epoch())}});
+  emit(row);
   state_.evaluated_step = state_.step;
   is_saved_ = false;
-  if (state_.step > 0) judge(find_metric(*row, options_.run.metric_for_best_model).value_or(NAN));
+  if (state_.step > 0) judge(find_metric(row, options_.run.metric_for_best_model).value_or(NAN));
   return true;
 }
 

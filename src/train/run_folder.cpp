@@ -139,6 +139,8 @@ Carried RunFolder::carried(const Options& options) const {
                           options.model.model_name_or_path == before.model.model_name_or_path;
   Carried carried{same_request && same_model ? before.model.model_revision : "",
                   before.data.template_date, before.batch.global_batch_size};
+  carried.is_resumed = true;
+  carried.added_tokens = before.model.added_tokens;
   if (options.data.dataset_name == before.data.dataset_name &&
       options.data.dataset_revision == text_in(*start_, "requested_dataset_revision")) {
     carried.dataset_revision = before.data.dataset_revision;
@@ -209,6 +211,7 @@ void RunFolder::clear(const Options& options) {
   for (const CheckpointFile& file : list_checkpoints(checkpoints_)) fs::remove(file.path);
   fs::remove(path_ / kMetricsFile);
   fs::remove(path_ / report::kPageFile);
+  fs::remove_all(report::classes_file(path_, 0).parent_path());
   trackers::remove_event_files(path_);
   if (!is_same_file(path_ / kAdapterFolder, start)) fs::remove_all(path_ / kAdapterFolder);
 }
@@ -280,6 +283,13 @@ void RunFolder::log(const Metrics& row) {
   if (trackers_) trackers_->append(row);
 }
 
+void RunFolder::log_classes(int64_t step, const Json& by_class) const {
+  if (by_class.members().empty()) return;
+  const Path file = report::classes_file(path_, step);
+  make_folder(file.parent_path());
+  write_json(file, by_class);
+}
+
 void RunFolder::end_tracking(trackers::Ending ending) {
   if (trackers_) trackers_->end(ending);
 }
@@ -314,9 +324,7 @@ void RunFolder::check_writes(bool wait) {
 
 Path RunFolder::publish(int64_t step, const ModelFacts& model) {
   check_writes(true);
-  report::History run = report::read_history(path_);
-  run.state = "finished";
-  run.saved_step = step;
+  const report::History run = report::read_history(path_, step);
   PeftAdapter adapter = read_adapter_at(checkpoint_path(checkpoints_, step));
   adapter.files[std::string(kModelCardFile)] = report::model_card(adapter, run, step, model);
   write_adapter(path_ / kAdapterFolder, adapter);

@@ -29,6 +29,8 @@ class RunFolder {
   RunState open(const Runner& runner);
 
   void log(const Metrics& row);
+  // Takes what Objective::by_class gives.
+  void log_classes(int64_t step, const Json& by_class) const;
   void end_tracking(trackers::Ending ending);
   // Takes the snapshot, which another thread then writes. Waits only for an earlier such write.
   void save(Snapshot& snapshot, const RunState& state);

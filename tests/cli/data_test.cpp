@@ -33,7 +33,7 @@ TEST_F(OwnData, AnEndTokenThatTheBaseNeverLearnedIsNamed) {
   write("chat.jsonl", R"({"messages": [{"role": "user", "content": "1"},)"
                       R"( {"role": "assistant", "content": "2"}]})");
   const std::string flags = "--train_file chat.jsonl";
-  EXPECT_THAT(train("learned", flags).errors, Not(HasSubstr("modules_to_save")));
+  EXPECT_THAT(train("learned", flags).errors, Not(HasSubstr("added_tokens")));
 
   std::filesystem::copy(path("models/llama"), path("base"));
   std::string weights = read_file(path("base/model.safetensors"));
@@ -45,7 +45,7 @@ TEST_F(OwnData, AnEndTokenThatTheBaseNeverLearnedIsNamed) {
   }
   write("base/model.safetensors", weights);
   EXPECT_THAT(train("blank", flags + " --model_name_or_path base").errors,
-              AllOf(HasSubstr("</s>"), HasSubstr("modules_to_save")));
+              AllOf(HasSubstr("</s>"), HasSubstr("added_tokens")));
 }
 
 }  // namespace

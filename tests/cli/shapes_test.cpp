@@ -23,6 +23,7 @@ TEST_F(Shapes, EveryExampleJobIsPlannedAtItsModelsShape) {
                                                           {"bert-reviews", "bert-base"},
                                                           {"esm2-sequence", "esm2-8m"},
                                                           {"esm2-token", "esm2-8m"},
+                                                          {"esm2-masked", "esm2-8m"},
                                                           {"flan-t5-summaries", "flan-t5-large"},
                                                           {"gemma-3-4b", "gemma-3-4b"},
                                                           {"qwen3-30b-a3b", "qwen3-30b-a3b"},

@@ -10,7 +10,7 @@
 #include "data/audio/clip.h"
 #include "data/audio/log_mel.h"
 #include "data/fixture.h"
-#include "objectives/tasks/classifier.h"
+#include "objectives/tasks/kind_of_labels.h"
 #include "support/sound.h"
 
 namespace shardtune::data {

@@ -51,9 +51,9 @@ TEST(LoraConfig, KeepsTheOrderOfPatternsAndScalesByTheRootWithRsLora) {
 
 TEST(LoraConfig, SettingsThatChangeTheMathsAreRefusedByName) {
   for (const std::string setting :
-       {R"("peft_type": "IA3")", R"("use_dora": true)", R"("use_qalora": true)", R"("bias": "all")",
+       {R"("peft_type": "IA3")", R"("use_qalora": true)", R"("bias": "all")",
         R"("lora_bias": true)", R"("init_lora_weights": "pissa")", R"("layer_replication": [[0]])",
-        R"("trainable_token_indices": [1])", R"("alora_invocation_tokens": [1])",
+        R"("trainable_token_indices": [1, 1])", R"("alora_invocation_tokens": [1])",
         R"("use_a_later_variant": true)", R"("r": 0)"}) {
     EXPECT_THAT(refusal_of([&] { parse_lora_config("{" + setting + "}", ""); }),
                 HasSubstr(setting.substr(0, setting.find(':'))));

@@ -234,8 +234,8 @@ TEST(Adapting, ANameThatMatchesNothingIsRefusedUnlessTheAdapterWasSaved) {
 }
 
 TEST(Adapting, WhatCannotBeTrainedThatWayIsRefusedWithTheFix) {
-  EXPECT_THAT(refusal_of([] { adapt("llama", targeting({"embed_tokens"})); }),
-              HasSubstr("move embed_tokens to modules_to_save"));
+  EXPECT_THAT(refusal_of([] { adapt("llama", targeting({"norm"})); }),
+              HasSubstr("move norm to modules_to_save"));
   EXPECT_THAT(refusal_of([] { adapt("whisper", targeting({"fc1"}, {"conv1"})); }),
               HasSubstr("conv1, which always stays frozen"));
   EXPECT_THAT(refusal_of([] { adapt("t5", targeting({"wo"}, {"SelfAttention"})); }),

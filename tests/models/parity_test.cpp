@@ -79,7 +79,7 @@ TEST_P(Parity, EvaluationGivesEachLabelsLossAndLogits) {
   CaseRun run(case_, {.device = device_});
   EXPECT_THAT(run.result(programs::kEvaluate, case_.batch()),
               Pointwise(FloatNear(kLabelTolerance), case_.expected("plain", "losses")));
-  if (!case_.objective->generates()) {
+  if (is_classifier(case_.objective->row().head)) {
     EXPECT_THAT(run.result(programs::kEvaluate, case_.batch(), results::kLogits),
                 Pointwise(FloatNear(kLabelTolerance), case_.expected("plain", "logits")));
   }

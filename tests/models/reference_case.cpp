@@ -35,6 +35,11 @@ void append_example(MicroBatch& batch, const Ids& ids, const Ids& labels) {
 void append_row(MicroBatch& batch, const JsonObject& row, std::string_view task,
                 const ModelFacts& facts) {
   const auto ids = row.get("input_ids", Ids(facts.source_rows));
+  if (facts.problem_type == data::kMultiLabel) {
+    for (const double flag : row.get<std::vector<double>>("labels"))
+      batch.columns[kTargets].push_back(static_cast<float>(flag));
+    return append_example(batch, ids, {0});
+  }
   auto labels = row.get("labels", Ids(ids.size(), kNoLabel));
   if (facts.decoder_start_id) {
     Ids shifted = {*facts.decoder_start_id};
@@ -76,7 +81,8 @@ ReferenceCase::ReferenceCase(const std::string& name, const Path& base)
       model(std::filesystem::exists(folder / "config.json") ? folder : store.folder(), &store),
       task(record.get<std::string>("task")),
       objective(objective_named(task, model.facts(),
-                                {.num_labels = record.get<int64_t>("num_labels")})) {}
+                                {.num_labels = record.get<int64_t>("num_labels"),
+                                 .problem_type = model.facts().problem_type})) {}
 
 MicroBatch ReferenceCase::batch(size_t first, size_t count) const {
   count = std::min(count, rows.size() - first);

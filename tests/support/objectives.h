@@ -11,7 +11,9 @@ namespace shardtune::test {
 inline std::unique_ptr<Objective> objective_named(std::string_view name,
                                                   const ModelFacts& model = {},
                                                   const data::Settings& settings = {}) {
-  const auto row = std::ranges::find(objective_rows(), name, &ObjectiveRow::name);
+  const auto row = std::ranges::find_if(objective_rows(), [&](const ObjectiveRow& each) {
+    return each.name() == name && each.problem_type == settings.problem_type;
+  });
   ST_ASSERT(row != objective_rows().end());
   return row->make({*row, model, settings});
 }

@@ -16,9 +16,14 @@ void refuse_what_needs_merging(const Architecture& architecture, const Piece& pi
     refuse("{} is trained whole, which a GGUF adapter cannot hold; use merge --format gguf",
            first.name);
   }
+  const std::optional<AdapterSpec>& adapter = first.treatment.adapter;
+  if (first.treatment.tokens || (adapter && adapter->magnitude)) {
+    refuse("a GGUF adapter cannot hold {}; use merge --format gguf",
+           adapter ? "DoRA's magnitudes" : "the rows of added tokens");
+  }
   const bool is_missing = is_tied && first.is_head;
-  if (first.treatment.adapter &&
-      (is_missing || architecture.takes_no_adapter.contains(piece.stem))) {
+  if (adapter && (is_missing || piece.stem == "token_embd" ||
+                  architecture.takes_no_adapter.contains(piece.stem))) {
     refuse("llama.cpp cannot apply an adapter on {}; use merge --format gguf", first.name);
   }
 }

@@ -13,6 +13,9 @@
 namespace shardtune {
 namespace {
 
+// Kernels hold these ids as floats.
+constexpr int64_t kLargestTokenId = 1 << 24;
+
 bool is_one_of(std::string_view word, std::initializer_list<std::string_view> words) {
   return std::ranges::find(words, word) != words.end();
 }
@@ -50,7 +53,7 @@ T value_for(std::string_view module, const std::vector<std::pair<std::string, T>
 // not know are refused with the rest.
 void refuse_variants(const JsonObject& json) {
   const auto refuse_key = [&](std::string_view key) {
-    refuse("{}: \"{}\": {:.80} is not supported; use a plain LoRA or rsLoRA adapter", json.source(),
+    refuse("{}: \"{}\": {:.80} is not supported; use a LoRA, rsLoRA or DoRA adapter", json.source(),
            key, json.text_of(key));
   };
   if (json.get<std::string>("peft_type", "LORA") != "LORA") refuse_key("peft_type");
@@ -88,12 +91,14 @@ void refuse_variants(const JsonObject& json) {
                                              "target_modules",
                                              "target_parameters",
                                              "task_type",
+                                             "trainable_token_indices",
+                                             "use_dora",
                                              "use_rslora"})) {
       continue;
     }
     if (key.starts_with("use_") || key.ends_with("_config") ||
         is_one_of(key, {"alora_invocation_tokens", "ensure_weight_tying", "layer_replication",
-                        "lora_bias", "trainable_token_indices"})) {
+                        "lora_bias"})) {
       refuse_key(key);
     }
     log::warn("{}: ignoring the unknown key \"{}\", as PEFT does", json.source(), key);
@@ -118,6 +123,25 @@ std::vector<std::pair<std::string, T>> read_patterns(const JsonObject& json, std
     patterns.emplace_back(pattern, object.get<T>(pattern));
   }
   return patterns;
+}
+
+constexpr const char* kTokensKey = "trainable_token_indices";
+
+std::map<std::string, std::vector<int32_t>> read_tokens(const JsonObject& json) {
+  using Ids = std::vector<int64_t>;
+  std::map<std::string, std::vector<int32_t>> by_module;
+  for (const auto& [module, ids] :
+       json.holds<Ids>(kTokensKey)
+           ? std::vector{std::pair{std::string(), json.get<Ids>(kTokensKey)}}
+           : read_patterns<Ids>(json, kTokensKey)) {
+    const std::set<int64_t> distinct(ids.begin(), ids.end());
+    if (ids.empty()) continue;
+    if (distinct.size() < ids.size() || *distinct.begin() < 0 ||
+        *distinct.rbegin() > kLargestTokenId)
+      refuse("{}: \"{}\" must hold distinct token ids", json.source(), kTokensKey);
+    by_module[module].assign(ids.begin(), ids.end());
+  }
+  return by_module;
 }
 
 template <typename T>
@@ -167,6 +191,12 @@ bool LoraConfig::saves_whole(std::string_view module) const {
   });
 }
 
+std::set<int32_t> LoraConfig::trained_tokens() const {
+  std::set<int32_t> all;
+  for (const auto& [module, ids] : trainable_token_indices) all.insert(ids.begin(), ids.end());
+  return all;
+}
+
 int64_t LoraConfig::rank_of(std::string_view module) const {
   return value_for(module, rank_pattern, rank);
 }
@@ -196,7 +226,9 @@ LoraConfig parse_lora_config(std::string_view json_text, const std::string& sour
       .rank_pattern = read_patterns<int64_t>(json, "rank_pattern"),
       .alpha_pattern = read_patterns<double>(json, "alpha_pattern"),
       .modules_to_save = json.get<std::vector<std::string>>("modules_to_save", {}),
-      .target_parameters = json.get<std::vector<std::string>>("target_parameters", {})};
+      .target_parameters = json.get<std::vector<std::string>>("target_parameters", {}),
+      .use_dora = json.get<bool>("use_dora", false),
+      .trainable_token_indices = read_tokens(json)};
   std::erase(config.layers_pattern, "");
   if (config.rank < 1 || std::ranges::any_of(config.rank_pattern,
                                              [](const auto& entry) { return entry.second < 1; })) {
@@ -230,6 +262,9 @@ std::string to_json_text(const LoraConfig& config) {
                {"init_lora_weights", true},
                {"inference_mode", true}};
   if (config.exclude_modules.empty()) json.erase("exclude_modules");
+  if (config.use_dora) json.set("use_dora", true);
+  if (const auto& tokens = config.trainable_token_indices; !tokens.empty())
+    json.set(kTokensKey, tokens.contains("") ? Json(tokens.at("")) : Json(tokens));
   if (!config.target_parameters.empty()) {
     json.set("target_parameters", config.target_parameters);
     // Null would ask for PEFT's default.

@@ -2,7 +2,9 @@
 // PEFT's adapter_config.json, and its rules for which modules get an adapter.
 
 #include <cstdint>
+#include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -20,6 +22,9 @@ struct ModuleSelector {
   bool matches(std::string_view module) const;
   bool operator==(const ModuleSelector&) const = default;
 };
+
+// As a key of trainable_token_indices, until the model has replaced it with names.
+inline constexpr const char* kEveryTokenTable = "*";
 
 // Modules are named by their path in transformers: "model.layers.0.self_attn.q_proj".
 struct LoraConfig {
@@ -42,6 +47,10 @@ struct LoraConfig {
   std::vector<std::string> modules_to_save;
   // Tensors that are no module of their own, such as fused experts. Each is a name or its end.
   std::vector<std::string> target_parameters;
+  bool use_dora = false;
+  // The tokens whose rows are trained, by the end of their module's name. An empty name stands for
+  // the input embedding.
+  std::map<std::string, std::vector<int32_t>> trainable_token_indices;
 
   bool wants_all_linear() const;
   // Whether `module` gets LoRA. With "all-linear" any module does that is not excluded, so ask
@@ -50,6 +59,8 @@ struct LoraConfig {
   bool targets_parameter(std::string_view tensor) const;
   // Whether `module`, or one that contains it, is trained whole.
   bool saves_whole(std::string_view module) const;
+  // Of any module.
+  std::set<int32_t> trained_tokens() const;
   int64_t rank_of(std::string_view module) const;
   // alpha / rank, or alpha / sqrt(rank) with use_rslora.
   double scale_of(std::string_view module) const;

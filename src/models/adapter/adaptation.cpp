@@ -37,6 +37,23 @@ std::vector<std::string> names_of(const std::vector<TreatedModule>& modules,
          nearest ? fmt::format("; did you mean {}?", *nearest) : ".", join(candidates));
 }
 
+// PEFT ties a head's rows to the embedding's, so tied modules cannot go separate ways.
+std::map<std::string, std::vector<int32_t>> tokens_by_table(
+    const std::vector<TreatedModule>& modules) {
+  std::map<std::string, std::vector<int32_t>> by_table;
+  for (const auto& [module, treatment] : modules) {
+    if (treatment.tokens) by_table[module.token_table] = treatment.tokens->ids;
+  }
+  for (const auto& [module, treatment] : modules) {
+    if (module.token_table.empty() || !treatment.trained_whole || by_table.empty()) continue;
+    refuse(
+        "with added tokens, modules_to_save needs both the embedding and the head or neither, "
+        "but it has only {}",
+        module.path);
+  }
+  return by_table;
+}
+
 }  // namespace
 
 LoraConfig complete(LoraConfig adapter, const ModelFacts& facts, std::string_view peft_task_type) {
@@ -63,19 +80,35 @@ Treatment treatment_of(const Module& module, const Targets& targets) {
     return {.trained_whole =
                 module.kind != ModuleKind::Convolution && module.kind != ModuleKind::Experts};
   }
+  if (const std::vector<int32_t>* ids = targets.tokens_of(module)) {
+    if (!targets.include(module)) return {.tokens = token_rows_for(module, *ids)};
+    refuse("{} cannot have both LoRA and added tokens; remove it from lora_target_modules",
+           module.path);
+  }
   if (!targets.include(module)) return {};
   if (module.kind == ModuleKind::Convolution) {
     refuse("lora_target_modules takes in {}, but convolutions stay frozen; remove it", module.path);
   }
-  if (module.kind != ModuleKind::Linear && module.kind != ModuleKind::Experts) {
+  if (module.kind == ModuleKind::Norm) {
     refuse(
-        "lora_target_modules takes in {}, but LoRA goes on linear layers alone; to train it, "
+        "lora_target_modules takes in {}, but a norm takes no LoRA; to train it, "
         "move {} to modules_to_save",
         module.path, last_part(module.path));
   }
   const std::string key = module.is_parameter ? parameter_of(module) : module.path;
-  return {.adapter = lora_for(module, targets.owner_of(module), adapter.rank_of(key),
-                              adapter.scale_of(key), adapter.dropout)};
+  AdapterSpec lora = lora_for(module, targets.owner_of(module), adapter.rank_of(key),
+                              adapter.scale_of(key), adapter.dropout);
+  if (adapter.use_dora) {
+    if (module.kind != ModuleKind::Linear || module.is_head || module.is_parameter ||
+        !adapter.target_parameters.empty()) {
+      refuse(
+          "use_dora: DoRA goes on no experts, parameters, head or embedding, and the targets take "
+          "in {}; name the others in lora_target_modules, such as q_proj,k_proj,v_proj,o_proj",
+          module.path);
+    }
+    lora.magnitude = magnitude_for(module);
+  }
+  return {.adapter = lora};
 }
 
 void check_names(const LoraConfig& adapter, const std::vector<TreatedModule>& modules) {
@@ -134,6 +167,7 @@ void check_outcome(const LoraConfig& adapter, const std::vector<Weight>& weights
 
 LoraConfig spelled_out(LoraConfig adapter, const std::vector<TreatedModule>& modules,
                        const ModelFacts& facts) {
+  adapter.trainable_token_indices = tokens_by_table(modules);
   if (facts.is_multimodal() || facts.has_experts || !adapter.target_parameters.empty()) {
     adapter.target_modules = {};
     adapter.target_parameters.clear();

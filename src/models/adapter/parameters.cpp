@@ -34,6 +34,12 @@ bool adapts_an_idle_module(const NamedTensor& tensor, const std::vector<Weight>&
   return store->find(base) != nullptr && std::ranges::count(weights, base, &Weight::name) == 0;
 }
 
+// Whether the adapter's own settings call for it.
+bool is_listed(const Weight& weight, const LoraConfig& config) {
+  if (weight.role == WeightRole::TokenRows) return !config.trainable_token_indices.empty();
+  return weight.source.empty() || config.saves_whole(weight.name.substr(0, weight.name.rfind('.')));
+}
+
 }  // namespace
 
 int64_t count_trainable(const std::vector<Weight>& weights) {
@@ -81,11 +87,8 @@ void check_adapter_fits(const PeftAdapter& adapter, const std::string& source,
     if (!takes_values_from(weight, role)) continue;
     used.insert(weight.name);
     const NamedTensor* tensor = find_tensor(adapter.tensors, weight.name);
-    const bool is_lora = weight.role == WeightRole::LoraA || weight.role == WeightRole::LoraB;
-    const bool is_listed =
-        adapter.config.saves_whole(weight.name.substr(0, weight.name.rfind('.')));
     if (tensor == nullptr &&
-        (is_lora || is_listed || (weight.may_be_new && role != AdapterRole::Start))) {
+        (is_listed(weight, adapter.config) || (weight.may_be_new && role != AdapterRole::Start))) {
       refuse("{}: there is no tensor {}; was it made for another model, task or set of targets?",
              source, weight.name);
     }

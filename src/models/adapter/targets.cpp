@@ -51,6 +51,16 @@ bool Targets::include(const Module& module) const {
   return adapter.targets(module.path);
 }
 
+const std::vector<int32_t>* Targets::tokens_of(const Module& module) const {
+  if (module.token_table.empty()) return nullptr;
+  const bool is_input = module.kind == ModuleKind::Embedding || module.token_table != module.path;
+  for (const auto& [name, ids] : adapter.trainable_token_indices) {
+    if (name == kEveryTokenTable || (name.empty() ? is_input : module.token_table.ends_with(name)))
+      return &ids;
+  }
+  return nullptr;
+}
+
 // PEFT wraps the experts once for each tensor, down_proj outermost.
 std::string Targets::owner_of(const Module& module) const {
   if (module.kind != ModuleKind::Experts) return module.path;

@@ -16,6 +16,8 @@ struct Targets {
 
   // Refuses the gate of experts without their up, since the two share an adapter.
   bool include(const Module& module) const;
+  // Those whose rows of this module are trained; null if there are none.
+  const std::vector<int32_t>* tokens_of(const Module& module) const;
   // What the names of the module's LoRA tensors begin with.
   std::string owner_of(const Module& module) const;
 };

@@ -15,7 +15,7 @@ constexpr float kPretrainingMaskShare = 0.15F * 0.8F;
 const LinearOptions kBiased{.bias = true};
 
 struct Esm {
-  int64_t vocabulary = 0;
+  Vocabulary vocabulary;
   int64_t hidden = 0;
   int64_t ffn_width = 0;
   int64_t layers = 0;
@@ -43,14 +43,14 @@ void fill_token_scales(const TokenStream& tokens, int32_t mask_id, std::span<flo
 }
 
 Value embed(Scope g, const Esm& c, const Sequences& tokens) {
-  EmbedOptions options{.padding_id = c.pad_id};
+  EmbedOptions options = c.vocabulary.embed_options;
   if (c.token_dropout) {
     options.row_scales = g.row_scale_input(
         Axis::Tokens, [mask_id = c.mask_id](const MicroBatch& batch, std::span<float> scales) {
           fill_token_scales(batch.tokens, mask_id, scales);
         });
   }
-  Value x = g.embed("word_embeddings", tokens.ids, c.vocabulary, c.hidden, options);
+  Value x = g.embed("word_embeddings", tokens.ids, c.vocabulary.size, c.hidden, options);
   if (!c.rope) {
     x = g.embed("position_embeddings", positions_from_pad(g, c.pad_id), c.position_rows, c.hidden,
                 {.addend = x, .padding_id = c.pad_id});
@@ -110,7 +110,8 @@ Family read_esm(const Config& config) {
     config.reject("position_embedding_type", "it must be rotary or absolute");
   }
   const int64_t head_dim = config.quotient("hidden_size", "num_attention_heads");
-  Esm c{.vocabulary = config.size("vocab_size"),
+  Esm c{.vocabulary = read_vocabulary(config, "esm.embeddings.word_embeddings", "lm_head.decoder",
+                                      true, config.token("pad_token_id")),
         .hidden = config.size("hidden_size"),
         .ffn_width = config.size("intermediate_size"),
         .layers = config.layers("num_hidden_layers"),
@@ -122,13 +123,14 @@ Family read_esm(const Config& config) {
         .norm_eps = config.epsilon("layer_norm_eps", 1e-12),
         .attention = scaled_attention(config.size("num_attention_heads"), head_dim, false)};
   if (positions == "rotary") c.rope = read_frequencies(config, head_dim);
-  return {
-      {.max_positions =
-           c.rope ? c.position_rows : count_positions_from_pad(config, c.pad_id, c.position_rows),
-       .pooling = Pooling::FirstToken,
-       .peft_default_targets = {"query", "value"}},
-      [c](Scope root) { return forward(root, c); },
-      {{Head::Sequence, two_layer_classifier()}, {Head::Token, classifier("classifier", true)}}};
+  return {{.max_positions = c.rope ? c.position_rows
+                                   : count_positions_from_pad(config, c.pad_id, c.position_rows),
+           .pooling = Pooling::FirstToken,
+           .peft_default_targets = {"query", "value"}},
+          [c](Scope root) { return forward(root, c); },
+          {{Head::Sequence, two_layer_classifier()},
+           {Head::Token, classifier("classifier", true)},
+           {Head::Masked, masked_head(c.vocabulary, c.norm_eps)}}};
 }
 
 }  // namespace shardtune::models

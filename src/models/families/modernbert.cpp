@@ -8,10 +8,9 @@ namespace shardtune::models {
 namespace {
 
 struct ModernBert {
-  int64_t vocabulary = 0;
+  Vocabulary vocabulary;
   int64_t hidden = 0;
   int64_t ffn_width = 0;
-  int32_t pad_id = 0;
   float norm_eps = 0;
   bool norm_bias = false;
   LinearOptions attention_linears;
@@ -46,8 +45,7 @@ Value feed_forward(Scope g, const ModernBert& c, Value x) {
 }
 
 Value forward(Scope root, const ModernBert& c) {
-  Value x = root.embed("model.embeddings.tok_embeddings", root.tokens().ids, c.vocabulary, c.hidden,
-                       {.padding_id = c.pad_id});
+  Value x = c.vocabulary.embed(root, root.tokens().ids, c.hidden);
   x = c.norm(root, "model.embeddings.norm", x);
   for (int64_t i = 0; i < std::ssize(c.windows); ++i) {
     const Scope g = layer_block(root, "model.layers", i);
@@ -66,7 +64,7 @@ std::vector<int64_t> read_local_windows(const Config& config) {
 }
 
 // The layers before the classifier are pretrained, so they are frozen like the encoder's.
-Heads read_classifiers(const Config& config, const ModernBert& c) {
+Heads read_heads(const Config& config, const ModernBert& c) {
   HeadSpec per_token = classifier("classifier", true);
   per_token.before = [c, bias = config.get("classifier_bias", false),
                       activation = config.activation("classifier_activation", "gelu")](Scope root,
@@ -79,7 +77,10 @@ Heads read_classifiers(const Config& config, const ModernBert& c) {
     config.reject("classifier_pooling", "it is cls or mean");
   HeadSpec pooled = per_token;
   pooled.reads_mean = pooling == "mean";
-  return {{Head::Sequence, pooled}, {Head::Token, per_token}};
+  HeadSpec masked = c.vocabulary.head_spec();
+  masked.options.bias = config.get("decoder_bias", true);
+  masked.before = per_token.before;
+  return {{Head::Sequence, pooled}, {Head::Token, per_token}, {Head::Masked, masked}};
 }
 
 }  // namespace
@@ -87,10 +88,10 @@ Heads read_classifiers(const Config& config, const ModernBert& c) {
 Family read_modernbert(const Config& config) {
   const int64_t head_dim = config.quotient("hidden_size", "num_attention_heads");
   const ModernBert c{
-      .vocabulary = config.size("vocab_size"),
+      .vocabulary = read_vocabulary(config, "model.embeddings.tok_embeddings", "decoder", true,
+                                    config.token("pad_token_id", 50283)),
       .hidden = config.size("hidden_size"),
       .ffn_width = config.size("intermediate_size"),
-      .pad_id = config.token("pad_token_id", 50283).value_or(-1),
       .norm_eps = config.epsilon("norm_eps", 1e-5),
       .norm_bias = config.get("norm_bias", false),
       .attention_linears = {.bias = config.get("attention_bias", false)},
@@ -103,7 +104,7 @@ Family read_modernbert(const Config& config) {
   return {{.max_positions = config.size("max_position_embeddings", 8192),
            .pooling = Pooling::FirstToken},
           [c](Scope root) { return forward(root, c); },
-          read_classifiers(config, c)};
+          read_heads(config, c)};
 }
 
 }  // namespace shardtune::models

@@ -152,6 +152,8 @@ void read_tying(const Config& config, T5& c) {
   }
   c.source_embedding.tied_to = config.tied_to("encoder.embed_tokens", group);
   c.target_embedding.tied_to = config.tied_to("decoder.embed_tokens", group);
+  c.source_embedding.token_table = c.target_embedding.token_table = "shared";
+  c.head.token_table = c.head.tied_to.empty() ? "lm_head" : "shared";
   if (scaled) c.output_scale = static_cast<float>(1 / std::sqrt(c.hidden));
 }
 

@@ -80,15 +80,22 @@ double accuracy(const Confusion& confusion) {
   return ratio(margins.correct, margins.total);
 }
 
-double macro_f1(const Confusion& confusion) {
+std::vector<ClassCounts> counts_by_class(const Confusion& confusion) {
   const Margins margins = margins_of(confusion);
+  std::vector<ClassCounts> classes(confusion.classes);
+  for (int64_t i = 0; i < confusion.classes; ++i) {
+    classes[i] = {static_cast<double>(confusion.counts[i * confusion.classes + i]),
+                  margins.predicted[i], margins.labelled[i]};
+  }
+  return classes;
+}
+
+double macro_f1(std::span<const ClassCounts> classes) {
   double sum = 0;
   double present = 0;
-  for (int64_t i = 0; i < confusion.classes; ++i) {
-    const double mentions = margins.labelled[i] + margins.predicted[i];
-    if (mentions == 0) continue;
-    sum += 2 * static_cast<double>(confusion.counts[i * confusion.classes + i]) / mentions;
-    present += 1;
+  for (const ClassCounts& counts : classes) {
+    sum += counts.f1();
+    present += counts.labelled + counts.predicted > 0 ? 1 : 0;
   }
   return ratio(sum, present);
 }

@@ -2,6 +2,7 @@
 // Scores of predictions against references, as scikit-learn, SciPy and jiwer give them.
 // Both arguments have one length. A score that the data leaves undefined is NaN.
 
+#include <algorithm>
 #include <cstdint>
 #include <span>
 #include <string_view>
@@ -19,9 +20,21 @@ struct Confusion {
   std::vector<int64_t> counts;  // [label, predicted]
 };
 
+// One class against the rest. A score with nothing to divide by is 0.
+struct ClassCounts {
+  double correct = 0;
+  double predicted = 0;
+  double labelled = 0;
+
+  double precision() const { return correct / std::max(predicted, 1.0); }
+  double recall() const { return correct / std::max(labelled, 1.0); }
+  double f1() const { return 2 * correct / std::max(predicted + labelled, 1.0); }
+};
+std::vector<ClassCounts> counts_by_class(const Confusion& confusion);
+
 double accuracy(const Confusion& confusion);
 // The mean F1 of the classes that occur as a label or a prediction.
-double macro_f1(const Confusion& confusion);
+double macro_f1(std::span<const ClassCounts> classes);
 // Matthews' correlation; 0 if either side is constant.
 double mcc(const Confusion& confusion);
 

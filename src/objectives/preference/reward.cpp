@@ -51,8 +51,8 @@ class Reward final : public PairObjective {
     return example;
   }
 
-  Json describe(std::span<const float> scores) const override {
-    return scores.size() == 1 ? PairObjective::describe(scores)
+  Json describe(std::span<const float> scores, const Tokenizer* tokenizer) const override {
+    return scores.size() == 1 ? PairObjective::describe(scores, tokenizer)
                               : Json{{"prediction", Json::array(scores)}};
   }
 

@@ -3,10 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
+#include "core/text.h"
 #include "data/encoding/columns.h"
 #include "data/encoding/context.h"
-#include "data/load.h"
-#include "objectives/metrics/scores.h"
 #include "objectives/programs.h"
 
 namespace shardtune::objectives {
@@ -24,15 +23,81 @@ std::vector<float> softmax(std::span<const float> logits) {
   return shares;
 }
 
-// A list, or a string of about one label for each residue; the encoder checks the exact count.
-bool is_per_token(const Cell& label, std::string_view text) {
-  if (is_list(label)) return true;
-  const int64_t items = label.is_string() ? std::ssize(items_of(label)) : 0;
-  const int64_t residues = std::ssize(text) - std::count_if(text.begin(), text.end(), is_space);
-  return items > 1 && residues > 0 && std::abs(items - residues) <= residues / 10;
+// Makes the mean over labels a mean over their weights, as in PyTorch.
+constexpr const char* kLabelsPerWeight = "labels_per_weight";
+// A larger confusion matrix is of no use to a reader.
+constexpr int64_t kMostConfusedClasses = 64;
+
+metrics::Confusion confusion_of(const Tally& tally, int64_t classes) {
+  const std::span<const float> truths = tally.list("truths");
+  metrics::Confusion confusion(classes);
+  for (size_t i = 0; i < truths.size(); ++i) {
+    const std::span<const float> logits = tally.list("logits").subspan(i * classes, classes);
+    confusion.add(static_cast<int64_t>(truths[i]),
+                  std::ranges::max_element(logits) - logits.begin());
+  }
+  return confusion;
 }
 
 }  // namespace
+
+Classifier::Classifier(const Brief& brief) : Objective(brief) {
+  for (const std::string& text : settings().class_weights)
+    weights_.push_back(static_cast<float>(number_in(text).value_or(1)));
+  if (!weights_.empty()) weights_.resize(outputs(), 1);
+  for (int32_t id = 0; id < std::ssize(settings().class_names); ++id)
+    is_numbered_ = is_numbered_ && name_of(id) == std::to_string(id);
+}
+
+void Classifier::settle(const Dataset& dataset, Settings& settings) const {
+  std::vector<std::string>& weights = settings.class_weights;
+  if (weights.empty()) return;
+  if (settings.num_labels == 1)
+    refuse("class_weights: a regression has no classes; remove the key");
+  const int64_t classes = settings.num_labels.value_or(std::max<int64_t>(std::ssize(weights), 2));
+  if (join(weights) != kBalanced) {
+    for (const std::string& text : weights) {
+      if (const auto weight = static_cast<float>(number_in(text).value_or(0));
+          !std::isnormal(weight) || weight < 0)
+        refuse("class_weights: {} is no positive number, nor balanced", text);
+    }
+    if (std::ssize(weights) == classes) return;
+    refuse("class_weights has {} number(s), for {} classes", weights.size(), classes);
+  }
+  if (dataset.empty()) return;
+
+  std::vector<double> counts(classes);
+  double labels = 0;
+  for (int64_t index = 0; index < dataset.size(); ++index) {
+    labels += static_cast<double>(dataset.sizes(index).labels);
+    for (const int32_t label : dataset[index].labels) {
+      if (label != kIgnoredLabel) ++counts[label];
+    }
+  }
+  weights.clear();
+  for (const double count : counts) {
+    const double weight = count > 0 ? balancing_weight(count, labels, classes) : 1;
+    weights.push_back(fmt::format("{:.6g}", weight));
+  }
+}
+
+double Classifier::balancing_weight(double count, double labels, int64_t classes) const {
+  return labels / (count * static_cast<double>(classes));
+}
+
+Constants Classifier::survey(const Examples& examples, const Measure& /*measure*/) const {
+  if (weights_.empty()) return {};
+  double labels = 0;
+  double weight = 0;
+  for (int64_t index = 0; index < examples.count; ++index) {
+    for (const int32_t label : examples.at(index).labels) {
+      if (label == kIgnoredLabel) continue;
+      labels += 1;
+      weight += weights_[label];
+    }
+  }
+  return {{kLabelsPerWeight, static_cast<float>(labels / weight)}};
+}
 
 std::optional<Classes> Classifier::find_classes(const Context& context,
                                                 const Survey& survey) const {
@@ -50,20 +115,30 @@ std::optional<Classes> Classifier::find_classes(const Context& context,
     return true;
   };
   if (!context.predicting()) survey(add_labels);
-  return labels.decide(context.settings(), /*may_regress=*/!per_token);
+  return labels.decide(context.settings(),
+                       /*may_regress=*/!per_token && context.settings().problem_type.empty());
 }
 
 void Classifier::build(const Network& network) const {
   const Scope& g = network.scope();
+  const auto fill = [by_class = weights_](const MicroBatch& batch, std::span<float> out) {
+    const auto factor = batch.columns.find(kLabelsPerWeight);
+    if (factor == batch.columns.end()) return;  // Only training reads these.
+    std::ranges::transform(batch.labels, out.begin(),
+                           [&](int32_t label) { return by_class[label] * factor->second.front(); });
+  };
   const HeadOutputs outputs =
-      g.head_loss(network.run(), is_regression() ? LossKind::SquaredError : LossKind::CrossEntropy);
+      g.head_loss(network.run(), is_regression() ? LossKind::SquaredError : LossKind::CrossEntropy,
+                  weights_.empty() ? Value() : g.row_scale_input(Axis::Labels, fill));
   g.result(results::kLosses, outputs.losses);
   g.result(results::kLogits, outputs.logits);
 }
 
 void Classifier::count(const MicroBatch& batch, const Results& results, Tally& tally) const {
   if (batch.labels.empty()) return;
-  for (const float loss : results.get<float>(results::kLosses)) tally.add("loss", loss);
+  const std::span<const float> losses = results.get<float>(results::kLosses);
+  for (size_t i = 0; i < losses.size(); ++i)
+    tally.add("loss", losses[i], weight_of(batch.labels[i]));
   tally.append("logits", results.get<float>(results::kLogits));
   tally.append("truths", is_regression()
                              ? batch.columns.at(kTargets)
@@ -80,32 +155,59 @@ Metrics Classifier::metrics(const Tally& tally) const {
             {"spearman", metrics::spearman(truths, logits)}};
   }
   const std::vector<int32_t> labels(truths.begin(), truths.end());
-  metrics::Confusion confusion(outputs());
+  const metrics::Confusion confusion = confusion_of(tally, outputs());
   std::vector<float> probabilities;
   for (size_t i = 0; i < labels.size(); ++i) {
-    const std::span<const float> of_row = logits.subspan(i * outputs(), outputs());
-    confusion.add(labels[i], std::ranges::max_element(of_row) - of_row.begin());
-    std::ranges::copy(softmax(of_row), std::back_inserter(probabilities));
+    std::ranges::copy(softmax(logits.subspan(i * outputs(), outputs())),
+                      std::back_inserter(probabilities));
   }
   return {{"loss", loss},
           {"accuracy", metrics::accuracy(confusion)},
-          {"f1", metrics::macro_f1(confusion)},
+          {"f1", metrics::macro_f1(metrics::counts_by_class(confusion))},
           {"mcc", metrics::mcc(confusion)},
           {"auc", metrics::auc(labels, probabilities, outputs())}};
 }
 
-// A class goes by its name, or by its id where the labels were ids.
-Json Classifier::classify(std::span<const float> logits) const {
-  std::vector<Json::Member> probabilities;
-  bool numbered = true;
-  for (const float share : softmax(logits)) {
-    const auto id = static_cast<int32_t>(probabilities.size());
-    probabilities.emplace_back(name_of(id), share);
-    numbered = numbered && name_of(id) == std::to_string(id);
+Json Classifier::by_class(const Tally& tally) const {
+  if (is_regression()) return {};
+  const metrics::Confusion confusion = confusion_of(tally, outputs());
+  Json all = scores_of(metrics::counts_by_class(confusion));
+  if (outputs() > kMostConfusedClasses) return all;
+  Json rows;
+  for (int64_t label = 0; label < outputs(); ++label)
+    rows.push_back(Json::array(std::span(confusion.counts).subspan(label * outputs(), outputs())));
+  all.set("confusion", rows);
+  return all;
+}
+
+Json Classifier::scores_of(const std::vector<metrics::ClassCounts>& classes) const {
+  Json scores;
+  for (int32_t id = 0; id < std::ssize(classes); ++id) {
+    const metrics::ClassCounts& counts = classes[id];
+    scores.push_back({{"name", name_of(id)},
+                      {"precision", counts.precision()},
+                      {"recall", counts.recall()},
+                      {"f1", counts.f1()},
+                      {"support", Json::whole_if_exact(counts.labelled)}});
   }
+  return {{"classes", scores}};
+}
+
+Json Classifier::classify(std::span<const float> logits) const {
   const auto best = static_cast<int32_t>(std::ranges::max_element(logits) - logits.begin());
-  return {{"prediction", numbered ? Json(best) : Json(name_of(best))},
-          {"probabilities", Json::object(probabilities)}};
+  return {{"prediction", json_of(best)}, {"probabilities", by_name(softmax(logits))}};
+}
+
+Json Classifier::by_name(const std::vector<float>& values) const {
+  std::vector<Json::Member> members;
+  members.reserve(values.size());
+  for (const float value : values)
+    members.emplace_back(name_of(static_cast<int32_t>(members.size())), value);
+  return Json::object(members);
+}
+
+Json Classifier::json_of(int32_t label) const {
+  return is_numbered_ ? Json(label) : Json(name_of(label));
 }
 
 std::string Classifier::name_of(int32_t label) const {
@@ -119,48 +221,10 @@ const Cell& Classifier::label_cell(const Context& context, const Row& row) {
                  row.origin->is_fasta ? "label_pattern or train_labels_file" : "label_field");
 }
 
-std::string Classifier::input_text(const Context& context, const Row& row) {
-  const Cell& cell = require(row, context.layout().inputs, "dataset_text_field");
-  if (trim(text_of(cell)).empty()) refuse("`{}` is null or empty", cell.name);
-  return context.reads_proteins() ? tidy_residues(cell.text) : cell.text;
-}
-
-void Classifier::cut_tokenized(const Context& context, Encoded& result) {
-  const int64_t limit = context.settings().max_length;
-  if (context.must_cut(result.example.ids.size(), limit, "max_length", result)) {
-    result.example.ids.resize(limit);
-  }
-}
-
 int64_t pooled_row(std::span<const int32_t> ids, Pooling pooling, std::optional<int32_t> pad_id) {
   int64_t row = pooling == Pooling::FirstToken ? 0 : std::ssize(ids) - 1;
   while (row > 0 && ids[row] == pad_id) --row;
   return row;
-}
-
-Head head_for_labels(const Request& request, const ModelFacts& model) {
-  constexpr int kRowsToLookAt = 100;
-  const Settings& settings = request.settings;
-  const data::Source source =
-      settings.train().empty() ? settings.validation() : settings.train().front();
-  if (source.files.empty()) return Head::Sequence;
-
-  const ObjectiveRow& whole =
-      *std::ranges::find(objective_rows(), Head::Sequence, &ObjectiveRow::head);
-  const std::unique_ptr<Objective> reader = whole.make({whole, model, settings});
-  Request asked = request;
-  asked.encoder = reader.get();
-  const Context context(asked, Purpose::Loss);
-  int rows = 0;
-  int per_token = 0;
-  survey_rows(context, source, [&](const Row& row) {
-    const Cell* label = row.filled(context.layout().labels);
-    if (label == nullptr ? row.filled({"ner_tags", "tags"}) != nullptr
-                         : is_per_token(*label, optional_text(row, context.layout().inputs)))
-      ++per_token;
-    return ++rows < kRowsToLookAt;
-  });
-  return 2 * per_token > rows ? Head::Token : Head::Sequence;
 }
 
 }  // namespace shardtune::objectives

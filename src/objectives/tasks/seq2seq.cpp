@@ -10,6 +10,10 @@ namespace {
 
 using namespace data;
 
+constexpr const char* kKeepHeadApart =
+    "# Or Flan-T5's own head would be tied to the embedding.\n"
+    "base._tied_weights_keys = base.all_tied_weights_keys";
+
 class Seq2Seq final : public EncoderDecoder {
  public:
   using EncoderDecoder::EncoderDecoder;
@@ -79,7 +83,7 @@ class Seq2Seq final : public EncoderDecoder {
 ObjectiveRow seq2seq() {
   return {.task = "seq2seq",
           .peft_task_type = "SEQ_2_SEQ_LM",
-          .hub = {.model_class = "AutoModelForSeq2SeqLM"},
+          .hub = {.model_class = "AutoModelForSeq2SeqLM", .for_added_tokens = kKeepHeadApart},
           .source = shardtune::Source::Text,
           .shared_keys =
               "max_length max_target_length target_field label_field label_mask_field "

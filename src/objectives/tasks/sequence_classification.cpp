@@ -1,9 +1,9 @@
 // One class, or one number, for a whole row.
 
-#include "data/encoding/columns.h"
 #include "data/encoding/context.h"
 #include "objectives/preview.h"
 #include "objectives/tasks/classifier.h"
+#include "objectives/tasks/whole_input.h"
 #include "ops/scope.h"
 
 namespace shardtune::objectives {
@@ -24,14 +24,8 @@ class SequenceClassification final : public Classifier {
 
   // An example has one label; in regression it is 0, and the value is its target.
   void encode(const Context& context, const Row& row, Encoded& result) const override {
-    const Settings& settings = context.settings();
+    encode_whole_input(context, row, result);
     Example& example = result.example;
-    if (tokenized_input(row, settings) != nullptr) {
-      example.ids = read_tokenized(row, settings, {}).ids;
-      cut_tokenized(context, result);
-    } else {
-      example.ids = context.encode_input(input_text(context, row), result);
-    }
     example.labels = {0};
     if (context.predicting()) return;
     const Cell& label = label_cell(context, row);
@@ -56,8 +50,12 @@ class SequenceClassification final : public Classifier {
     if (is_regression()) batch.add_to_column(kTargets, example.target);
   }
 
-  Json describe(std::span<const float> logits) const override {
-    return is_regression() ? Objective::describe(logits) : classify(logits);
+  Json describe(std::span<const float> logits, const Tokenizer* tokenizer) const override {
+    return is_regression() ? Objective::describe(logits, tokenizer) : classify(logits);
+  }
+
+  Json reference(const Example& example, const Tokenizer* /*tokenizer*/) const override {
+    return is_regression() ? Json(example.target) : json_of(example.labels[0]);
   }
 
   std::string show(const Example& example, const Printer& printer) const override {
@@ -80,7 +78,7 @@ ObjectiveRow sequence_classification() {
           .peft_task_type = "SEQ_CLS",
           .hub = {"text-classification", "AutoModelForSequenceClassification", ""},
           .head = Head::Sequence,
-          .shared_keys = "max_length label_field num_labels class_names",
+          .shared_keys = "max_length label_field num_labels class_names class_weights problem_type",
           .make = make_objective<SequenceClassification>};
 }
 

@@ -9,6 +9,7 @@
 #include "data/readers/json.h"
 #include "objectives/preview.h"
 #include "objectives/tasks/classifier.h"
+#include "objectives/tasks/whole_input.h"
 
 namespace shardtune::objectives {
 namespace {
@@ -140,13 +141,21 @@ class TokenClassification final : public Classifier {
     batch.add_sequence({example.ids, example.labels}, Predicts::Own);
   }
 
-  Json describe(std::span<const float> logits) const override {
+  Json describe(std::span<const float> logits, const Tokenizer* /*tokenizer*/) const override {
     std::map<std::string, std::vector<Json>> lists = {{"prediction", {}}, {"probabilities", {}}};
     for (size_t at = 0; at < logits.size(); at += outputs()) {
       for (const auto& [key, value] : classify(logits.subspan(at, outputs())).members())
         lists[key].push_back(value);
     }
     return lists;
+  }
+
+  Json reference(const Example& example, const Tokenizer* /*tokenizer*/) const override {
+    Json labels = Json::array();
+    for (const int32_t label : example.labels) {
+      if (label != kIgnoredLabel) labels.push_back(json_of(label));
+    }
+    return labels;
   }
 
   std::string show(const Example& example, const Printer& printer) const override {
@@ -163,12 +172,13 @@ class TokenClassification final : public Classifier {
 }  // namespace
 
 ObjectiveRow token_classification() {
-  return {.task = "token_classification",
-          .peft_task_type = "TOKEN_CLS",
-          .hub = {"token-classification", "AutoModelForTokenClassification", ""},
-          .head = Head::Token,
-          .shared_keys = "max_length label_field label_mask_field num_labels class_names",
-          .make = make_objective<TokenClassification>};
+  return {
+      .task = "token_classification",
+      .peft_task_type = "TOKEN_CLS",
+      .hub = {"token-classification", "AutoModelForTokenClassification", ""},
+      .head = Head::Token,
+      .shared_keys = "max_length label_field label_mask_field num_labels class_names class_weights",
+      .make = make_objective<TokenClassification>};
 }
 
 }  // namespace shardtune::objectives

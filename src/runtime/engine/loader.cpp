@@ -5,6 +5,7 @@
 #include <cmath>
 #include <cstring>
 #include <future>
+#include <utility>
 
 #include "backend/carver.h"
 #include "core/error.h"
@@ -169,6 +170,22 @@ class Packer {
   Uploader uploader_;
 };
 
+// Collective. `whole` has room for a gathered unit.
+void derive_weights(Backend& backend, const std::vector<Weight>& weights, WeightMemory& memory,
+                    std::byte* whole) {
+  int gathered = -1;
+  for (WeightId id = 0; id < std::ssize(weights); ++id) {
+    const std::optional<Derivation>& derivation = weights[id].derivation;
+    if (!derivation) continue;
+    const int unit = memory.shards().unit_of[derivation->from];
+    if (memory.shards().units[unit].sharded && std::exchange(gathered, unit) != unit)
+      memory.gather(unit, whole);
+    derivation->fill(
+        backend, memory.weight(derivation->from, whole),
+        reinterpret_cast<float*>(const_cast<std::byte*>(memory.weight(id, nullptr).data)));
+  }
+}
+
 }  // namespace
 
 void load_weights(Backend& backend, const std::vector<Weight>& weights, WeightMemory& memory,
@@ -210,6 +227,7 @@ void load_weights(Backend& backend, const std::vector<Weight>& weights, WeightMe
       packer.pack(weights[id], reinterpret_cast<std::byte*>(memory.parameter(id)));
     }
   }
+  derive_weights(backend, weights, memory, whole);
   backend.synchronize();
 }
 

@@ -38,6 +38,15 @@ void read_outcome(const Path& folder, History& history) {
   }
 }
 
+void read_classes(const Path& folder, History& history) {
+  const std::vector<Point> points = history.series("eval_loss");
+  if (points.empty()) return;
+  const auto saved = std::ranges::find(points, history.saved_step.value_or(-1), &Point::step);
+  history.by_class_step = std::llround((saved != points.end() ? *saved : points.back()).step);
+  const Path file = classes_file(folder, history.by_class_step);
+  if (std::filesystem::exists(file)) history.by_class = JsonObject::read(file);
+}
+
 std::string with_commas(double value) {
   std::string digits = fmt::format("{:.0f}", std::abs(value));
   for (auto at = std::ssize(digits) - 3; at > 0; at -= 3) digits.insert(digits.begin() + at, ',');
@@ -62,7 +71,11 @@ std::vector<Point> History::series(std::string_view metric) const {
   return points;
 }
 
-History read_history(const Path& folder) {
+Path classes_file(const Path& folder, int64_t step) {
+  return folder / "class-scores" / fmt::format("step-{:06}.json", step);
+}
+
+History read_history(const Path& folder, std::optional<int64_t> finished_with) {
   const Path metrics = folder / "metrics.jsonl";
   const Path config = folder / "config.yaml";
   if (!std::filesystem::exists(metrics)) {
@@ -77,6 +90,10 @@ History read_history(const Path& folder) {
   }
 
   read_outcome(folder, history);
+  if (finished_with) {
+    history.state = "finished";
+    history.saved_step = finished_with;
+  }
 
   const std::string text = read_file(metrics);
   int64_t line_number = 0;
@@ -88,6 +105,7 @@ History read_history(const Path& folder) {
     if (line.empty() || (end == text.size() && !line.ends_with('}'))) continue;
     history.rows.push_back(parse_row(line, fmt::format("{}:{}", metrics.string(), line_number)));
   }
+  read_classes(folder, history);
   return history;
 }
 

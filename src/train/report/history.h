@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "core/files.h"
+#include "core/json.h"
 #include "train/metrics_log.h"
 
 namespace shardtune::report {
@@ -24,6 +25,9 @@ struct History {
   std::vector<Metrics> rows;
   std::string state;                  // as `status` gives it; empty if it is unknown
   std::optional<int64_t> saved_step;  // that of adapter/, once the run has finished
+  // A classifier's scores by class at that step, or else at the last that was evaluated.
+  std::optional<JsonObject> by_class;
+  int64_t by_class_step = 0;
 
   // Empty if the option is unset.
   std::string option(std::string_view key) const;
@@ -31,8 +35,11 @@ struct History {
 };
 
 // Refuses a folder that holds no run, and a damaged row. A last row that is still being written is
-// left out.
-History read_history(const Path& folder);
+// left out. `finished_with` is the saved step of a run whose folder does not yet say that it is
+// over.
+History read_history(const Path& folder, std::optional<int64_t> finished_with = {});
+
+Path classes_file(const Path& folder, int64_t step);
 
 inline constexpr std::string_view kEvalPrefix = "eval_";
 

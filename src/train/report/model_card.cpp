@@ -8,29 +8,16 @@
 #include "core/json.h"
 #include "core/regex.h"
 #include "core/text.h"
-#include "io/peft/saved_embeddings.h"
 #include "objectives/table.h"
 
 namespace shardtune::report {
 namespace {
 
-constexpr std::array kListedOptions = {"quantization",
-                                       "dtype",
-                                       "lora_r",
-                                       "lora_alpha",
-                                       "lora_dropout",
-                                       "modules_to_save",
-                                       "global_batch_size",
-                                       "max_length",
-                                       "packing",
-                                       "optim",
-                                       "learning_rate",
-                                       "lr_scheduler_type",
-                                       "warmup_steps",
-                                       "warmup_ratio",
-                                       "weight_decay",
-                                       "max_grad_norm",
-                                       "seed"};
+constexpr std::array kListedOptions = {
+    "quantization", "dtype",         "lora_r",       "lora_alpha",      "lora_dropout",
+    "use_dora",     "class_weights", "added_tokens", "modules_to_save", "global_batch_size",
+    "max_length",   "packing",       "optim",        "learning_rate",   "lr_scheduler_type",
+    "warmup_steps", "warmup_ratio",  "weight_decay", "max_grad_norm",   "seed"};
 
 const HubNames& names_of(const AdapterInfo& info) {
   return row_named(info.objective, info.task).hub;
@@ -145,8 +132,9 @@ std::string call(std::string_view function, const std::vector<std::string>& argu
 // transformers quantizes every linear that is not listed, and PEFT cannot load a trained one then.
 std::string quantization_config(const PeftAdapter& adapter, const AdapterInfo& info) {
   std::vector<std::string> skipped = adapter.config.modules_to_save;
-  const std::string head(names_of(info).head);
-  if (!head.empty() && std::ranges::count(skipped, head) == 0) skipped.push_back(head);
+  for (const std::string& head : split_words(names_of(info).head)) {
+    if (std::ranges::count(skipped, head) == 0) skipped.push_back(head);
+  }
   std::vector<std::string> arguments = {"load_in_8bit=True"};
   if (info.quantization != "int8") {
     arguments = {"load_in_4bit=True", "bnb_4bit_quant_type=" + literal(info.quantization),
@@ -176,6 +164,8 @@ std::string python_example(const PeftAdapter& adapter, const AdapterInfo& info,
   } else if (info.num_labels > 0) {
     arguments.push_back(fmt::format("num_labels={}", info.num_labels));
   }
+  if (const auto type = info.options.find("problem_type"); type != info.options.end())
+    arguments.push_back("problem_type=" + literal(type->second));
   if (!info.quantization.empty() && info.quantization != "none") {
     arguments.push_back("quantization_config=" + quantization_config(adapter, info));
   }
@@ -184,8 +174,12 @@ std::string python_example(const PeftAdapter& adapter, const AdapterInfo& info,
       "import peft\nimport torch\nimport transformers\n",
       "base = " + call(fmt::format("transformers.{}.from_pretrained", model_class(info, model)),
                        arguments)};
-  if (const std::optional<int64_t> rows = saved_vocabulary(adapter)) {
-    lines.push_back(fmt::format("base.resize_token_embeddings({})", *rows));
+  if (const std::string_view step = names_of(info).for_added_tokens;
+      !step.empty() && (model.added_rows != 0 || !adapter.config.trainable_token_indices.empty()))
+    lines.push_back(fmt::format(fmt::runtime(step), model.vocabulary));
+  if (model.added_rows != 0) {
+    lines.push_back(
+        fmt::format("base.resize_token_embeddings({}, mean_resizing=False)", model.vocabulary));
   }
   if (!info.language.empty()) {
     lines.push_back(fmt::format("base.generation_config.update(language={}, task={})",

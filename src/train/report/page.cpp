@@ -9,6 +9,8 @@
 
 #include "core/math.h"
 #include "train/report/chart.h"
+#include "train/report/classes.h"
+#include "train/report/html.h"
 
 namespace shardtune::report {
 namespace {
@@ -31,6 +33,8 @@ th, td { padding: .25rem 1.5rem .25rem 0; text-align: left; vertical-align: top;
          border-bottom: 1px solid var(--rule) }
 td, thead th { overflow-wrap: anywhere; white-space: pre-wrap; min-width: 6rem }
 tbody th { font-weight: normal; color: var(--faint) }
+.confusion td, .confusion thead th { min-width: 2rem; padding: .25rem .5rem; text-align: right }
+.confusion td { background: rgb(0 114 178 / var(--share)) }
 .key { display: inline-block; width: .75em; height: .75em; margin-right: .4em; border-radius: 2px;
        background: var(--run) }
 .charts { display: grid; gap: 1.5rem 2rem; margin-top: 2rem;
@@ -55,18 +59,6 @@ struct Panel {
   std::string title;
   bool from_zero = true;
 };
-
-std::string escaped(std::string_view text) {
-  std::string html;
-  for (const char c : text) {
-    if (std::string_view("&<>\"'").find(c) != std::string_view::npos) {
-      html += fmt::format("&#{};", static_cast<int>(c));
-    } else {
-      html += c;
-    }
-  }
-  return html;
-}
 
 void add_once(Names& names, const std::string& name) {
   if (std::ranges::find(names, name) == names.end()) names.push_back(name);
@@ -247,10 +239,10 @@ std::string page_html(Runs runs) {
 <title>{0} - shardtune</title>
 <style>{1}{2}</style></head>
 <body><h1>{0}</h1>
-{3}{4}{5}</body></html>
+{3}{4}{5}{6}</body></html>
 )",
                      title, kStyle, colours, summary_html(runs), charts_html(runs),
-                     options_html(runs));
+                     classes_html(runs), options_html(runs));
 }
 
 }  // namespace shardtune::report

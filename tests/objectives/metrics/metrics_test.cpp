@@ -34,7 +34,7 @@ TEST(Metrics, ClassifierScoresEqualScikitLearns) {
     Confusion confusion(sample["classes"].integer());
     for (size_t i = 0; i < labels.size(); ++i) confusion.add(labels[i], predicted[i]);
     EXPECT_NEAR(accuracy(confusion), sample["accuracy"].number(), kTolerance);
-    EXPECT_NEAR(macro_f1(confusion), sample["f1"].number(), kTolerance);
+    EXPECT_NEAR(macro_f1(counts_by_class(confusion)), sample["f1"].number(), kTolerance);
     EXPECT_NEAR(mcc(confusion), sample["mcc"].number(), kTolerance);
     EXPECT_NEAR(auc(labels, numbers<float>(sample["probabilities"]), confusion.classes),
                 sample["auc"].number(), kTolerance);
