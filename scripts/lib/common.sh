@@ -26,6 +26,8 @@ apt_install() {
   done
   ((${#missing[@]} > 0)) || return 0
 
+  [[ ${SHARDTUNE_APT:-ON} != OFF ]] ||
+    die "packages are missing; install them with: sudo apt-get install ${missing[*]}"
   say "installing ${missing[*]}"
   if ((EUID != 0)); then
     command -v sudo >/dev/null ||
@@ -37,14 +39,34 @@ apt_install() {
     apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
 }
 
-# Runs pip in the checkout's own virtual environment.
-pip_here() {
-  if [[ ! -x $deps/venv/bin/pip ]]; then
-    python3 -c 'import ensurepip' 2>/dev/null || apt_install python3 python3-venv
-    python3 -m venv "$deps/venv"
+# Installs what a build needs. Sets `cuda` and `architectures`, and exports where CUDA is.
+set_up_build() {
+  # In a conda environment, or on a system without apt, the libraries are the user's to provide.
+  if [[ -e ${CONDA_PREFIX:-}/include/dnnl.h ]] || ! command -v apt-get >/dev/null; then
+    scripts/setup wheels
+  else
+    scripts/setup
   fi
-  "$deps/venv/bin/pip" --quiet --disable-pip-version-check "$@"
+  # shellcheck disable=SC2034  # for the caller
+  cuda=OFF architectures=''
+  # shellcheck source=/dev/null
+  source "$deps/env"
 }
+
+# pip_in FOLDER ARGUMENT...
+# Runs pip in a virtual environment, which it makes if need be.
+pip_in() {
+  local folder=$1
+  shift
+  if [[ ! -x $folder/bin/pip ]]; then
+    python3 -c 'import ensurepip' 2>/dev/null || apt_install python3 python3-venv
+    python3 -m venv "$folder"
+  fi
+  "$folder/bin/pip" --quiet --disable-pip-version-check "$@"
+}
+
+# Runs pip in the checkout's own virtual environment.
+pip_here() { pip_in "$deps/venv" "$@"; }
 
 # unpack_wheels FOLDER REQUIREMENT...
 # Makes FOLDER hold those wheels and nothing else, unless it does already.

@@ -33,6 +33,12 @@ std::string dotted(size_t version) {
   return fmt::format("{}.{}.{}", version / 10000, version / 100 % 100, version % 100);
 }
 
+// Where NVIDIA's libraries are missing, the wheel loads placeholders that give version 0.
+bool has_libraries() { return cublasLtGetVersion() != 0 && cudnnGetVersion() != 0; }
+
+constexpr const char* kLibraryAdvice =
+    "NVIDIA's libraries are not installed: the wheel's [cuda] extra adds them";
+
 }  // namespace
 
 void cuda::check(cudaError_t status, const char* what) {
@@ -41,8 +47,10 @@ void cuda::check(cudaError_t status, const char* what) {
 
 GpuCensus count_gpus() {
   int driver = 0;
-  if (cudaDriverGetVersion(&driver) != cudaSuccess || driver == 0)
-    return {.why_none = "no NVIDIA driver is installed"};
+  if (cudaDriverGetVersion(&driver) != cudaSuccess || driver == 0) {
+    const std::string why = "no NVIDIA driver is installed";
+    return {.why_none = has_libraries() ? why : why + ", and " + kLibraryAdvice};
+  }
   int count = 0;
   if (const cudaError_t status = cudaGetDeviceCount(&count); status != cudaSuccess) {
     cudaGetLastError();
@@ -72,6 +80,7 @@ GpuInfo describe_gpu(int index) {
 }
 
 void cuda::check_cublas_version() {
+  if (!has_libraries()) refuse("there is a GPU, but {}; or set device: cpu", kLibraryAdvice);
   // Releases of one major version share a file name, so the loader takes any of them.
   constexpr size_t kOldest = 12'09'00;
   if (const size_t version = cublasLtGetVersion(); version < kOldest) {
@@ -82,6 +91,7 @@ void cuda::check_cublas_version() {
 }
 
 std::string cuda_versions() {
+  if (!has_libraries()) return kLibraryAdvice;
   int driver = 0;
   cudaDriverGetVersion(&driver);
   return fmt::format("CUDA {}.{}, driver for {}.{}, cuBLASLt {}, cuDNN {}", CUDART_VERSION / 1000,

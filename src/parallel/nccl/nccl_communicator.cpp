@@ -152,6 +152,7 @@ std::unique_ptr<Communicator> make_nccl_communicator(const World& world,
 std::string nccl_version() {
   int code = 0;
   check(ncclGetVersion(&code), "give its version");
+  if (code == 0) return "no NCCL";  // the wheel's placeholder
   return fmt::format("NCCL {}.{}.{}", code / 10000, code / 100 % 100, code % 100);
 }
 

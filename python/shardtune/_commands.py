@@ -1,0 +1,129 @@
+"""The program's commands. Each takes a YAML file, then keys that override it."""
+
+import json
+import os
+import uuid
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from shutil import rmtree
+from typing import Any
+
+from shardtune import _process, _rows
+from shardtune._error import Error
+from shardtune._flags import File, Value, flags
+
+
+@dataclass(frozen=True)
+class Run:
+    """A finished run: its adapter's folder, and the rows of its `metrics.jsonl`."""
+
+    adapter: Path
+    metrics: list[dict[str, Any]] = field(repr=False)
+
+
+def train(config: File | None = None, /, *, ranks: int = 1, **options: Value) -> Run:
+    """Fine-tunes a model. An interrupt saves a checkpoint, and the same call continues from it."""
+    adapter = _path(_call("train", [config], options, ranks))
+    return Run(adapter, _objects((adapter.parent / "metrics.jsonl").read_text("utf-8")))
+
+
+def eval(config: File | None = None, /, *, ranks: int = 1, **options: Value) -> dict[str, Any]:
+    """Returns the metrics of an adapter, or of the bare base, on `validation_file`."""
+    return json.loads(_call("eval", [config], options, ranks))
+
+
+def predict(
+    config: File | None = None, /, *, ranks: int = 1, **options: Value
+) -> list[dict[str, Any]]:
+    """Returns an answer or a class for each row of `input_file`."""
+    return _objects(_call("predict", [config], options, ranks))
+
+
+def merge(config: File | None = None, /, **options: Value) -> Path:
+    """Writes a model with an adapter folded in, and returns its path."""
+    return _path(_call("merge", [config], options))
+
+
+def export(config: File | None = None, /, **options: Value) -> Path:
+    """Writes the adapter that a checkpoint holds, and returns its path."""
+    return _path(_call("export", [config], options))
+
+
+def plan(config: File | None = None, /, **options: Value) -> dict[str, Any]:
+    """Returns memory per rank, sharding and recompute, as `plan --json` gives them."""
+    return json.loads(_call("plan", [config], _as_json(options)))
+
+
+def bench(config: File | None = None, /, *, ranks: int = 1, **options: Value) -> dict[str, Any]:
+    """Times training steps, and returns the figures."""
+    return json.loads(_call("bench", [config], options, ranks))
+
+
+def prepare(config: File | None = None, /, **options: Value) -> None:
+    """Downloads the model and tokenizes the data, so that a job needs no network."""
+    _call("prepare", [config], options, shows_output=True)
+
+
+def preview(config: File | None = None, /, **options: Value) -> None:
+    """Prints examples as the model will see them, with the trained tokens marked."""
+    _call("preview", [config], options, shows_output=True)
+
+
+def doctor(config: File | None = None, /, *, ranks: int = 1, **options: Value) -> None:
+    """Checks this machine, and prints what it finds."""
+    _call("doctor", [config], options, ranks, shows_output=True)
+
+
+def report(*folders: File, **options: Value) -> Path:
+    """Writes the runs' curves and options as one HTML page, and returns its path."""
+    return _path(_call("report", folders, options))
+
+
+def status(folder: File | None = None, /, **options: Value) -> dict[str, Any]:
+    """Returns how far a run is, as `status --json` gives it."""
+    if folder is not None and "output_dir" in options:
+        raise Error("status takes one run: give its folder or output_dir, and not both")
+    return json.loads(_call("status", [folder], _as_json(options)))
+
+
+def _call(
+    command: str,
+    files: Sequence[File | None],
+    options: Mapping[str, Value],
+    ranks: int = 1,
+    shows_output: bool = False,
+) -> str:
+    if "ranks" in options:
+        raise Error(f"{command} runs on one rank; remove ranks")
+    if type(ranks) is not int or ranks < 1:
+        raise Error(f"ranks: expected a whole number from 1, not {ranks!r}")
+    for file in files:
+        if not isinstance(file, str | os.PathLike | None):
+            kind = type(file).__name__
+            raise Error(f"{command}: expected a path, not {kind}; give options as key=value")
+    words = [os.fspath(file) for file in files if file is not None]
+    # A run's config.yaml names its rows, so they must outlive the call.
+    trains = command == "train"
+    rows_folder = _rows.folder() if trains else _rows.folder() / uuid.uuid4().hex
+    try:
+        arguments = [command, *words, *flags(options, rows_folder)]
+        return _process.run(arguments, ranks, saves=trains, shows_output=shows_output)
+    finally:
+        if not trains:
+            rmtree(rows_folder, ignore_errors=True)
+
+
+def _as_json(options: Mapping[str, Value]) -> Mapping[str, Value]:
+    if options.get("json", True) is not True:
+        raise Error("json: the result is always a dict; remove this key")
+    return {**options, "json": True}
+
+
+def _objects(lines: str) -> list[dict[str, Any]]:
+    # splitlines() would also split at a U+2028 inside a text.
+    return [json.loads(line) for line in lines.split("\n") if line]
+
+
+def _path(output: str) -> Path:
+    return Path(output.removesuffix("\n")).absolute()
