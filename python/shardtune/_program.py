@@ -62,4 +62,4 @@ def main() -> None:
     script, and is not read."""
     for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(ignored_by_python, signal.SIG_DFL)
-    os.execve(_BUNDLED, [_BUNDLED, *sys.argv[1:]], environment())
+    os.execve(_BUNDLED, [str(_BUNDLED), *sys.argv[1:]], environment())

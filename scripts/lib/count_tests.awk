@@ -1,8 +1,8 @@
-# Counts the cases that passed in GoogleTest's logs, and those that were skipped, by reason.
+# Counts the cases of GoogleTest and pytest that passed, and those that were skipped, by reason.
 /: Skipped$/ { getline reason }
 /^skipped: / { count[substr($0, 10)]++ }
 /^\[  SKIPPED \] .* ms\)$/ { count[reason]++ }
-/^\[       OK \] / { passed++ }
+/^\[       OK \] |^tests\/python\/.* PASSED/ { passed++ }
 END {
   printf "%d test cases passed\n", passed
   for (reason in count) printf "%d skipped: %s\n", count[reason], reason
