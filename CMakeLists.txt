@@ -1,4 +1,7 @@
 cmake_minimum_required(VERSION 3.22)
+if(SKBUILD)
+  include(cmake/wheel/Setup.cmake)
+endif()
 project(shardtune VERSION 0.1.0 LANGUAGES C CXX
         DESCRIPTION "LoRA fine-tuning of quantized models, on one GPU or many nodes")
 
@@ -6,9 +9,6 @@ option(SHARDTUNE_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(SHARDTUNE_UNITY "Compile each folder as one file: a quick first build, slower rebuilds" ON)
 option(SHARDTUNE_WERROR "Treat warnings as errors" OFF)
 
-if(SKBUILD)
-  include(cmake/wheel/Setup.cmake)
-endif()
 include(cmake/Toolchain.cmake)
 include(cmake/Layer.cmake)
 include(cmake/Cuda.cmake)

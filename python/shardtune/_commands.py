@@ -51,7 +51,7 @@ def export(config: File | None = None, /, **options: Value) -> Path:
 
 
 def plan(config: File | None = None, /, **options: Value) -> dict[str, Any]:
-    """Returns memory per rank, sharding and recompute, as `plan --json` gives them."""
+    """Returns whether a run will fit and how fast it will be, as `plan --json` gives it."""
     return json.loads(_call("plan", [config], _as_json(options)))
 
 
