@@ -21,11 +21,13 @@ SENTENCES = [
     "Prof. Lin, Dr Roy, St. Ives, Capt. Ray Jr., Lt. Col. Wu, Esq., Gen. Gov. Sen. Rep. Hon. Rev.",
     "Mrs. Ald, Sr., Asst. Pres. of the Assoc. ain't gonna, gotta, imma, woulda, coulda. Hmm, mm.",
     "[music] Hello (softly) there <noise> () (again",
-    "It cost $1,250.50, or £3 and 7 cents, €0.05, twenty dollars and fifty cents, 12 % or ten per cent.",
+    "It cost $1,250.50, or £3 and 7 cents, €0.05, twenty dollars and fifty cents, "
+    "12 % or ten per cent.",
     "one, ones, the first one, twenty-first, 3 rd, the 1960 s, nineteen sixties, ninth, nineteenth",
     "two million three hundred and five thousand and six, 1.5 billion, 2.0001 thousand, 007",
     "nine hundred decillion decillion and 123456789012345678901234567890123456789012 hundred",
-    "call double oh seven triple nine, one oh one, zero point five, 192.168.0.1, minus four, plus a",
+    "call double oh seven triple nine, one oh one, zero point five, 192.168.0.1, "
+    "minus four, plus a",
     "and a half, two and a half hours, a mile and a half, a million and a half",
     "Œuvre, naïve café, Straße, Łódź, Þór, smørrebrød, Đà Nẵng, ﬁne, x², ½, №5, ℃, 𝐀𝐁",
     "ΟΔΟΣ ΟΔΥΣΣΕΥΣ. Σ İstanbul, ПРИВЕТ, мир! 今日は、晴れです。 ｶﾞ 한국어",
