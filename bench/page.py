@@ -19,6 +19,7 @@ from workloads import (
     OWN_ATTENTION,
     PEERS,
     RECENT_MODELS,
+    SETTINGS,
     SIMULATED,
     WHOLE_MIXTURES,
     WORKLOADS,
@@ -144,6 +145,16 @@ def mixtures_table(records: Records) -> str:
         if name.split("/")[0] in WHOLE_MIXTURES
     ]
     return table(["model", "`memory_limit`", "tokens/s (peak GiB)", "planned GiB"], rows)
+
+
+def settings_table(records: Records) -> str:
+    found = {name: records.get(f"settings/{OURS}/{name}") for name in SETTINGS}
+    rows = [
+        [f"`{name}`", summary(record), ratio(record, filter(None, [found["plain"]]))]
+        for name, record in found.items()
+        if record
+    ]
+    return table(["setting", "tokens/s (peak GiB)", "÷ plain"], rows)
 
 
 def long_table(records: Records) -> str:
@@ -274,7 +285,9 @@ def sections(results: Results, images: Path) -> dict[str, list[str]]:
     import plots  # matplotlib is slow to load, and needed nowhere else
 
     recent = (*RECENT_MODELS, *WHOLE_MIXTURES)
-    gpu = on_one_device(results, set(WORKLOADS) - {"cpu", "sharded", *OWN_ATTENTION, *recent})
+    apart = {"cpu", "sharded", "settings", *OWN_ATTENTION, *recent}
+    gpu = on_one_device(results, set(WORKLOADS) - apart)
+    settings = on_one_device(results, ["settings"])
     models = on_one_device(results, recent)
     own = on_one_device(results, OWN_ATTENTION)
     sharded = on_one_device(results, ["sharded"])
@@ -292,6 +305,7 @@ def sections(results: Results, images: Path) -> dict[str, list[str]]:
         "models": [models_table(models), setting_of(models.values())],
         "mixtures": [mixtures_table(models)],
         "memory": [memory_table(gpu), plots.speed_against_memory(gpu, images)],
+        "settings": [settings_table(settings), setting_of(settings.values())],
         "long": [long_table(gpu)],
         "kernels": [kernel_table(gpu)],
         "cpu": [cpu_table(cpu), setting_of(cpu.values())],

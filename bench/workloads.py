@@ -199,6 +199,7 @@ WORKLOADS = {
     "long-131k": Workload("long", LONG_MISTRAL, 1, 131_072, steps=1, has_weights=False),
     "long-400k": Workload("long", LONG_MISTRAL, 1, 400_000, steps=1, has_weights=False),
     "sharded": Workload("sharded", MISTRAL, 4, 2048, has_weights=False),
+    "settings": Workload("settings", MISTRAL, 4, 2048, has_weights=False),
     "cpu": Workload("smollm2-135m", SMOLLM2, 4, 128, device="cpu", quantized=False),
 }
 
@@ -240,6 +241,14 @@ ON_EXPERTS = {"lora_target_modules": ALL_LINEARS, "optim": "adamw_8bit"}
 UNCUT = {"micro_batch_tokens": "as_given"}
 SIMULATED = {"sharding": "full", "world_size": 8, "simulated_link_gbps": 25}
 
+# Each is compared with the first.
+SETTINGS: dict[str, dict[str, Any]] = {
+    "plain": {},
+    "rank-64": {"lora_r": 64},
+    "dropout": {"lora_dropout": 0.05},
+    "dora": {"use_dora": True},
+}
+
 RUNS = [
     *our_runs("mistral-7b"),
     *peer_runs("mistral-7b", peft="off on", liger="off on", unsloth="off on", compile="off"),
@@ -269,6 +278,7 @@ RUNS = [
     Run("qwen3-30b-a3b", OURS, "20GiB", {"memory_limit": "20GiB"}),
     Run("qwen3-30b-a3b", OURS, "24GiB", {"memory_limit": "24GiB"} | ON_EXPERTS),
     Run("gpt-oss-20b", OURS, "14GiB", {"memory_limit": "14GiB"}),
+    *(Run("settings", OURS, name, {"profile": True} | more) for name, more in SETTINGS.items()),
     Run("sharded", OURS, "alone", {"gradient_checkpointing": False}),
     Run("sharded", OURS, "simulated", {"gradient_checkpointing": False} | SIMULATED),
     Run("long-131k", OURS, "78GiB", {"memory_limit": "78GiB"}),
