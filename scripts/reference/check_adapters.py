@@ -72,6 +72,8 @@ CASES = (
         "esm_regression": Case("esm", SEQUENCE, num_labels=1),
         "bert_multi_label": Case("bert", SEQUENCE, config=reference.MULTI_LABEL),
         "flan_t5_added": Case("flan_t5", "seq2seq", ADDED),
+        "bert_untied": Case("bert", MASKED, {"lora_target_modules": "word_embeddings,query"}),
+        "roberta_untied": Case("roberta", MASKED, {"lora_target_modules": "word_embeddings,key"}),
         "bert_added_sequence": Case("bert", SEQUENCE, ADDED),
         "llama_added_whole": Case(
             "llama", lora=ADDED | {"modules_to_save": "embed_tokens,lm_head"}

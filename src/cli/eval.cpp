@@ -12,7 +12,7 @@ namespace {
 
 // Before the work, so that none is lost.
 void check_destination(const Options& options) {
-  const Path file = options.command.predictions_file;
+  const Path file = replaceable(options.command.predictions_file);
   if (std::filesystem::is_directory(file))
     refuse("predictions_file: {} is a folder", file.string());
   std::vector<std::string> inputs = options.data.train_file;

@@ -11,8 +11,18 @@
 
 namespace shardtune {
 
+Path replaceable(Path path) {
+  namespace fs = std::filesystem;
+  std::error_code absent;
+  // Such as /dev/stdout, which may lead to a plain file.
+  const bool names_a_stream = fs::read_symlink(path, absent).string().starts_with("/proc/");
+  if (names_a_stream || fs::is_other(path, absent))
+    refuse("{} is a device or a stream, and would be replaced; give a plain file", path.string());
+  return path;
+}
+
 OutputFile::OutputFile(Path path)
-    : path_(std::move(path)),
+    : path_(replaceable(std::move(path))),
       temporary_(fmt::format("{}.{}{}", path_.string(), ::getpid(), kTemporarySuffix)),
       descriptor_(::open(temporary_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666)) {
   if (descriptor_ < 0) fail("{}: cannot write it: {}", path_.string(), std::strerror(errno));

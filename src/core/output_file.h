@@ -31,4 +31,7 @@ class OutputFile {
 // Makes a folder and its parents, or refuses with the reason.
 void make_folder(const Path& folder);
 
+// Refuses a path that a finished file must not be moved onto.
+Path replaceable(Path path);
+
 }  // namespace shardtune

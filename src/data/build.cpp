@@ -112,6 +112,7 @@ class Collector {
     findings_.cut_rows = rows_by_fate_[Fate::Cut];
     findings_.end_ids.assign(end_ids_.begin(), end_ids_.end());
     if (formats_.size() == 1) findings_.prompt_format = *formats_.begin();
+    findings_.mixes_formats = formats_.size() > 1;
     note_template();
     if (const std::optional<Classes>& classes = context_.classes()) {
       findings_.class_names = classes->names();
@@ -194,11 +195,6 @@ class Collector {
           "the chat template ({}) ends answers with no single token of this tokenizer, so the "
           "model may not learn to stop; choose a template made for it",
           chat_template->origin));
-    } else if (!context_.predicting()) {
-      const Settings& settings = context_.settings();
-      if (settings.chat_template.empty() && settings.chat_template_kwargs.empty()) return;
-      warn(fmt::format("{} is set but no row uses it; for prompts, set prompt_format: chat",
-                       settings.chat_template.empty() ? "chat_template_kwargs" : "chat_template"));
     }
   }
 

@@ -17,12 +17,16 @@ std::shared_ptr<const Store> stored(const Encoder& encoder, const std::vector<Ex
   return writer.finish({.rows = std::ssize(examples)});
 }
 
-// Their classes are the same. The first prompt format and template that is used stands for all.
+// Their classes are the same.
 void add_findings(Findings& all, const Findings& more) {
   for (const auto count :
        {&Findings::rows, &Findings::skipped_rows, &Findings::dropped_rows, &Findings::cut_rows})
     all.*count += more.*count;
   if (all.prompt_format == PromptFormat::Auto) all.prompt_format = more.prompt_format;
+  const bool differs =
+      more.prompt_format != PromptFormat::Auto && more.prompt_format != all.prompt_format;
+  all.mixes_formats = all.mixes_formats || more.mixes_formats || differs;
+  if (all.mixes_formats) all.prompt_format = PromptFormat::Auto;
   if (all.chat_template.empty()) all.chat_template = more.chat_template;
   std::ranges::copy(more.warnings, std::back_inserter(all.warnings));
   for (const int32_t id : more.end_ids) {

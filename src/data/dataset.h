@@ -22,8 +22,9 @@ struct Findings {
   std::vector<std::string> warnings;  // logged by every load, cached or not
 
   PromptFormat prompt_format = PromptFormat::Auto;  // as resolved; Auto if no row has a prompt
-  std::string chat_template;                        // its text, if any row used it
-  std::vector<int32_t> end_ids;                     // the tokens that end trained answers
+  bool mixes_formats = false;    // Then it is Auto too, so that each row's own shape decides again.
+  std::string chat_template;     // its text, if any row used it
+  std::vector<int32_t> end_ids;  // the tokens that end trained answers
 
   int64_t num_labels = 0;  // classifiers; 1 is regression
   std::vector<std::string>
@@ -31,7 +32,7 @@ struct Findings {
 
   auto fields() {
     return std::tie(rows, skipped_rows, dropped_rows, cut_rows, warnings, prompt_format,
-                    chat_template, end_ids, num_labels, class_names);
+                    mixes_formats, chat_template, end_ids, num_labels, class_names);
   }
 };
 

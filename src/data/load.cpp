@@ -100,6 +100,32 @@ Request with_classes_of_all(Request request, const std::vector<Source>& sources)
   return request;
 }
 
+Dataset read_source(const Request& request, const Source& source, Purpose purpose) {
+  const SourceFiles files = find_source_files(
+      source, purpose == Purpose::Prediction && request.encoder->layout().reads_clips);
+  for (const std::string& warning : files.warnings) log::warn("{}", warning);
+  Context context(request, purpose);
+  const Survey survey = survey_of(context, files);
+  const uint64_t key = request.turns.once_a_node(
+      [&] { return cache_key(context, files, request.encoder->identity(context, survey)); });
+  Dataset dataset;
+  request.turns.root_first([&] {
+    dataset = Dataset(open_or_build(request, key, [&](StoreWriter& writer) {
+      context.set_classes(request.encoder->find_classes(context, survey));
+      return build_examples(context, files, writer);
+    }));
+  });
+  for (const std::string& warning : dataset.findings().warnings) log::warn("{}", warning);
+  return dataset;
+}
+
+void warn_of_unused_template(const Settings& settings, const Dataset& dataset) {
+  const bool is_set = !settings.chat_template.empty() || !settings.chat_template_kwargs.empty();
+  if (!is_set || !dataset.findings().chat_template.empty()) return;
+  log::warn("{} is set but no row uses it; for prompts, set prompt_format: chat",
+            settings.chat_template.empty() ? "chat_template_kwargs" : "chat_template");
+}
+
 }  // namespace
 
 std::vector<double> read_weights(const Settings& settings) {
@@ -119,21 +145,8 @@ std::vector<double> read_weights(const Settings& settings) {
 }
 
 Dataset load_dataset(const Request& request, const Source& source, Purpose purpose) {
-  const SourceFiles files = find_source_files(
-      source, purpose == Purpose::Prediction && request.encoder->layout().reads_clips);
-  for (const std::string& warning : files.warnings) log::warn("{}", warning);
-  Context context(request, purpose);
-  const Survey survey = survey_of(context, files);
-  const uint64_t key = request.turns.once_a_node(
-      [&] { return cache_key(context, files, request.encoder->identity(context, survey)); });
-  Dataset dataset;
-  request.turns.root_first([&] {
-    dataset = Dataset(open_or_build(request, key, [&](StoreWriter& writer) {
-      context.set_classes(request.encoder->find_classes(context, survey));
-      return build_examples(context, files, writer);
-    }));
-  });
-  for (const std::string& warning : dataset.findings().warnings) log::warn("{}", warning);
+  Dataset dataset = read_source(request, source, purpose);
+  if (purpose == Purpose::Loss) warn_of_unused_template(request.settings, dataset);
   return dataset;
 }
 
@@ -145,9 +158,10 @@ TrainingData load_training_sources(const Request& request) {
   std::vector<Dataset> parts;
   for (const Source& source : sources) {
     data.sources.push_back(source.files);
-    parts.push_back(load_dataset(agreed, source));
+    parts.push_back(read_source(agreed, source, Purpose::Loss));
   }
   data.train = Dataset::joined(parts);
+  warn_of_unused_template(request.settings, data.train);
   return data;
 }
 

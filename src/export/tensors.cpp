@@ -121,6 +121,15 @@ MergedTensors merged_tensors(const Setup& setup, const BuiltModel& built) {
       });
     }
   }
+  // Untying BERT's head unties its bias too.
+  for (const Parameter& bias : parameters) {
+    if (merged.head_was_untied && bias.weight->role == WeightRole::Bias &&
+        bias.weight->block == kNoBlock &&
+        bias.weight->elements() == setup.model.facts().vocabulary) {
+      const std::string& head = std::ranges::find_if(parameters, &Parameter::is_head)->name;
+      add(fmt::format("{}.bias", module_of(head)), bias);
+    }
+  }
   // T5's shared table is no module's own.
   for (const Parameter& parameter : parameters) {
     add(parameter.weight->source, {parameter.weight->source, parameter.weight});

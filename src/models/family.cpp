@@ -4,6 +4,8 @@
 
 #include <cmath>
 
+#include "io/weights/weight_store.h"
+
 namespace shardtune::models {
 
 Value Vocabulary::embed(Scope root, Value ids, int64_t width) const {
@@ -37,10 +39,17 @@ HeadSpec two_layer_classifier() {
   return head;
 }
 
-HeadSpec masked_head(const Vocabulary& vocabulary, float norm_epsilon) {
+HeadSpec head_with_bias(const Config& config, const Vocabulary& vocabulary,
+                        const std::string& shared_bias) {
   HeadSpec head = vocabulary.head_spec();
   head.options.bias = true;
-  head.options.bias_name = "lm_head.bias";
+  if (config.store() == nullptr || config.store()->find(head.name + ".bias") == nullptr)
+    head.options.bias_name = shared_bias;
+  return head;
+}
+
+HeadSpec masked_head(const Config& config, const Vocabulary& vocabulary, float norm_epsilon) {
+  HeadSpec head = head_with_bias(config, vocabulary, "lm_head.bias");
   head.before = [norm_epsilon](Scope root, Value x) {
     x = root.linear("lm_head.dense", x, root.width(x), {.bias = true});
     return root.layer_norm("lm_head.layer_norm", root.activation(Activation::Gelu, x),

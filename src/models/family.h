@@ -88,8 +88,11 @@ HeadSpec classifier(std::string name, bool bias);
 // RoBERTa's, for sequences.
 HeadSpec two_layer_classifier();
 
+// The bias of a head for masked tokens is `shared_bias`, unless the head's own is stored.
+HeadSpec head_with_bias(const Config& config, const Vocabulary& vocabulary,
+                        const std::string& shared_bias);
 // RoBERTa's and ESM's head for masked tokens, under "lm_head".
-HeadSpec masked_head(const Vocabulary& vocabulary, float norm_epsilon);
+HeadSpec masked_head(const Config& config, const Vocabulary& vocabulary, float norm_epsilon);
 
 // `token_head` is the name of its token classifier; empty if transformers has none.
 Heads decoder_heads(const Vocabulary& vocabulary, const std::string& token_head);

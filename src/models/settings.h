@@ -26,6 +26,12 @@ struct ModelSettings {
   bool double_quant = true;
   bool random_init = false;
   double router_aux_loss_coef = 0;
+
+  // Not even a template's markers.
+  bool adds_no_tokens() const { return added_tokens == std::vector<std::string>{"none"}; }
+  std::vector<std::string> tokens_to_train() const {
+    return adds_no_tokens() ? std::vector<std::string>() : added_tokens;
+  }
 };
 
 struct AdapterSettings {

@@ -62,7 +62,7 @@ std::vector<OptionSpec> model_keys() {
       KEY(model, unk_token, "The same for unknown characters.").defaults_to("the tokenizer's"),
       KEY(model, added_tokens,
           "Tokens whose rows of the embedding and head are trained. Those that the tokenizer lacks "
-          "are added to it.")
+          "are added to it. `none` leaves a template's markers out too.")
           .defaults_to("the markers that `chat_template` needs")
           .shaping(),
       KEY(goal, task, "What to train.")

@@ -137,7 +137,11 @@ Path with_added_tokens(const Path& folder, const std::vector<std::string>& token
   for (const std::string& token : tokens) {
     if (token.empty()) refuse("added_tokens: a token is empty");
     if (std::ranges::count(tokens, token) > 1) refuse("added_tokens has {} twice", token);
-    if (!before.find(token)) added.push_back(token);
+    const std::optional<int32_t> id = before.find(token);
+    if (!id) added.push_back(token);
+    if (id && !before.is_added(*id) && before.decode({*id}, Specials::With) != token)
+      refuse("added_tokens: {} is how the vocabulary spells another piece of text; remove it",
+             token);
   }
   if (added.empty()) return folder;
 

@@ -99,8 +99,8 @@ PlannedModel plan_model(const Setup& setup, const Machine& machine, const Work& 
 }
 
 std::string describe(const PlannedModel& planned) {
-  const std::string text = fmt::format("{}\n  the base is held as {}", describe(planned.plan),
-                                       planned.built.base_format);
+  std::string text = fmt::format("{}\n  the base is held as {}", describe(planned.plan),
+                                 planned.built.base_format);
   if (!planned.plan.request.trains()) return text;
   return text + fmt::format("\n  micro-batches of up to {} tokens{}", planned.cut.tokens,
                             planned.cut.sharing ? ", with shared prefixes computed once" : "");

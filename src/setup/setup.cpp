@@ -5,6 +5,7 @@
 
 #include "core/error.h"
 #include "core/log.h"
+#include "core/text.h"
 #include "data/hub/dataset.h"
 #include "io/checkpoint/find_adapter.h"
 #include "io/hub/hub.h"
@@ -70,7 +71,7 @@ Path fetch_pinned(ModelSettings& model, const Needs& needs, Job* job) {
   }
   const auto fetch = [&] {
     return fetch_model(model.model_name_or_path, model.model_revision,
-                       {.tokenizer = needs.tokenizer || needs.rows != Rows::None,
+                       {.tokenizer = needs.reads_tokenizer(),
                         .weights = needs.weights && !model.random_init,
                         .on_progress = progress_of(job)});
   };
@@ -99,12 +100,64 @@ std::shared_ptr<const WeightStore> open_weights(const Path& folder, const PeftAd
   if (adapter == nullptr) return store;
   for (const std::string& module : replace_embeddings(*adapter, *store)) {
     if (use != Use::Training || lora_config_of(options, adapter).saves_whole(module)) continue;
+    if (!adapter->config.trainable_token_indices.empty())
+      refuse("the adapter has its own {}; `merge` it, and train on the result", module);
     refuse(
         "the adapter has its own {0}, which a new adapter would lose: add {0} to modules_to_save, "
         "or `merge` the adapter and train on the result",
         module);
   }
   return store;
+}
+
+// The tokenizer, the weights and the model, with room for the added tokens.
+Setup open_model(Options options, const Path& folder,
+                 const std::shared_ptr<const LoadedAdapter>& adapter, const Needs& needs,
+                 Job* job) {
+  Path tokenizer_folder = folder;
+  if (needs.reads_tokenizer()) {
+    root_first(job, [&] {
+      const Path grown =
+          with_added_tokens(tokenizer_folder_for(folder, adapter.get()),
+                            options.model.tokens_to_train(), options.data.chat_template);
+      tokenizer_folder = with_roles(grown, options.model);
+    });
+  }
+  const std::vector<int32_t> added_ids =
+      ids_of_added_tokens(needs.reads_tokenizer() ? &tokenizer_folder : nullptr, options);
+  std::set<int32_t> tokens = adapter ? adapter->config.trained_tokens() : std::set<int32_t>();
+  tokens.insert(added_ids.begin(), added_ids.end());
+  const auto store = needs.weights && !options.model.random_init
+                         ? open_weights(folder, adapter.get(), tokens, needs.use, options)
+                         : nullptr;
+  const Model model(folder, store.get(),
+                    {adapter ? saved_vocabulary(*adapter) : std::nullopt,
+                     tokens.empty() ? 0 : *tokens.rbegin() + 1});
+  return {.options = std::move(options),
+          .folder = folder,
+          .tokenizer_folder = tokenizer_folder,
+          .added_ids = added_ids,
+          .store = store,
+          .model = model,
+          .adapter = for_text_alone(adapter, model.facts())};
+}
+
+// Markers that no row holds are taken back, which leaves the examples as they are.
+void settle_tokens(Setup& setup, const std::vector<std::string>& markers, const Needs& needs,
+                   Job* job) {
+  const auto is_marker = [&](const std::string& token) {
+    return std::ranges::count(markers, token) > 0;
+  };
+  std::vector<std::string> unused = unused_tokens(setup);
+  const bool needs_markers = std::erase_if(unused, is_marker) < markers.size();
+  if (!unused.empty()) log::warn("added_tokens: no training row holds {}", join(unused));
+  if (needs_markers) log::info("adding the tokens {}, which chat_template writes", join(markers));
+  if (needs_markers || markers.empty()) return;
+
+  std::erase_if(setup.options.model.added_tokens, is_marker);
+  const Setup plain = open_model(setup.options, setup.folder, setup.adapter, needs, job);
+  std::tie(setup.tokenizer_folder, setup.added_ids, setup.store, setup.model) =
+      std::tie(plain.tokenizer_folder, plain.added_ids, plain.store, plain.model);
 }
 
 void warn_of_unused_balance(const Setup& setup) {
@@ -240,52 +293,34 @@ Setup set_up(Options options, const Needs& needs, Job* job) {
   if (serves && !adapter) adopt_merged_model(folder, options);
   if (options.data.template_date.empty()) options.data.template_date = agreed(job, today);
 
-  Path tokenizer_folder = folder;
-  const bool has_tokenizer = needs.tokenizer || needs.rows != Rows::None;
-  if (has_tokenizer) {
+  std::vector<std::string> markers;
+  if (needs.reads_tokenizer()) {
     root_first(job, [&] {
-      tokenizer_folder = tokenizer_folder_for(folder, adapter.get());
-      if (needs.use == Use::Training) add_missing_markers(tokenizer_folder, needs, options);
-      tokenizer_folder = with_added_tokens(tokenizer_folder, options.model.added_tokens,
-                                           options.data.chat_template);
-      tokenizer_folder = with_roles(tokenizer_folder, options.model);
+      markers = markers_to_add(folder, tokenizer_folder_for(folder, adapter.get()), needs, options);
     });
   }
-  const std::vector<int32_t> added_ids =
-      ids_of_added_tokens(has_tokenizer ? &tokenizer_folder : nullptr, options);
-  std::set<int32_t> tokens = adapter ? adapter->config.trained_tokens() : std::set<int32_t>();
-  tokens.insert(added_ids.begin(), added_ids.end());
-  const auto store = needs.weights && !options.model.random_init
-                         ? open_weights(folder, adapter.get(), tokens, needs.use, options)
-                         : nullptr;
-  const Model model(folder, store.get(),
-                    {adapter ? saved_vocabulary(*adapter) : std::nullopt,
-                     tokens.empty() ? 0 : *tokens.rbegin() + 1});
-  adapter = for_text_alone(adapter, model.facts());
-  Setup setup{.options = std::move(options),
-              .folder = folder,
-              .tokenizer_folder = tokenizer_folder,
-              .added_ids = added_ids,
-              .store = store,
-              .model = model,
-              .adapter = adapter,
-              .device = device,
-              .target = target};
+  std::ranges::copy(markers, std::back_inserter(options.model.added_tokens));
+  Setup setup = open_model(std::move(options), folder, adapter, needs, job);
+  adapter = setup.adapter;
+  setup.device = device;
+  setup.target = target;
   warn_of_another_base(setup, adapter.get());
   if (serves) say_what_is_served(setup);
-  if (job != nullptr && store)
+  if (job != nullptr && setup.store)
     job->require_same("model",
-                      fmt::format("weights with fingerprint {:016x}", store->fingerprint()));
+                      fmt::format("weights with fingerprint {:016x}", setup.store->fingerprint()));
 
   const ObjectiveRow& row = row_for(setup, needs, job);
   resolve_objective(row, setup.model.facts(), needs, setup.options);
   setup.objective = objective_for(row, setup);
   if (row.has_reference())
-    setup.reference = for_text_alone(find_reference(setup, needs, job), model.facts());
+    setup.reference = for_text_alone(find_reference(setup, needs, job), setup.model.facts());
   if (setup.reference != adapter) warn_of_another_base(setup, setup.reference.get());
   if (needs.use == Use::Training) warn_of_unused_balance(setup);
-  if (!serves) warn_of_own_classifier(row, model.facts());
+  if (!serves) warn_of_own_classifier(row, setup.model.facts());
+  if (setup.reference && needs.reads_tokenizer()) check_tokens_of_reference(setup);
   load_rows(setup, needs.rows, job);
+  if (needs.use == Use::Training) settle_tokens(setup, markers, needs, job);
   setup.objective->settle(setup.data.train.empty() ? setup.data.validation : setup.data.train,
                           setup.options.data);
   if (needs.use == Use::Training || needs.use == Use::Evaluation) check_best_metric(setup, needs);

@@ -56,6 +56,8 @@ struct Needs {
   bool weights = false;        // never with random_init
   int ranks = 0;               // if the command takes steps, on how many
   std::optional<Carried> run;  // if it is a whole run, with evaluations
+
+  bool reads_tokenizer() const { return tokenizer || rows != Rows::None; }
 };
 
 // An adapter, and where it was read from.

@@ -140,6 +140,47 @@ TEST_F(Adapters, ATemplatesMissingMarkersBecomeTokens) {
               HasSubstr("so they are plain text"));
 }
 
+TEST_F(Adapters, MarkersAreLeftOutIfNoRowHoldsThemOrTheOptionsSaySo) {
+  train_on_texts("texts", "--chat_template llama3 --max_steps 2");
+  train_on_texts("plain", "--max_steps 2");
+  EXPECT_LE(distance(adapter("texts"), adapter("plain")), exactly());
+  EXPECT_FALSE(adapter("texts").has_vocabulary());
+  train("declined",
+        "--train_file pairs.jsonl --objective orpo --prompt_format chat --chat_template llama3 "
+        "--added_tokens none --max_steps 1");
+  EXPECT_TRUE(adapter("declined").config.trained_tokens().empty());
+  EXPECT_THAT(train_on_texts("idle", "--added_tokens <a>,<z> --max_steps 1").errors,
+              HasSubstr("no training row holds <z>"));
+}
+
+TEST_F(Adapters, AnotherObjectiveTakesOverTheTokensAndAReferenceMustShareThem) {
+  train_on_texts("sft", "--added_tokens <a>,<b> --max_steps 1");
+  const std::string pairs = "--train_file pairs.jsonl --max_steps 1 ";
+  train("reward", pairs + "--objective reward --adapter_name_or_path sft");
+  EXPECT_EQ(adapter("reward").config.trained_tokens(), adapter("sft").config.trained_tokens());
+  train("dpo", pairs + "--objective dpo --ref_adapter sft --added_tokens <a>,<b>");
+  for (const char* tokens : {"none", "<b>,<a>"}) {
+    EXPECT_THAT(refusal("train run.yaml --objective dpo --ref_adapter sft " + pairs +
+                        "--added_tokens " + tokens),
+                HasSubstr("in the same order"));
+  }
+}
+
+TEST_F(Adapters, ATiedHeadsRowsMayBeSavedTwiceButNotDiffer) {
+  train_on_texts("run", "--model_name_or_path models/gpt2 --added_tokens <a> --max_steps 1");
+  PeftAdapter twice = adapter("run");
+  twice.tensors.push_back(
+      *find_tensor(twice.tensors, "transformer.wte.token_adapter.trainable_tokens_delta"));
+  twice.tensors.back().name = "lm_head.token_adapter.trainable_tokens_delta";
+  write_adapter(path("twice"), twice);
+  EXPECT_NEAR(loss_of("--adapter_name_or_path twice"), loss_of("--adapter_name_or_path run"),
+              exactly());
+  twice.tensors.back().bytes[0] ^= std::byte{1};
+  write_adapter(path("twice"), twice);
+  EXPECT_THAT(refusal("eval --validation_file texts.jsonl --adapter_name_or_path twice"),
+              HasSubstr("no place"));
+}
+
 TEST_F(Adapters, TrainingGoesOnFromAnAdapterWithOrWithoutRowsOfItsOwn) {
   train_on_texts("plain", "--max_steps 2");
   train_on_texts("grown", "--max_steps 2 --adapter_name_or_path plain --added_tokens <a>");
@@ -155,6 +196,7 @@ TEST_F(Adapters, WhatPeftCouldNotLoadIsRefused) {
            {"--use_dora true --lora_target_modules lm_head", "DoRA goes on no"},
            {"--added_tokens <a> --lora_target_modules embed_tokens", "both LoRA and added tokens"},
            {"--added_tokens <a> --modules_to_save lm_head", "both the embedding and the head"},
+           {"--added_tokens é", "another piece of text"},
            {"--added_tokens <a>,<a>", "twice"}}) {
     EXPECT_THAT(refusal("train run.yaml " + flags), HasSubstr(message)) << flags;
   }

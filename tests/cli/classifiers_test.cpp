@@ -1,5 +1,7 @@
 // Class weights, several labels in a row, masked tokens, and the ways to judge a result.
 
+#include <sys/stat.h>
+
 #include <cmath>
 #include <set>
 
@@ -84,7 +86,7 @@ TEST_F(Encoders, SeveralLabelsMayBeNamesIdsOrFlags) {
   write_rows("ids.jsonl", {"[0, 2]", "[]", "[1]", "[2, 1, 0]"});
   write_rows("flags.jsonl", {"[1.0, 0.0, 1.0]", "[0, 0, 0]", "[false, true, false]", "[1, 1, 1]"});
   write("table.csv",
-        "text,labels\nthe dog sleeps,\"['a a', 'c']\"\nparis,[]\nthis film is good,b\n"
+        "text,labels\nthe dog sleeps,\"['a a', 'c']\"\nparis,\nthis film is good,b\n"
         "a good dog,\"c, b,a a\"\n");
   for (const std::string rows : {"names.jsonl", "ids.jsonl", "flags.jsonl",
                                  "table.csv --problem_type multi_label_classification"}) {
@@ -96,6 +98,7 @@ TEST_F(Encoders, SeveralLabelsMayBeNamesIdsOrFlags) {
   }
   for (const auto& [labels, message] :
        std::map<Words, std::string>{{{"[0, 1]", "[1]", "[0]"}, "could be ids or flags"},
+                                    {{"[0, 1, 1]", "[1, 0]"}, "line 2: its two labels"},
                                     {{"[0, 1, 1]", "[1, 0, 0, 1]"}, "3 flags, for 4 classes"},
                                     {{"[0.5, 0, 1]", "[0, 0, 1]"}, "0.5"}}) {
     write_rows("bad.jsonl", labels);
@@ -178,6 +181,9 @@ TEST_F(Encoders, GeneratedAnswersStandBesideTheirReferences) {
   }
   EXPECT_THAT(refusal("eval run.yaml --validation_file asked.jsonl --predictions_file asked.jsonl"),
               HasSubstr("holds the rows"));
+  ASSERT_EQ(::mkfifo(path("pipe").c_str(), 0600), 0);
+  EXPECT_THAT(refusal("eval run.yaml --validation_file asked.jsonl --predictions_file pipe"),
+              HasSubstr("a device or a stream"));
   write("pairs.jsonl", R"({"prompt": "The", "chosen": " dog", "rejected": " film"})");
   EXPECT_THAT(
       refusal("eval run.yaml --objective dpo --validation_file pairs.jsonl --predictions_file p"),

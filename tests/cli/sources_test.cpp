@@ -189,5 +189,20 @@ TEST_F(Mixing, ClassesAreThoseOfAllSources) {
   EXPECT_THAT(succeed("preview run.yaml" + flags).errors, HasSubstr("neg (1), neu (1), pos (1)"));
 }
 
+class MixedShapes : public Program {};
+
+TEST_F(MixedShapes, AreEvaluatedAsTheyWereTrained) {
+  write(
+      "chat.jsonl",
+      R"({"messages": [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Paris"}]})");
+  write("raw.jsonl", R"({"prompt": "The dog", "completion": " sleeps"})");
+  const std::string flags = "--train_file chat.jsonl,raw.jsonl --chat_template plain --max_steps 1";
+  EXPECT_THAT(train("quiet", flags).errors, Not(HasSubstr("no row uses it")));
+  train("run", flags + " --validation_file raw.jsonl");
+  EXPECT_NEAR(
+      succeed("eval --adapter_name_or_path run --validation_file raw.jsonl").figure("eval_loss"),
+      logged("run", "eval_loss").back(), kReordered);
+}
+
 }  // namespace
 }  // namespace shardtune::test

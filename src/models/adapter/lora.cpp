@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "core/error.h"
 #include "core/random.h"
 #include "quant/dense.h"
 
@@ -74,6 +75,9 @@ Weight magnitude_for(const Module& module) {
 }
 
 TokenRows token_rows_for(const Module& module, const std::vector<int32_t>& ids) {
+  if (const int32_t last = std::ranges::max(ids); last >= module.out_features)
+    refuse("an adapter has a row for token {}, but {} has only {}", last, module.path,
+           module.out_features);
   return {ids, factor(module.token_table + ".token_adapter.trainable_tokens_delta",
                       WeightRole::TokenRows, std::ssize(ids), module.in_features)};
 }

@@ -34,6 +34,18 @@ bool adapts_an_idle_module(const NamedTensor& tensor, const std::vector<Weight>&
   return store->find(base) != nullptr && std::ranges::count(weights, base, &Weight::name) == 0;
 }
 
+// A classifier has no use for the head's rows, and PEFT may save a tied head's a second time.
+bool holds_spare_token_rows(const NamedTensor& tensor, const PeftAdapter& adapter,
+                            const std::vector<Weight>& weights) {
+  if (!tensor.name.ends_with(".trainable_tokens_delta")) return false;
+  return std::ranges::any_of(weights, [&](const Weight& weight) {
+    if (weight.role != WeightRole::TokenRows)
+      return weight.may_be_new && tensor.name.starts_with("lm_head.");
+    const NamedTensor* used = find_tensor(adapter.tensors, weight.name);
+    return used != nullptr && used->bytes == tensor.bytes;
+  });
+}
+
 // Whether the adapter's own settings call for it.
 bool is_listed(const Weight& weight, const LoraConfig& config) {
   if (weight.role == WeightRole::TokenRows) return !config.trainable_token_indices.empty();
@@ -101,7 +113,8 @@ void check_adapter_fits(const PeftAdapter& adapter, const std::string& source,
   }
   for (const NamedTensor& tensor : adapter.tensors) {
     if (!used.contains(tensor.name) && !repeats_the_base(tensor, weights, store) &&
-        !adapts_an_idle_module(tensor, weights, store)) {
+        !adapts_an_idle_module(tensor, weights, store) &&
+        !holds_spare_token_rows(tensor, adapter, weights)) {
       refuse(
           "{}: this model has no place for the tensor {} of shape {}; was it made for another "
           "model, task or set of targets?",

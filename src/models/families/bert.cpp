@@ -99,9 +99,7 @@ Family read_bert(const Config& config) {
                            root.linear("bert.pooler.dense", x, root.width(x), kBiased));
   };
   const Bert c = read_encoder(config, "bert", "cls.predictions.decoder", false);
-  HeadSpec masked = c.vocabulary.head_spec();
-  masked.options.bias = true;
-  masked.options.bias_name = "cls.predictions.bias";
+  HeadSpec masked = head_with_bias(config, c.vocabulary, "cls.predictions.bias");
   masked.before = [c](Scope root, Value x) {
     const Scope g = root.scope("cls.predictions.transform");
     x = g.activation(c.activation, g.linear("dense", x, c.hidden, kBiased));
@@ -112,7 +110,8 @@ Family read_bert(const Config& config) {
 
 Family read_roberta(const Config& config) {
   const Bert c = read_encoder(config, "roberta", "lm_head.decoder", true);
-  return family_of(config, c, two_layer_classifier(), masked_head(c.vocabulary, c.norm_eps));
+  return family_of(config, c, two_layer_classifier(),
+                   masked_head(config, c.vocabulary, c.norm_eps));
 }
 
 }  // namespace shardtune::models

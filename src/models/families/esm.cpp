@@ -130,7 +130,7 @@ Family read_esm(const Config& config) {
           [c](Scope root) { return forward(root, c); },
           {{Head::Sequence, two_layer_classifier()},
            {Head::Token, classifier("classifier", true)},
-           {Head::Masked, masked_head(c.vocabulary, c.norm_eps)}}};
+           {Head::Masked, masked_head(config, c.vocabulary, c.norm_eps)}}};
 }
 
 }  // namespace shardtune::models

@@ -38,7 +38,7 @@ std::vector<Cell> listed_in(const Cell& cell) {
 }
 
 std::optional<bool> flag_in(const Cell& item) {
-  const std::optional<double> number = number_in(item.text);
+  const double number = number_in(item.text).value_or(-1);
   if (number == 0 || number == 1) return number == 1;
   return truth_in(item.text);
 }
@@ -65,6 +65,14 @@ std::vector<int32_t> classes_in(const Cell& cell, const Classes& classes) {
   return {ids.begin(), ids.end()};
 }
 
+// That is how a table says "none", where a null in JSON may mean "not known".
+bool has_blank_in_table(const Row& row, const Names& names) {
+  return row.filled(names) == nullptr &&
+         std::ranges::count(row.cells, Cell::Kind::Untyped, &Cell::kind) > 0 &&
+         std::ranges::any_of(names,
+                             [&](const std::string& name) { return row.find(name) != nullptr; });
+}
+
 float probability_of(float logit) { return 1 / (1 + std::exp(-logit)); }
 
 class MultiLabel final : public Classifier {
@@ -85,7 +93,8 @@ class MultiLabel final : public Classifier {
     LabelSurvey labels;
     std::set<size_t> lengths;
     bool all_are_flags = true;
-    bool has_two_flags = false;
+    bool has_long_flags = false;
+    std::string two_flags;  // the place of a row that could be read either way
     survey([&](const Row& row) {
       const Cell* cell = row.filled(context.layout().labels);
       if (cell == nullptr) return true;
@@ -93,7 +102,8 @@ class MultiLabel final : public Classifier {
       for (const Cell& item : items) labels.add(item, row);
       lengths.insert(items.size());
       all_are_flags = all_are_flags && are_flags(items);
-      has_two_flags = has_two_flags || (are_flags(items) && items.size() == 2);
+      if (are_flags(items) && items.size() == 2) two_flags = row.place();
+      has_long_flags = has_long_flags || (are_flags(items) && items.size() > 2);
       return true;
     });
     if (!classes && all_are_flags && !lengths.empty()) {
@@ -101,16 +111,18 @@ class MultiLabel final : public Classifier {
       labels = {};
     }
     if (!classes) classes = labels.decide(settings, false);
-    if (classes->names().size() == 2 && has_two_flags && !all_are_flags)
+    if (!two_flags.empty() && (classes->names().size() == 2 ? !all_are_flags : has_long_flags)) {
       refuse(
-          "with two classes, the labels [0, 1] could be ids or flags; use names, or flags in every "
-          "row");
+          "{}: its two labels could be ids or flags; use names, or a flag for each class in every "
+          "row",
+          two_flags);
+    }
     return classes;
   }
 
   void encode(const data::Context& context, const Row& row, Encoded& result) const override {
     encode_whole_input(context, row, result);
-    if (!context.predicting())
+    if (!context.predicting() && !has_blank_in_table(row, context.layout().labels))
       result.example.labels = classes_in(label_cell(context, row), context.classes().value());
   }
 

@@ -195,7 +195,7 @@ std::string python_example(const PeftAdapter& adapter, const AdapterInfo& info,
         fmt::format("processor = transformers.{}.from_pretrained({})", processor, base));
   } else {
     lines.push_back(fmt::format("tokenizer = transformers.AutoTokenizer.from_pretrained({})",
-                                adapter.has_vocabulary() ? literal(".") : base));
+                                adapter.has_vocabulary() ? R"(".", config=base.config)" : base));
   }
   if (!names_of(info).set_up.empty()) lines.emplace_back(names_of(info).set_up);
   if (info.options.contains("source_prefix")) {
