@@ -89,6 +89,18 @@ TEST_F(Adapters, ANewOneAddsNothing) {
   }
 }
 
+// Each row still has its own length then, so the two products must add up to LoRA's one.
+TEST_F(Adapters, WithDropoutDorasFirstStepIsLoras) {
+  const std::string flags = "--lora_dropout 0.3 --max_steps 1 --optim sgd --max_grad_norm 0 ";
+  train_on_texts("lora", flags);
+  train_on_texts("dora", flags + kDora);
+  EXPECT_LT(distance(logged("lora", "loss"), logged("dora", "loss")), kReordered);
+  PeftAdapter dora = adapter("dora");
+  EXPECT_GT(
+      std::erase_if(dora.tensors, [](const NamedTensor& one) { return one.shape.size() == 1; }), 0);
+  EXPECT_LT(distance(adapter("lora"), dora), kReordered);
+}
+
 TEST_F(Adapters, NewTokensStartFromTheMeanAndKnownOnesFromTheirOwnRows) {
   train_on_texts("run", std::string(kTokens) + "--max_steps 1 --learning_rate 1e-12");
   const Tokenizer base = Tokenizer::open(path("models/llama"));
