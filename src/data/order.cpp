@@ -189,4 +189,10 @@ std::vector<Item> Order::items_of_step(int64_t step) const {
   return items;
 }
 
+std::vector<int64_t> indices_in(const std::vector<Item>& items) {
+  std::vector<int64_t> indices;
+  for (const Item& item : items) indices.insert(indices.end(), item.begin(), item.end());
+  return indices;
+}
+
 }  // namespace shardtune::data

@@ -28,6 +28,7 @@ int64_t shuffled_index(uint64_t key, int64_t index, int64_t count);
 
 // What batch sizes count: one example, or a pack of whole examples. It holds dataset indices.
 using Item = std::vector<int64_t>;
+std::vector<int64_t> indices_in(const std::vector<Item>& items);
 
 // Examples with no label are left out, so every step has a loss. Packs are made once and shuffled
 // whole, so every epoch has the same number of steps; the last of them may be short.

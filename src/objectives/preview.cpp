@@ -52,6 +52,17 @@ std::string Printer::marked_runs(data::Sequence sequence) const {
   return shown;
 }
 
+std::string Printer::tagged(const data::Example& example,
+                            const std::function<std::string(int32_t)>& name_of) const {
+  std::string shown;
+  for (size_t at = 0; at < example.ids.size(); ++at) {
+    shown += (at > 0 ? " " : "") + text(std::span(example.ids).subspan(at, 1));
+    if (example.labels[at] != data::kIgnoredLabel)
+      shown += marked(printable(name_of(example.labels[at])));
+  }
+  return shown;
+}
+
 std::string preview(const Objective& objective, const data::Dataset& dataset,
                     const Printer& printer, int64_t count) {
   std::string shown =

@@ -1,6 +1,7 @@
 #pragma once
 // Examples as the model will see them, for people.
 
+#include <functional>
 #include <optional>
 #include <span>
 #include <string>
@@ -21,6 +22,9 @@ class Printer {
   std::string marked(std::string_view text) const;
   // With the tokens that have a label marked, but for the first, which nothing predicts.
   std::string marked_runs(data::Sequence sequence) const;
+  // Token by token, each followed by the name of its label, if it has one.
+  std::string tagged(const data::Example& example,
+                     const std::function<std::string(int32_t)>& name_of) const;
 
  private:
   bool color_;

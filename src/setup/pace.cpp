@@ -41,8 +41,7 @@ Pace estimate_pace(const Setup& setup, const Steps& steps, const PlannedModel& p
 
   int64_t tokens = 0;
   for (const std::vector<data::Item>& items : sample.steps) {
-    std::vector<int64_t> indices;
-    for (const data::Item& item : items) indices.insert(indices.end(), item.begin(), item.end());
+    const std::vector<int64_t> indices = data::indices_in(items);
     tokens += work_of(sizes_of(sample.examples, indices));
     setup.objective->survey(sample.examples.subset(indices), [&](const Examples& asked,
                                                                  const Constants&) {

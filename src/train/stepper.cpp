@@ -50,8 +50,7 @@ std::optional<StepResult> Stepper::run(const Examples& examples,
   const int slot = (slot_ + 1) % kSlots;
 
   StepResult queued{.step = step, .learning_rate = learning_rate};
-  std::vector<int64_t> indices;
-  for (const data::Item& item : items) indices.insert(indices.end(), item.begin(), item.end());
+  const std::vector<int64_t> indices = data::indices_in(items);
   const Bucket sizes = sizes_of(examples, indices);
   queued.terms = runner_.objective().terms_of(sizes);
   queued.tokens = sizes.tokens + sizes.source_tokens;

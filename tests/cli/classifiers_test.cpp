@@ -6,7 +6,6 @@
 #include <set>
 
 #include "cli/program.h"
-#include "core/text.h"
 
 namespace shardtune::test {
 namespace {
@@ -14,13 +13,6 @@ namespace {
 constexpr std::array kTexts = {"the dog sleeps",           "paris",
                                "this film is good",        "a good dog",
                                "the film sleeps in paris", "is this good"};
-
-std::vector<JsonObject> lines_in(const std::string& text) {
-  std::vector<JsonObject> lines;
-  for (const std::string& line : split_words(text, '\n'))
-    lines.push_back(JsonObject::parse(line, "a line"));
-  return lines;
-}
 
 class Encoders : public Program {
  protected:

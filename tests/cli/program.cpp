@@ -30,6 +30,14 @@ Words split(const std::string& text, char separator) {
 
 }  // namespace
 
+std::vector<JsonObject> lines_in(const std::string& text) {
+  std::vector<JsonObject> lines;
+  std::istringstream stream(text);
+  for (std::string line; std::getline(stream, line);)
+    lines.push_back(JsonObject::parse(line, "a line"));
+  return lines;
+}
+
 bool on_gpu() { return setting("SHARDTUNE_TEST_DEVICE", "cpu") == "cuda"; }
 
 double exactly() { return on_gpu() ? kReordered : 0; }

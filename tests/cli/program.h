@@ -5,7 +5,6 @@
 // SHARDTUNE_TEST_DEVICE=cuda it runs on a GPU, which all ranks share through NCCL.
 
 #include <map>
-#include <sstream>
 #include <string>
 #include <vector>
 
@@ -37,13 +36,13 @@ struct Result {
   double figure(std::string_view key) const { return json().get<double>(key); }
 };
 
+std::vector<JsonObject> lines_in(const std::string& text);
+
 // A key of each line that was printed.
 template <typename T>
 std::vector<T> column_of(const Result& result, std::string_view key) {
   std::vector<T> column;
-  std::istringstream stream(result.output);
-  for (std::string line; std::getline(stream, line);)
-    column.push_back(JsonObject::parse(line, "a line").get<T>(key));
+  for (const JsonObject& line : lines_in(result.output)) column.push_back(line.get<T>(key));
   return column;
 }
 

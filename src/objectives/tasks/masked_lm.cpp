@@ -111,14 +111,7 @@ class MaskedLm final : public LanguageModel {
   }
 
   std::string show(const Example& example, const Printer& printer) const override {
-    const Example drawn = masked(example);
-    std::string shown;
-    for (size_t at = 0; at < drawn.ids.size(); ++at) {
-      shown += (at > 0 ? " " : "") + printer.text(std::span(drawn.ids).subspan(at, 1));
-      if (drawn.labels[at] != kIgnoredLabel)
-        shown += printer.marked(printer.text(std::span(drawn.labels).subspan(at, 1)));
-    }
-    return shown;
+    return printer.tagged(masked(example), [&](int32_t id) { return printer.text({&id, 1}); });
   }
 
   Json to_json(const Example& example) const override {
@@ -139,7 +132,7 @@ class MaskedLm final : public LanguageModel {
   Example masked(const Example& example, std::optional<uint64_t> draws = {}) const {
     if (example.target == kAlreadyMasked) return example;
     const uint64_t key =
-        draws.value_or(hash_bytes(example.ids.data(), example.ids.size() * sizeof(int32_t)));
+        draws ? *draws : hash_bytes(example.ids.data(), example.ids.size() * sizeof(int32_t));
     std::vector<size_t> open;
     for (size_t at = 0; at < example.labels.size(); ++at) {
       if (example.labels[at] != kIgnoredLabel) open.push_back(at);

@@ -37,16 +37,11 @@ std::vector<Cell> listed_in(const Cell& cell) {
   return items;
 }
 
-std::optional<bool> flag_in(const Cell& item) {
-  const double number = number_in(item.text).value_or(-1);
-  if (number == 0 || number == 1) return number == 1;
-  return truth_in(item.text);
-}
-
 // Whether the items could be a 0 or a 1 for each class.
 bool are_flags(const std::vector<Cell>& items) {
-  return items.size() > 1 &&
-         std::ranges::all_of(items, [](const Cell& item) { return flag_in(item).has_value(); });
+  return items.size() > 1 && std::ranges::all_of(items, [](const Cell& item) {
+           return truth_in(item.text).has_value();
+         });
 }
 
 std::vector<int32_t> classes_in(const Cell& cell, const Classes& classes) {
@@ -56,7 +51,7 @@ std::vector<int32_t> classes_in(const Cell& cell, const Classes& classes) {
   std::set<int32_t> ids;
   for (int32_t index = 0; index < std::ssize(items); ++index) {
     if (!are_by_class) ids.insert(classes.id_of(items[index]));
-    if (are_by_class && flag_in(items[index]) == true) ids.insert(index);
+    if (are_by_class && truth_in(items[index].text) == true) ids.insert(index);
   }
   if (!are_by_class && are_flags(items) && ids.size() < items.size())
     refuse("`{}` has {} flags, for {} classes", cell.name, items.size(), count);
@@ -91,7 +86,7 @@ class MultiLabel final : public Classifier {
     if (context.predicting()) return classes ? classes : LabelSurvey().decide(settings, false);
 
     LabelSurvey labels;
-    std::set<size_t> lengths;
+    size_t most_items = 0;
     bool all_are_flags = true;
     bool has_long_flags = false;
     std::string two_flags;  // the place of a row that could be read either way
@@ -100,14 +95,15 @@ class MultiLabel final : public Classifier {
       if (cell == nullptr) return true;
       const std::vector<Cell> items = listed_in(*cell);
       for (const Cell& item : items) labels.add(item, row);
-      lengths.insert(items.size());
-      all_are_flags = all_are_flags && are_flags(items);
-      if (are_flags(items) && items.size() == 2) two_flags = row.place();
-      has_long_flags = has_long_flags || (are_flags(items) && items.size() > 2);
+      most_items = std::max(most_items, items.size());
+      const bool has_flags = are_flags(items);
+      all_are_flags = all_are_flags && has_flags;
+      if (has_flags && items.size() == 2) two_flags = row.place();
+      has_long_flags = has_long_flags || (has_flags && items.size() > 2);
       return true;
     });
-    if (!classes && all_are_flags && !lengths.empty()) {
-      settings.num_labels = settings.num_labels.value_or(*lengths.rbegin());
+    if (!classes && all_are_flags && most_items > 0) {
+      settings.num_labels = settings.num_labels.value_or(most_items);
       labels = {};
     }
     if (!classes) classes = labels.decide(settings, false);

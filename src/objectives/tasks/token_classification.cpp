@@ -159,13 +159,7 @@ class TokenClassification final : public Classifier {
   }
 
   std::string show(const Example& example, const Printer& printer) const override {
-    std::string shown;
-    for (size_t at = 0; at < example.ids.size(); ++at) {
-      shown += (at > 0 ? " " : "") + printer.text(std::span(example.ids).subspan(at, 1));
-      if (example.labels[at] != kIgnoredLabel)
-        shown += printer.marked(Printer::printable(name_of(example.labels[at])));
-    }
-    return shown;
+    return printer.tagged(example, [&](int32_t id) { return name_of(id); });
   }
 };
 
