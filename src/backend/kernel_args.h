@@ -71,6 +71,7 @@ struct LinearArgs {
   Matrix out;     // has room for round_up(cols, 8) columns
   bool fp8 = false;
   Workspace workspace;
+  bool decoding = false;  // The product need not round as training's does.
 };
 
 enum class Activation : uint8_t { Silu, Gelu, GeluTanh, Relu, Tanh, Sigmoid };
@@ -147,6 +148,19 @@ struct AttentionBounds {
   bool operator==(const AttentionBounds&) const = default;
 };
 
+inline constexpr int32_t kPageRows = 16;
+
+// Where cached keys and values lie: key j of a segment is in the page that entry j / kPageRows of
+// the segment's row names.
+struct PageTable {
+  const int32_t* pages = nullptr;
+  int64_t stride = 0;
+
+  ST_HOST_DEVICE int64_t row_of(int64_t segment, int32_t key) const {
+    return (int64_t{pages[(segment * stride) + (key / kPageRows)]} * kPageRows) + (key % kPageRows);
+  }
+};
+
 struct AttentionArgs {
   AttentionShape shape;
   AttentionBounds bounds;
@@ -160,6 +174,8 @@ struct AttentionArgs {
   Matrix out;                 // rows past the last segment become zero
   float* log_sums = nullptr;  // [query rows, heads]: log sum exp of the scores
   Workspace workspace;
+  // If cached. key_offsets then only counts the keys, and bounds.key_rows bounds their total.
+  PageTable cache;
 };
 
 // Rows past the last segment become zero.

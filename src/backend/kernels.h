@@ -6,6 +6,7 @@
 #include "backend/delta_args.h"
 #include "backend/expert_args.h"
 #include "backend/kernel_args.h"
+#include "backend/sample_args.h"
 
 namespace shardtune {
 
@@ -67,6 +68,7 @@ class Kernels {
   // `args` is as the forward pass left it, with a workspace of its own.
   virtual void attention_backward(const AttentionArgs& args, const AttentionGrads& grads) = 0;
   virtual void loss(const LossArgs& args) = 0;
+  virtual void sample(const SampleArgs& args) = 0;
   virtual void segment_sum(const SegmentSumArgs& args) = 0;
   // Writes `rows` from `sums`. Those past the last segment become zero.
   virtual void segment_sum_backward(const SegmentSumArgs& args) = 0;

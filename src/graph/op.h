@@ -21,6 +21,7 @@ struct Sizing {
   Target target;
   Bucket limits;
   bool fp8 = false;
+  bool decoding = false;
 };
 
 // One node's view of the running step.

@@ -59,7 +59,8 @@ void Linear::run(Context& context) const {
                         context.input(kAddend),
                         context.output(0),
                         projections().uses_fp8(context.sizing()),
-                        context.workspace()};
+                        context.workspace(),
+                        context.sizing().decoding};
   if (is_backward_) {
     context.backend().linear_backward(args);
   } else {

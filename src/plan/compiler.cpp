@@ -152,8 +152,9 @@ Plan Compiler::compile(const Choice& choice) const {
     insert_gathers(graph, programs->shards, request.world_size);
     if (spec.trains && request.world_size > 1) insert_reductions(graph, plan.parameters);
     // Evaluation leaves FP8 out, so that it measures the adapter as it will be served.
-    const Program& program = programs->table.emplace_back(
-        assign_offsets(std::move(graph), {request.target, room, spec.trains && request.fp8}));
+    const Program& program = programs->table.emplace_back(assign_offsets(
+        std::move(graph),
+        {request.target, room, spec.trains && request.fp8, spec.caches_keys.has_value()}));
     programs->arena_bytes = std::max(programs->arena_bytes, program.device_bytes);
     programs->host_arena_bytes = std::max(programs->host_arena_bytes, program.host_bytes);
     plan.memory.activations = std::max(plan.memory.activations, program.activation_bytes);

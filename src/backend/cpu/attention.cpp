@@ -8,6 +8,7 @@
 #include <cmath>
 #include <limits>
 
+#include "backend/carver.h"
 #include "backend/cpu/cpu_kernels.h"
 #include "backend/cpu/parallel.h"
 #include "backend/cpu/vector_math.h"
@@ -33,7 +34,7 @@ class Head {
       : args_(args),
         head_(head),
         queries_{args.query_offsets[segment], args.query_offsets[segment + 1]},
-        keys_{args.key_offsets[segment], args.shape.cached
+        keys_{args.key_offsets[segment], args.key_counts != nullptr
                                              ? args.key_offsets[segment] + args.key_counts[segment]
                                              : args.key_offsets[segment + 1]},
         q_(of_queries(view(args.q))),
@@ -224,17 +225,40 @@ void sum_groups(View per_head, const AttentionShape& shape, View out) {
   });
 }
 
+// The same call, with the cached keys and values copied to the workspace.
+AttentionArgs without_pages(AttentionArgs args) {
+  Carver carver(args.workspace);
+  for (Matrix* cached : {&args.k, &args.v}) {
+    const Matrix copy =
+        carver.take_matrix(DType::F32, args.bounds.key_rows, cached->cols, cached->cols);
+    parallel_for(args.bounds.segments, args.bounds.longest_key * copy.cols, [&](int64_t segment) {
+      const int32_t first = args.key_offsets[segment];
+      for (int32_t key = 0; first + key < args.key_offsets[segment + 1]; ++key) {
+        std::copy_n(view(*cached)[args.cache.row_of(segment, key)], copy.cols,
+                    view(copy)[first + key]);
+      }
+    });
+    *cached = copy;
+  }
+  return args;
+}
+
 }  // namespace
 
 // Query heads that share keys run on different threads, so each needs its own dk and dv.
 int64_t attention_workspace_bytes(const AttentionShape& shape, const AttentionBounds& bounds,
                                   bool backward) {
+  if (shape.cached) {
+    const int64_t floats = bounds.key_rows * shape.kv_heads * shape.head_dim;
+    return 2 * round_up(floats * size_of(DType::F32), kBufferAlignment);
+  }
   if (!backward || shape.heads == shape.kv_heads) return 0;
   return 2 * bounds.key_rows * shape.heads * shape.head_dim * size_of(DType::F32);
 }
 
 void CpuKernels::attention(const AttentionArgs& args) {
-  for_each_head(args, [](const Head& head) { head.forward(); });
+  for_each_head(args.cache.pages != nullptr ? without_pages(args) : args,
+                [](const Head& head) { head.forward(); });
   const int64_t used = args.query_offsets[args.bounds.segments];
   clear_from(view(args.out), used);
   if (args.log_sums != nullptr) {

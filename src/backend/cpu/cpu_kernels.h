@@ -58,6 +58,9 @@ class CpuKernels : public Backend {
   // loss.cpp
   void loss(const LossArgs& args) final;
 
+  // sample.cpp
+  void sample(const SampleArgs& args) final;
+
   // examples.cpp
   void segment_sum(const SegmentSumArgs& args) final;
   void segment_sum_backward(const SegmentSumArgs& args) final;

@@ -210,6 +210,7 @@ class CudaBackend final : public Backend {
     attention_.run(stream_, args, &grads);
   }
   void loss(const LossArgs& args) override { cuda::loss(stream_, args); }
+  void sample(const SampleArgs& args) override { cuda::sample(stream_, args); }
   void segment_sum(const SegmentSumArgs& args) override { cuda::segment_sum(stream_, args); }
   void segment_sum_backward(const SegmentSumArgs& args) override {
     cuda::segment_sum_backward(stream_, args);

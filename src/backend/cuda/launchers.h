@@ -46,6 +46,9 @@ void swap_columns(Stream stream, const SwapColumnsArgs& args);
 void unpack_for_product(Stream stream, const LinearArgs& args, const LinearScratch& scratch,
                         bool backward);
 
+// few_rows.cu: a whole linear, straight from the packed weights.
+void multiply_few_rows(Stream stream, const LinearArgs& args);
+
 // fp8.cu: what precedes and follows unpack_for_product when the product is in FP8.
 void measure_weights(Stream stream, LinearParts parts, float* weight_max, bool backward);
 void quantize_input(Stream stream, const LinearArgs& args, const LinearScratch& scratch);
@@ -54,6 +57,7 @@ void activation(Stream stream, const ActivationArgs& args);
 void activation_backward(Stream stream, const ActivationBackwardArgs& args);
 void rope(Stream stream, const RopeArgs& args);
 void loss(Stream stream, const LossArgs& args);
+void sample(Stream stream, const SampleArgs& args);
 void prepare_update(Stream stream, const PrepareUpdateArgs& args);
 void update(Stream stream, const UpdateArgs& args);
 
@@ -100,6 +104,14 @@ void flash_backward_queries(Stream stream, const AttentionArgs& args, const Atte
                             const AttentionScratch& scratch);
 void flash_backward_keys(Stream stream, const AttentionArgs& args, const AttentionGrads& grads,
                          const AttentionScratch& scratch);
+
+// attention/pages.cu: copies the cached keys and values to the rows that key_offsets gives them,
+// and pads their heads with zeros to the width that they have there.
+void gather_pages(Stream stream, const AttentionArgs& args, Matrix k, Matrix v);
+
+// attention/one_query.cu: for cached segments of at most one query.
+void attend_with_one_query(Stream stream, const AttentionArgs& args,
+                           const AttentionScratch& scratch);
 
 // attention/tiled.cu
 void tiled_attention(Stream stream, const AttentionArgs& args);
