@@ -14,8 +14,8 @@ include(cmake/Layer.cmake)
 include(cmake/Cuda.cmake)
 
 # A layer may include only those before it.
-set(SHARDTUNE_LAYERS core quant backend graph ops parallel plan text io data models objectives
-                     runtime options setup infer export train cli)
+set(SHARDTUNE_LAYERS core quant backend graph ops parallel plan text io data models rewards
+                     objectives runtime options setup infer export train cli)
 foreach(layer ${SHARDTUNE_LAYERS})
   add_subdirectory(src/${layer})
 endforeach()

@@ -1,1 +1,1 @@
-shardtune_layer(objectives COLD LINK shardtune_models shardtune_data shardtune_plan)
+shardtune_layer(objectives COLD LINK shardtune_models shardtune_rewards shardtune_plan)

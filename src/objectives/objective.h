@@ -32,6 +32,7 @@ struct Brief {
   data::Settings data;
   std::map<std::string, std::string> values;  // of the row's keys, where they were given
   Path model_folder;
+  rewards::Settings rewards;
 
   // Nothing for a key that has no default and was not given.
   std::optional<double> number(const Key& key) const;

@@ -13,6 +13,7 @@
 #include "core/key.h"
 #include "data/settings.h"
 #include "models/facts.h"
+#include "rewards/settings.h"
 
 namespace shardtune {
 
@@ -30,6 +31,7 @@ struct ObjectiveSettings {
   std::string task;
   std::string ref_adapter;
   std::map<std::string, std::string> values;  // of the rows' own keys, where they were given
+  rewards::Settings rewards;
 };
 
 // What transformers and the hub call a task's parts, for the model card.

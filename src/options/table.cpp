@@ -21,6 +21,7 @@ struct Row : OptionSpec {
   Row& within(Range bounds) { return set(range, bounds); }
   Row& file() { return set(form, OptionForm::File); }
   Row& files() { return set(form, OptionForm::Files); }
+  Row& words() { return set(form, OptionForm::Words); }
   Row& bytes() { return set(form, OptionForm::Bytes); }
   Row& or_count() { return set(form, OptionForm::ChoiceOrCount); }
   Row& defaults_to(std::string_view text) { return set(by_default, text); }
@@ -116,6 +117,32 @@ std::vector<OptionSpec> model_keys() {
   };
 }
 
+std::vector<OptionSpec> reward_keys() {
+  return {
+      KEY(goal.rewards, reward_funcs, "The built-in rewards to use.")
+          .one_of(rewards::built_in_names())
+          .shaping(),
+      KEY(goal.rewards, answer_field,
+          "The column that `exact_match` and `number_match` compare with.")
+          .shaping(),
+      KEY(goal.rewards, reward_pattern, "The regular expression that `pattern` looks for.")
+          .shaping(),
+      KEY(goal.rewards, reward_command,
+          "A program that scores completions, and its arguments. It starts once on each rank, "
+          "without a shell.")
+          .words(),
+      KEY(goal.rewards, reward_model, "A classifier with one output, or a `reward` run's adapter.")
+          .file(),
+      KEY(goal.rewards, reward_weights,
+          "A weight for each of `reward_funcs`, then for each of the command's rewards, then for "
+          "the model.")
+          .defaults_to("1 each")
+          .shaping(),
+      KEY(goal.rewards, reward_timeout, "The seconds that the command may take for one answer.")
+          .within({.low = 0, .high = 1e6, .excludes_low = true}),
+  };
+}
+
 std::vector<OptionSpec> objective_keys() {
   std::vector<OptionSpec> specs = {
       KEY(goal, objective, "What is learned: the answers themselves, or which answers are better.")
@@ -132,6 +159,7 @@ std::vector<OptionSpec> objective_keys() {
         specs.push_back({key, nullptr, OptionForm::Plain, true});
     }
   }
+  std::ranges::copy(reward_keys(), std::back_inserter(specs));
   return specs;
 }
 
@@ -456,7 +484,8 @@ const OptionSpec* find_option(std::string_view key) {
 }
 
 bool is_in_use(const OptionSpec& spec, const Options& options) {
-  const bool belongs_to_objectives = spec.field == nullptr || spec.name == "ref_adapter";
+  const bool belongs_to_objectives =
+      spec.field == nullptr || spec.name == "ref_adapter" || has_word(rewards::kKeys, spec.name);
   return !belongs_to_objectives || any_row_of(options.goal.objective).uses(spec.name);
 }
 

@@ -24,7 +24,7 @@ using OptionField = std::variant<bool*, int64_t*, double*, std::string*, std::op
                                  std::optional<int64_t>*, std::optional<double>*,
                                  std::vector<std::string>*, ChoiceField>;
 
-enum class OptionForm : uint8_t { Plain, File, Files, Bytes, ChoiceOrCount };
+enum class OptionForm : uint8_t { Plain, File, Files, Words, Bytes, ChoiceOrCount };
 
 struct OptionSpec : Key {
   // Null for a key that objectives bring, whose value is kept as text in ObjectiveSettings::values.

@@ -122,6 +122,13 @@ class Checker {
         "report_to: mlflow needs a server: set MLFLOW_TRACKING_URI to its http or https address");
   }
 
+  void check_rewards() const {
+    if (!has_word("train eval", usage_.command) || problems_.concern("reward_funcs") ||
+        !is_in_use(*find_option("reward_funcs"), options_))
+      return;
+    problems_.attempt([&] { rewards::check(options_.goal.rewards); });
+  }
+
   // The model and the labels may narrow the task later.
   void check_metric() const {
     const ObjectiveSettings& goal = options_.goal;
@@ -226,6 +233,7 @@ Options options_for(const Usage& usage, std::vector<Setting> settings, Problems 
   checker.check_files();
   checker.check_evaluation();
   checker.check_trackers();
+  checker.check_rewards();
   checker.check_metric();
   checker.check_ranks();
   checker.check_dtype();

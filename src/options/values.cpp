@@ -126,8 +126,39 @@ void read(const OptionSpec& spec, const Setting& setting, std::string& field) {
   if (spec.form == OptionForm::File) expand_home(field);
 }
 
+// Quotes and backslashes work as in a shell, but nothing is expanded.
+std::vector<std::string> shell_words(const Setting& setting) {
+  const std::string& text = single_value(setting);
+  std::vector<std::string> words;
+  bool is_between_words = true;
+  char quote = 0;
+  for (size_t at = 0; at < text.size(); ++at) {
+    const char c = text[at];
+    const bool is_gap = quote == 0 && data::is_space(c);
+    if (std::exchange(is_between_words, is_gap) && !is_gap) words.emplace_back();
+    if (is_gap) continue;
+    const bool escapes =
+        c == '\\' && at + 1 < text.size() &&
+        (quote == 0 || (quote == '"' && contains(R"("\$`)", text.substr(at + 1, 1))));
+    if (escapes) {
+      words.back() += text[++at];
+    } else if (quote == 0 ? c == '"' || c == '\'' : c == quote) {
+      quote = quote == 0 ? c : '\0';
+    } else {
+      words.back() += c;
+    }
+  }
+  if (quote != 0) refuse("{}: a quote is not closed", setting.describe());
+  return words;
+}
+
 void read(const OptionSpec& spec, const Setting& setting, std::vector<std::string>& field) {
   field = setting.values;
+  if (spec.form == OptionForm::Words) {
+    if (!setting.is_list) field = shell_words(setting);
+    std::ranges::for_each(field, expand_home);
+    return;
+  }
   const bool are_files = spec.form == OptionForm::Files;
   if (!setting.is_list && !(are_files && data::is_one_pattern(field.front())))
     field = split_words(field.front(), ',');

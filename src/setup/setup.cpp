@@ -235,8 +235,9 @@ void load_rows(Setup& setup, Rows rows, Job* job) {
 }
 
 std::shared_ptr<const Objective> objective_for(const ObjectiveRow& row, const Setup& setup) {
+  const ObjectiveSettings& goal = setup.options.goal;
   return row.make(
-      {row, setup.model.facts(), setup.options.data, setup.options.goal.values, setup.folder});
+      {row, setup.model.facts(), setup.options.data, goal.values, setup.folder, goal.rewards});
 }
 
 const ObjectiveRow& row_for(const Setup& setup, const Needs& needs, Job* job) {

@@ -1,0 +1,1 @@
+shardtune_layer(rewards COLD LINK shardtune_data)
