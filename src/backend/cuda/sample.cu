@@ -41,7 +41,7 @@ class Draw {
 
   __device__ int token() const {
     const Filters& filters = args_.filters;
-    for (int64_t i = threadIdx.x; args_.seen && i < args_.seen.cols; i += kThreads) {
+    for (int64_t i = threadIdx.x; i < args_.seen.cols; i += kThreads) {
       const int32_t token = *element<int32_t>(args_.seen, blockIdx.x, i);
       if (token >= 0) scores_[token] = filters.penalized(logit(token));
     }
