@@ -59,10 +59,11 @@ struct DeltaArgs {
   Matrix a, b;  // [rows, value heads]
   Matrix out;   // or its gradient. Rows past the last segment become zero, as do their gradients.
   Workspace workspace;
-  // In decoding, [segments, value heads, value_dim, key_dim]. A segment that starts past position 0
-  // goes on from its state, and each leaves its last one there.
+  // In decoding, [slots, value heads, value_dim, key_dim]. A segment that starts past position 0
+  // goes on from the state in its slot, and each leaves its last one there.
   float* states = nullptr;
   const int32_t* positions = nullptr;
+  const int32_t* slots = nullptr;  // [segments]
 };
 
 struct DeltaGrads {

@@ -71,9 +71,10 @@ class DeltaRecurrence {
   ST_HOST_DEVICE void start(int64_t member, bool goes_on = false) {
     const DeltaShape& shape = args_.shape;
     head_ = key_head_ * shape.group() + member;
-    float* all =
-        args_.states != nullptr ? args_.states : reinterpret_cast<float*>(args_.workspace.data);
-    state_ = all + (segment_ * shape.value_heads + head_) * shape.head_state();
+    const bool is_kept = args_.states != nullptr;
+    float* all = is_kept ? args_.states : reinterpret_cast<float*>(args_.workspace.data);
+    const int64_t slot = is_kept ? args_.slots[segment_] : segment_;
+    state_ = all + (slot * shape.value_heads + head_) * shape.head_state();
     for (int64_t j = 0; !goes_on && j < shape.value_dim; ++j) Vectors::clear(column(j), dim_);
   }
 

@@ -13,7 +13,7 @@ std::span<const Command> commands() {
        .on_stop = OnStop::Save},
       {.usage = {.command = "plan",
                  .keys = "json gpu world_size ranks_per_node model objective adapter data batch "
-                         "max_new_tokens prompt_length optim memory",
+                         "sampling decode prompt_length optim memory",
                  .needs = "model_name_or_path|adapter_name_or_path",
                  .rehearses = true},
        .summary = "Says whether a run will fit and how long it will take, with no GPU or weights.",
@@ -37,7 +37,7 @@ std::span<const Command> commands() {
       {.usage = {.command = "eval",
                  .keys = "predictions_file checkpoint model objective adapter_name_or_path data "
                          "per_device_eval_batch_size per_device_train_batch_size seed sharding "
-                         "memory_limit hang_timeout max_new_tokens",
+                         "memory_limit cuda_graphs hang_timeout sampling",
                  .except = "fp8 packing shuffle",
                  .needs = "model_name_or_path|adapter_name_or_path "
                           "validation_file|validation_split|dataset_name"},
@@ -45,15 +45,17 @@ std::span<const Command> commands() {
        .example =
            "shardtune eval --adapter_name_or_path output/adapter --validation_file held-out.jsonl",
        .run = run_eval},
-      {.usage = {.command = "predict",
-                 .keys = "input_file checkpoint max_new_tokens model objective "
-                         "adapter_name_or_path data per_device_eval_batch_size "
-                         "per_device_train_batch_size seed sharding memory_limit hang_timeout",
-                 .except = "fp8 max_samples ref_adapter train_file train_weights train_labels_file "
-                           "validation_* data_seed dataset_name dataset_config dataset_train_split "
-                           "dataset_test_split dataset_revision "
-                           "packing shuffle",
-                 .needs = "model_name_or_path|adapter_name_or_path input_file"},
+      {.usage =
+           {.command = "predict",
+            .keys =
+                "input_file num_return_sequences logprobs checkpoint sampling model objective "
+                "adapter_name_or_path data per_device_eval_batch_size "
+                "per_device_train_batch_size seed sharding memory_limit cuda_graphs hang_timeout",
+            .except = "fp8 max_samples ref_adapter train_file train_weights train_labels_file "
+                      "validation_* data_seed dataset_name dataset_config dataset_train_split "
+                      "dataset_test_split dataset_revision "
+                      "packing shuffle",
+            .needs = "model_name_or_path|adapter_name_or_path input_file"},
        .summary = "Prints an answer or a class for each row of input_file, as JSON lines.",
        .example = "shardtune predict --adapter_name_or_path output/adapter --input_file rows.jsonl",
        .run = run_predict},
@@ -73,13 +75,14 @@ std::span<const Command> commands() {
        .example = "shardtune merge --adapter_name_or_path output/adapter --to merged",
        .run = run_merge},
       {.usage = {.command = "bench",
-                 .keys = "profile world_size ranks_per_node prompt_length simulated_link_gbps "
-                         "model objective adapter data batch optimizer memory hang_timeout",
+                 .keys =
+                     "profile decode world_size ranks_per_node prompt_length simulated_link_gbps "
+                     "model objective adapter data batch optimizer memory hang_timeout sampling",
                  .except =
                      "validation_file validation_labels_file dataset_test_split num_train_epochs "
                      "lr_scheduler_type warmup_*",
                  .needs = "model_name_or_path|adapter_name_or_path"},
-       .summary = "Times training steps, on random tokens unless train_file is set.",
+       .summary = "Times training steps, on random tokens unless train_file is set, or decoding.",
        .example = "shardtune bench --model_name_or_path configs/shapes/mistral-7b --random_init",
        .run = run_bench},
       {.usage = {.command = "report", .keys = "to output_dir"},

@@ -5,8 +5,9 @@
 #include "core/error.h"
 #include "core/log.h"
 #include "core/text.h"
-#include "infer/decoding.h"
+#include "infer/decoding_bench.h"
 #include "infer/evaluation.h"
+#include "infer/sampling.h"
 #include "setup/pace.h"
 #include "setup/resolve.h"
 #include "train/loop.h"
@@ -61,14 +62,13 @@ Place place_for(const Options& options) {
 Workload with_largest_decoding(Workload workload, const Setup& setup) {
   const Options& options = setup.options;
   constexpr int64_t kLongestDecoderPrompt = 4;  // Whisper's
-  if (options.data.has_validation() && workload.limits.source_tokens > 0) {
-    workload.decoding = {
-        .sequences = std::min(workload.limits.segments, options.batch.eval_batch_size()),
-        .length = kLongestDecoderPrompt +
-                  options.run.max_new_tokens.value_or(options.data.max_target_length),
-        .suppresses_tokens = !suppressed_in(setup).empty()};
-  }
-  return workload;
+  if (!options.data.has_validation() || workload.limits.source_tokens == 0) return workload;
+  return with_sampling(
+      workload, setup,
+      {.sequences = std::min(workload.limits.segments, options.batch.eval_batch_size()),
+       .prompt_length = kLongestDecoderPrompt,
+       .new_tokens = max_new_tokens(setup),
+       .source_length = workload.limits.longest_source});
 }
 
 // The run as `train` would plan it, on its own rows.
@@ -134,9 +134,26 @@ void print_rehearsal(const Rehearsal& run, const Place& place) {
              describe(*run.pace, *place.card), format_duration(run.seconds().value_or(0)));
 }
 
+void plan_decoding(const Options& options) {
+  const Setup setup = set_up(options, {.use = Use::Prediction});
+  const Machine machine = place_for(setup.options).machine;
+  const PlannedModel planned = plan_model(setup, machine, decoding_work());
+  if (options.command.json) {
+    print_json(planned, {}, {});
+  } else {
+    fmt::print("{}\n", describe(planned));
+  }
+  if (!planned.plan.fits())
+    log::warn("{}", explain_misfit(setup, machine, decoding_work(), planned.plan));
+}
+
 }  // namespace
 
 int run_plan(const Options& options) {
+  if (options.command.decode) {
+    plan_decoding(options);
+    return kExitDone;
+  }
   const Setup setup = set_up_with_any_rows(options);
   const Place place = place_for(setup.options);
   const Machine& machine = place.machine;

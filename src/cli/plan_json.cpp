@@ -25,6 +25,7 @@ Json plan_json(const PlannedModel& planned) {
             {"activations", use.activations},
             {"buffers", use.buffers},
             {"total", use.total()}}},
+          {"decoding_cache_bytes", plan.cache_bytes},
           {"pinned_host_bytes", plan.host_bytes}};
 }
 

@@ -4,6 +4,7 @@
 #include <compare>
 #include <cstdint>
 #include <map>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -25,20 +26,43 @@ struct TokenStream {
   std::vector<int32_t> computed_rows;
 };
 
+// A sequence's part of a cache.
+struct CachedKeys {
+  std::span<const int32_t> pages;
+  int32_t count = 0;  // with those that this batch adds
+};
+
+// The sequence that a segment goes on with.
+struct Continuation {
+  int32_t slot = 0;  // where its layers keep their states
+  CachedKeys keys;
+  CachedKeys source_keys;
+};
+
+struct Draw {
+  uint64_t key = 0;
+  std::span<const int32_t> seen;  // the sequence so far
+};
+
+// In decoding, a segment holds only the new tokens, at their true positions. Its source is empty
+// once the encoder has read that.
+struct Decoding {
+  std::vector<Continuation> segments;
+  std::vector<Draw> draws;     // for each of label_rows
+  bool reads_prompts = false;  // so each draw is an answer's first token
+  bool continues = false;      // The arena and the weights are as the last such batch left them.
+};
+
 // It may be empty: a rank with nothing to do still takes part in every collective.
-//
-// In decoding, segment s continues the same sequence in every call. It holds only the new tokens,
-// at their true positions, and none once the sequence has ended. After the first call `source`
-// keeps its offsets and drops the rest, so the encoder runs once.
 struct MicroBatch {
   TokenStream tokens;               // the only stream, or the decoder's
   TokenStream source;               // the encoder's; for speech, one row for each pair of frames
   std::vector<float> features;      // speech: [frames of all segments, mel bins]
   std::vector<int32_t> label_rows;  // the rows of `tokens` that predict something, ascending
   std::vector<int32_t> labels;      // what each predicts, already shifted; kNoLabel if unknown
-  std::vector<int32_t> suppressed;  // in decoding: the tokens that no row may predict
   // Further numbers by name, each with one for every label or for every segment.
   std::map<std::string, std::vector<float>, std::less<>> columns;
+  Decoding decoding;
 };
 
 // The sizes of some examples, or upper bounds on them.

@@ -20,8 +20,9 @@ struct Node {
   std::vector<Value> outputs;
   int block = kNoBlock;
   Phase phase = Phase::Forward;
-  Value unit;       // The gathered bytes that hold its frozen weights, if they are sharded.
-  int ticket = -1;  // Pairs a node on a side lane with the node that waits for it.
+  Value unit;              // The gathered bytes that hold its frozen weights, if they are sharded.
+  int ticket = -1;         // Pairs a node on a side lane with the node that waits for it.
+  bool runs_once = false;  // Its outputs last for as long as Decoding::continues.
 
   // The op, if it is a T.
   template <typename T>

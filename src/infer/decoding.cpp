@@ -4,7 +4,7 @@
 
 #include "core/error.h"
 #include "core/log.h"
-#include "infer/greedy.h"
+#include "infer/sampling.h"
 #include "parallel/by_example.h"
 #include "setup/batches.h"
 #include "text/tokenizer.h"
@@ -12,64 +12,48 @@
 namespace shardtune {
 namespace {
 
-int64_t max_new_tokens(const Setup& setup) {
-  return setup.options.run.max_new_tokens.value_or(setup.objective->usual_new_tokens());
+// Longest first, so that ranks get like amounts, and the last rows to start are quick ones.
+std::vector<int64_t> share_of_rank(const data::Dataset& dataset, const World& world) {
+  std::vector<int64_t> work(dataset.size());
+  for (int64_t i = 0; i < dataset.size(); ++i) work[i] = work_of(dataset.sizes(i));
+  const std::vector<int64_t> order = heaviest_first(work);
+  std::vector<int64_t> share;
+  for (size_t i = world.rank(); i < order.size(); i += world.size()) share.push_back(order[i]);
+  return share;
 }
 
-Prompt prompt_of(const Setup& setup, const data::Example& example) {
-  if (example.prompt.empty()) {
-    refuse("row {} has no prompt to continue; give it some text, or earlier turns",
-           example.row + 1);
-  }
-  Prompt prompt{example.prompt, max_new_tokens(setup)};
-  // The last new token is never fed back, so it needs no position.
-  if (const int64_t limit = setup.model.facts().max_positions; limit > 0) {
-    prompt.max_new_tokens = std::min(prompt.max_new_tokens, limit + 1 - std::ssize(prompt.ids));
-  }
+Prompt prompt_of(const Setup& setup, const data::Dataset& dataset, int64_t index, int64_t samples) {
+  Prompt prompt{dataset[index].prompt};
+  prompt.max_new_tokens = new_tokens_after(setup, std::ssize(prompt.ids));
+  for (int64_t sample = 0; sample < samples; ++sample)
+    prompt.keys.push_back(sample_key(setup.options.batch.seed, 0, index, sample));
   return prompt;
-}
-
-// Models name their end token in up to three places, and a chat template may train another.
-std::vector<int32_t> end_ids_of(const Setup& setup, const data::Dataset& dataset,
-                                const Tokenizer* tokenizer) {
-  std::vector<int32_t> ids = setup.model.facts().eos_ids;
-  ids.insert(ids.end(), dataset.findings().end_ids.begin(), dataset.findings().end_ids.end());
-  if (const auto eos = tokenizer != nullptr ? tokenizer->eos_id() : std::nullopt)
-    ids.push_back(*eos);
-  return ids;
-}
-
-std::vector<Answer> answer_share(Runner& runner, const data::Dataset& dataset,
-                                 std::span<const int64_t> share, std::span<const int32_t> end_ids) {
-  MicroBatch batch = make_batch(runner.objective(), Examples::of(dataset), share);
-  GreedyRequest request{.source = std::move(batch.source),
-                        .features = std::move(batch.features),
-                        .end_ids = end_ids,
-                        .suppressed = suppressed_in(runner.setup()),
-                        .on_progress = [&] { runner.job().progress(); }};
-  for (const int64_t index : share)
-    request.prompts.push_back(prompt_of(runner.setup(), dataset[index]));
-  return decode_greedily(runner.engine(), runner.world(), std::move(request));
 }
 
 }  // namespace
 
-Suppressed suppressed_in(const Setup& setup) {
-  return setup.options.data.suppress_tokens ? setup.model.facts().suppressed : Suppressed();
+Workload with_decoding(Workload workload, const Setup& setup, const data::Dataset& dataset,
+                       int64_t batch_size, int64_t samples) {
+  SamplingRoom room{.sequences = std::min(batch_size, dataset.size() * samples),
+                    .samples = samples};
+  for (int64_t index = 0; index < dataset.size(); ++index) {
+    const data::Example example = dataset[index];
+    if (example.prompt.empty()) {
+      refuse("row {} has no prompt to continue; give it some text, or earlier turns",
+             example.row + 1);
+    }
+    room.prompt_length = std::max(room.prompt_length, std::ssize(example.prompt));
+    room.new_tokens =
+        std::max(room.new_tokens, new_tokens_after(setup, std::ssize(example.prompt)));
+    room.source_length = std::max(room.source_length, dataset.sizes(index).longest_source);
+  }
+  return with_sampling(std::move(workload), setup, room);
 }
 
-Workload with_decoding(Workload workload, const Setup& setup, const data::Dataset& dataset,
-                       int64_t batch_size) {
-  DecodeLimits limits{.sequences = std::min(batch_size, dataset.size()),
-                      .suppresses_tokens = !suppressed_in(setup).empty()};
-  for (int64_t index = 0; index < dataset.size(); ++index) {
-    const Prompt prompt = prompt_of(setup, dataset[index]);
-    limits.length = std::max(limits.length, std::ssize(prompt.ids) + prompt.max_new_tokens);
-  }
-  workload.limits = widest(workload.limits, limits_for(Examples::of(dataset), limits.sequences));
-  workload.limits.labels = std::max(workload.limits.labels, limits.sequences);
-  workload.decoding = limits;
-  return workload;
+EncoderInput encoder_input(const Objective& objective, const data::Dataset& dataset,
+                           int64_t index) {
+  MicroBatch batch = make_batch(objective, Examples::of(dataset), {&index, 1});
+  return {std::move(batch.source.ids), std::move(batch.features)};
 }
 
 Generated expected_answer(const Setup& setup, const data::Example& example,
@@ -91,26 +75,33 @@ std::vector<Generated> generate(Runner& runner, const data::Dataset& dataset, Sp
                                 const std::function<bool()>& interrupted) {
   const Setup& setup = runner.setup();
   const World& world = runner.world();
-  const int64_t batch_size =
-      runner.engine().plan().request.program(programs::kDecode).caches_keys.value().sequences;
+  const DecodeSpec& spec =
+      runner.engine().plan().request.program(programs::kDecode).decoding.value();
   const std::unique_ptr<Tokenizer> tokenizer = tokenizer_of(setup);
-  const std::vector<int32_t> end_ids = end_ids_of(setup, dataset, tokenizer.get());
+  const std::vector<int64_t> share = share_of_rank(dataset, world);
+  SampleRequest request{.end_ids = end_ids_of(setup, dataset, tokenizer.get()),
+                        .stop = stop_strings_of(setup, tokenizer.get(), specials),
+                        .interrupted = interrupted,
+                        .on_pass = [&](const MicroBatch&) { runner.job().progress(); }};
+  for (const int64_t index : share)
+    request.prompts.push_back(prompt_of(setup, dataset, index, spec.samples));
+  if (spec.source_length > 0)
+    request.source = [&](size_t i) { return encoder_input(runner.objective(), dataset, share[i]); };
 
-  std::map<int64_t, Answer> own;
-  for (const Round& round :
-       deal_all(Examples::of(dataset), world.size(), batch_size, runner.limits())) {
-    if (interrupted && interrupted()) return {};
-    const std::vector<int64_t>& share = round.shares[world.rank()];
-    const std::vector<Answer> answers = answer_share(runner, dataset, share, end_ids);
-    for (size_t i = 0; i < share.size(); ++i) own[share[i]] = answers[i];
-  }
+  std::optional<Completions> completions = sample_completions(runner.engine(), world, request);
+  if (!completions) return {};
+  std::map<int64_t, std::vector<Completion>> own;
+  for (size_t i = 0; i < share.size(); ++i) own[share[i]] = std::move((*completions)[i]);
 
   std::vector<Generated> all;
   size_t cut = 0;
-  for (const auto& [ids, ended] : gather_by_example(world, own, dataset.size())) {
-    cut += ended ? 0 : 1;
-    all.push_back(
-        {ids, tokenizer ? std::optional(tokenizer->decode(ids, specials)) : std::nullopt});
+  for (const std::vector<Completion>& samples : gather_by_example(world, own, dataset.size())) {
+    for (const Completion& drawn : samples) {
+      Generated& answer =
+          all.emplace_back(Generated{.ids = drawn.without_end_token(), .drawn = drawn});
+      if (tokenizer) answer.text = request.stop.cut(tokenizer->decode(answer.ids, specials));
+      cut += drawn.ended() ? 0 : 1;
+    }
   }
   if (cut > 0) {
     log::warn(

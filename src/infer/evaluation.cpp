@@ -59,12 +59,8 @@ Workload with_evaluation(Workload workload, const Setup& setup) {
     limits.segments = std::max(limits.segments, std::min(most.segments, limits.tokens));
     if (most.labels == most.segments) limits.labels = limits.segments;
   }
-  if (scores_texts(setup)) {
-    workload.decoding =
-        with_decoding({}, setup, dataset, std::min(batch_size, limits.segments)).decoding;
-    limits.labels = std::max(limits.labels, limits.segments);
-  }
-  return workload;
+  if (!scores_texts(setup)) return workload;
+  return with_decoding(workload, setup, dataset, std::min(batch_size, limits.segments));
 }
 
 Constants survey(Runner& runner, const Examples& examples) {

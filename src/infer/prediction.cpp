@@ -61,7 +61,9 @@ void append(Generated& whole, const Generated& more) {
   static const Regex kNeedsNoSpace(
       R"([\s\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}])",
       Regex::Mode::Text);
-  whole.ids.insert(whole.ids.end(), more.ids.begin(), more.ids.end());
+  std::ranges::copy(more.ids, std::back_inserter(whole.ids));
+  std::ranges::copy(more.drawn.ids, std::back_inserter(whole.drawn.ids));
+  std::ranges::copy(more.drawn.log_probs, std::back_inserter(whole.drawn.log_probs));
   if (!whole.text || !more.text || more.text->empty()) return;
   if (!whole.text->empty() && !kNeedsNoSpace.match_start(*more.text)) *whole.text += ' ';
   *whole.text += *more.text;
@@ -77,12 +79,24 @@ Specials specials_for(const Objective& objective) {
 
 std::vector<std::string> generated_lines(Runner& runner, const data::Dataset& input) {
   const std::vector<Generated> answers = generate(runner, input, specials_for(runner.objective()));
+  const Options& options = runner.setup().options;
+  const int64_t samples = options.command.num_return_sequences;
   std::vector<std::string> lines;
-  for (int64_t next = 0; next < input.size();) {
-    const data::Example example = input[next];
-    Generated answer = answers[next++];
-    while (next < input.size() && input[next].stretch.first > 0) append(answer, answers[next++]);
-    lines.push_back(line_of(example, {{"prediction", json_of(answer)}}));
+  for (int64_t first = 0; first < input.size(); ++first) {
+    const data::Example example = input[first];
+    for (int64_t sample = 0; example.stretch.first == 0 && sample < samples; ++sample) {
+      Generated answer = answers[(first * samples) + sample];
+      for (int64_t next = first + 1; next < input.size() && input[next].stretch.first > 0; ++next)
+        append(answer, answers[(next * samples) + sample]);
+      Json result;
+      if (options.given.contains("num_return_sequences")) result.set("sample", sample);
+      result.set("prediction", json_of(answer));
+      if (options.command.logprobs) {
+        result.set("token_ids", answer.drawn.ids);
+        result.set("logprobs", answer.drawn.log_probs);
+      }
+      lines.push_back(line_of(example, result));
+    }
   }
   return lines;
 }
@@ -109,9 +123,11 @@ std::vector<std::string> described_lines(Runner& runner, const data::Dataset& da
   return lines;
 }
 
-Workload with_room_for(const data::Dataset& dataset, Workload workload, const Setup& setup) {
+Workload with_room_for(const data::Dataset& dataset, Workload workload, const Setup& setup,
+                       int64_t samples = 1) {
   const int64_t batch_size = setup.options.batch.eval_batch_size();
-  if (setup.objective->generates()) return with_decoding(workload, setup, dataset, batch_size);
+  if (setup.objective->generates())
+    return with_decoding(workload, setup, dataset, batch_size, samples);
   workload.limits = widest(workload.limits, limits_for(Examples::of(dataset), batch_size));
   workload.classifying = true;
   return workload;
@@ -120,7 +136,7 @@ Workload with_room_for(const data::Dataset& dataset, Workload workload, const Se
 }  // namespace
 
 Workload with_prediction(Workload workload, const Setup& setup) {
-  return with_room_for(setup.input, workload, setup);
+  return with_room_for(setup.input, workload, setup, setup.options.command.num_return_sequences);
 }
 
 std::vector<std::string> predict(Runner& runner) {

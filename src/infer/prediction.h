@@ -11,7 +11,7 @@ namespace shardtune {
 
 Workload with_prediction(Workload workload, const Setup& setup);
 
-// Collective. One line for each row of the input, in order, on every rank.
+// Collective. One line for each row of the input, or each of its samples, in order, on every rank.
 std::vector<std::string> predict(Runner& runner);
 
 // The same for the validation rows, with each `reference`. It refuses an objective that does not

@@ -2,6 +2,7 @@
 
 #include "graph/graph.h"
 #include "objectives/objective.h"
+#include "ops/passes.h"
 
 namespace shardtune {
 
@@ -16,9 +17,9 @@ std::vector<ProgramSpec> programs_for(const Graph& model, const Workload& worklo
     if (model.results.contains(results::kFigures)) table.back().results = {results::kFigures};
   }
   if (workload.decoding) {
-    table.push_back({.name = programs::kDecode,
-                     .results = {results::kClasses, results::kLosses},
-                     .caches_keys = workload.decoding});
+    DecodeSpec spec = *workload.decoding;
+    spec.shares_prompts = !ops::keeps_states(model);
+    table.push_back({.name = programs::kDecode, .decoding = spec, .captured = cuda_graphs});
   }
   if (workload.classifying) {
     const bool has_logits = model.results.contains(results::kLogits);

@@ -20,7 +20,7 @@ inline constexpr const char* kDecode = "decode";
 
 namespace results {
 inline constexpr const char* kLosses = "losses";    // for each label
-inline constexpr const char* kClasses = "classes";  // for each label; decoding needs them
+inline constexpr const char* kClasses = "classes";  // for each label
 inline constexpr const char* kLogits = "logits";    // for each label; a classifier has them
 inline constexpr const char* kFigures = "figures";  // optional; training steps hand these back too
 }  // namespace results
@@ -31,7 +31,7 @@ struct Workload {
   bool shares_prefixes = false;  // in training
   bool evaluating = false;
   bool classifying = false;
-  std::optional<DecodeLimits> decoding;
+  std::optional<DecodeSpec> decoding;  // `limits` need not hold it
 };
 
 std::vector<ProgramSpec> programs_for(const Graph& model, const Workload& workload,

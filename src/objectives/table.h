@@ -55,6 +55,7 @@ struct ObjectiveRow {
   Source source = Source::None;
   int64_t outputs = 0;  // of a classifier's head, where the data does not decide
   double learning_rate = 2e-4;
+  double temperature = 0;  // if it learns from its own samples, their usual one
   int64_t least_batch_size = 1;
   // The keys that only some rows use, separated by spaces; and the keys that it brings itself.
   std::string_view shared_keys;

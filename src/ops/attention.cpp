@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/error.h"
+#include "graph/decode_spec.h"
 #include "graph/differentiate.h"
 #include "ops/builder.h"
 
@@ -33,8 +34,15 @@ AttentionBounds Attention::bounds(const Bucket& bucket, const Bucket& limits) co
 
 int64_t Attention::workspace_bytes(const Graph& /*graph*/, const Node& /*node*/,
                                    const Sizing& sizing) const {
-  return attention_workspace_bytes(sizing.target, spec_.shape, bounds(sizing.limits, sizing.limits),
-                                   is_backward_);
+  const Bucket& limits = sizing.limits;
+  const auto bytes_for = [&](const Bucket& bucket) {
+    return attention_workspace_bytes(sizing.target, spec_.shape, bounds(bucket, limits),
+                                     is_backward_);
+  };
+  if (!spec_.shape.cached) return bytes_for(limits);
+  // A step of decoding takes another kernel.
+  return std::max(bytes_for(limits),
+                  bytes_for(round_decoding_step({.tokens = limits.segments}, limits)));
 }
 
 AttentionArgs Attention::resolve(const Context& context) const {
@@ -42,7 +50,6 @@ AttentionArgs Attention::resolve(const Context& context) const {
           .bounds = bounds(context.bucket(), context.sizing().limits),
           .query_offsets = context.input(kQueryOffsets).as<int32_t>(),
           .key_offsets = context.input(kKeyOffsets).as<int32_t>(),
-          .key_counts = context.input(kKeyCounts).as<int32_t>(),
           .bias = context.floats(spec_.bias),
           .sinks = context.floats(spec_.sinks),
           .q = context.input(kQ),
@@ -50,7 +57,8 @@ AttentionArgs Attention::resolve(const Context& context) const {
           .v = context.input(kV),
           .out = is_backward_ ? context.input(kOut) : context.output(0),
           .log_sums = (is_backward_ ? context.input(kLogSums) : context.output(1)).as<float>(),
-          .workspace = context.workspace()};
+          .workspace = context.workspace(),
+          .cache = {context.input(kPages).as<int32_t>(), context.input(kPages).stride}};
 }
 
 void Attention::prepare(Context& context) const {
@@ -69,7 +77,7 @@ void Attention::run(Context& context) const {
 
 void Attention::backward(Backward& rule) const {
   std::vector<Value> inputs;
-  for (int slot = kQ; slot <= kKeyCounts; ++slot) inputs.push_back(rule.input(slot));
+  for (int slot = kQ; slot <= kPages; ++slot) inputs.push_back(rule.input(slot));
   inputs.insert(inputs.end(), {rule.output(0), rule.output(1), rule.output_gradient(0)});
   // Contiguous, or cuDNN would need copies. Rope's backward pass moves dq and dk on for free.
   std::vector<Value> gradients;

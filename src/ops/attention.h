@@ -9,7 +9,7 @@ struct AttentionSpec {
   AttentionShape shape;
   Axis query_axis = Axis::Tokens;
   Axis key_axis = Axis::Tokens;  // Fixed for a decoding cache
-  int64_t cache_length = 0;
+  int64_t cache_length = 0;      // the most keys that a segment has there
   WeightId bias = kNoWeight;
   WeightId sinks = kNoWeight;
 };
@@ -23,7 +23,7 @@ class Attention final : public Op {
     kV,
     kQueryOffsets,
     kKeyOffsets,
-    kKeyCounts,
+    kPages,
     // The backward node's further inputs.
     kOut,
     kLogSums,

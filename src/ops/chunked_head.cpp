@@ -122,6 +122,7 @@ void ChunkedHead::run_chunk(Context& context, const Scratch& scratch, const Job&
     backend.add(repeated, 1, logits, logits);
   }
   if (job.logits) backend.add(logits, 1, {}, job.logits);
+  if (!job.labels) return;
   backend.loss({.kind = kind_,
                 .logits = logits,
                 .labels = job.labels.as<int32_t>(),

@@ -11,7 +11,8 @@ namespace shardtune::ops {
 
 class ChunkedHead {
  public:
-  // Every matrix but `logit_bias` has a row for each label. All but `x` and `labels` are optional.
+  // Every matrix but `logit_bias` has a row for each label. All but `x` are optional, and without
+  // `labels` it stops at the logits.
   struct Job {
     Matrix x, dropout_keys, labels, targets;
     Matrix losses, classes, logits, details;
@@ -36,6 +37,7 @@ class ChunkedHead {
 
   int64_t classes() const { return head_.out_features(); }
   DType dtype() const { return dtype_; }
+  float soft_cap() const { return soft_cap_; }
   std::vector<WeightId> weights() const;
   // The weights that would have a gradient if they were trainable.
   std::vector<WeightId> adapted_weights() const;
@@ -54,5 +56,8 @@ class ChunkedHead {
   DType dtype_;
   float soft_cap_;
 };
+
+// The head that a forward node runs on its first input, or null.
+const ChunkedHead* head_of(const Node& node);
 
 }  // namespace shardtune::ops

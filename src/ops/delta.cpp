@@ -49,6 +49,7 @@ void DeltaRule::run(Context& context) const {
   args.out = context.output(kOut);
   args.states = context.output(kStates).as<float>();
   args.positions = context.input(kPositions).as<int32_t>();
+  args.slots = context.input(kSlots).as<int32_t>();
   context.backend().delta_rule(args);
 }
 
@@ -110,7 +111,7 @@ Value Scope::delta_rule(Value q, Value k, Value v, Value a, Value b,
   const Sequences rows = tokens();
   const Value out = graph.add_value(graph.like(v));
   graph.nodes.push_back({std::make_shared<ops::DeltaRule>(shape, rate_logs, step_biases),
-                         {q, k, v, a, b, rows.offsets, rows.positions, {}},
+                         {q, k, v, a, b, rows.offsets, rows.positions, {}, {}},
                          {out, {}},
                          block_});
   return out;

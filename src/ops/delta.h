@@ -29,7 +29,7 @@ class Convolve final : public Op {
 class DeltaRule final : public Op {
  public:
   // The backward node has kDOut, and a gradient for each of the first five.
-  enum InputSlot : uint8_t { kQ, kK, kV, kA, kB, kOffsets, kPositions, kDOut };
+  enum InputSlot : uint8_t { kQ, kK, kV, kA, kB, kOffsets, kPositions, kSlots, kDOut };
   enum OutputSlot : uint8_t { kOut, kStates };
 
   DeltaRule(const DeltaShape& shape, WeightId rate_logs, WeightId step_biases)

@@ -7,16 +7,12 @@
 #include "graph/differentiate.h"
 #include "ops/builder.h"
 #include "ops/chunked_head.h"
-#include "ops/passes.h"
 #include "ops/rows.h"
 
 namespace shardtune {
 namespace {
 
 using ops::ChunkedHead;
-
-// Far below any logit, and still finite in fp16.
-constexpr float kSuppressedBias = -1e4F;
 
 class HeadOp : public Op {
  public:
@@ -67,7 +63,7 @@ class HeadBackward final : public HeadOp {
 // A row's slope is the gradient of its own loss by its own x.
 class HeadForward final : public HeadOp {
  public:
-  enum OptionalInput : uint8_t { kLogitBias = kRowTargets + 1, kWeights };
+  enum OptionalInput : uint8_t { kWeights = kRowTargets + 1 };
 
   HeadForward(ChunkedHead head, bool is_loss) : HeadOp(std::move(head)), is_loss_(is_loss) {}
   bool is_loss() const override { return is_loss_; }
@@ -75,7 +71,6 @@ class HeadForward final : public HeadOp {
 
   void run(Context& context) const override {
     ChunkedHead::Job job = job_for(context);
-    job.logit_bias = context.input(kLogitBias);
     job.losses = context.output(kLosses);
     job.classes = context.output(kClasses);
     job.logits = context.output(kLogits);
@@ -150,7 +145,7 @@ void Scope::add_head(const HeadInput& head, LossKind kind, bool is_loss, Value w
   const ChunkedHead chunked(linear, trained_rows_of(linear.parts[0], graph), kind,
                             options.classifier ? DType::F32 : graph.dtype, options.soft_cap);
   graph.nodes.push_back({std::make_shared<HeadForward>(chunked, is_loss),
-                         {x, keys, labels, targets, {}, weights},
+                         {x, keys, labels, targets, weights},
                          {outputs.losses, outputs.classes, outputs.logits, outputs.details, {}},
                          block_});
 }
@@ -174,19 +169,9 @@ HeadOutputs Scope::head_scores(const HeadInput& head, LossKind kind, bool with_d
   return outputs;
 }
 
-void ops::suppress_tokens(Graph& graph) {
-  const auto fill = [](const MicroBatch& batch, std::span<float> bias) {
-    for (const int32_t token : batch.suppressed) bias[token] = kSuppressedBias;
-  };
-  for (Node& node : graph.nodes) {
-    const auto* forward = node.as<HeadForward>();
-    if (forward == nullptr) continue;
-    const ChunkedHead& head = forward->head();
-    const Value bias = graph.add_value(
-        {.axis = Axis::Fixed, .cols = head.classes(), .dtype = head.dtype(), .contiguous = true});
-    graph.inputs.push_back({.value = bias, .fill_floats = fill});
-    node.inputs[HeadForward::kLogitBias] = bias;
-  }
+const ChunkedHead* ops::head_of(const Node& node) {
+  const auto* forward = node.as<HeadForward>();
+  return forward != nullptr ? &forward->head() : nullptr;
 }
 
 }  // namespace shardtune

@@ -1,6 +1,7 @@
 #pragma once
 // The passes that know particular ops. None changes a result, beyond rounding.
 
+#include "graph/decode_spec.h"
 #include "graph/graph.h"
 
 namespace shardtune::ops {
@@ -17,11 +18,13 @@ void join_linears(Graph& graph);
 // activation next to them. Comes after differentiation, if there is any.
 void fuse(Graph& graph);
 
-// Makes a forward graph keep keys, values and states between runs, for `sequences` sequences of up
-// to `length` tokens. See MicroBatch for how it is fed.
-void cache_keys(Graph& graph, int64_t sequences, int64_t length);
+// Makes a forward graph's only results a token for each label, drawn from its last head. It comes
+// before any other pass.
+void draw_tokens(Graph& graph, const DecodeSpec& spec);
 
-// Keeps a forward graph's head from predicting the tokens in MicroBatch::suppressed.
-void suppress_tokens(Graph& graph);
+// Makes a forward graph keep keys, values and states between runs. See Decoding for how it is fed.
+void cache_keys(Graph& graph, const DecodeSpec& spec);
+// Whether some layer keeps a state, which only one sequence can go on from.
+bool keeps_states(const Graph& graph);
 
 }  // namespace shardtune::ops

@@ -116,6 +116,16 @@ struct RunSettings {
   std::optional<int64_t> max_new_tokens;
 };
 
+// What is unset is off, unless the objective or, in `chat`, the model has a value for it.
+struct SamplingSettings {
+  std::optional<double> temperature;
+  std::optional<int64_t> top_k;
+  std::optional<double> top_p;
+  std::optional<double> min_p;
+  std::optional<double> repetition_penalty;
+  std::vector<std::string> stop;
+};
+
 // For single commands. A run's config.yaml leaves them out.
 enum class ExportFormat : uint8_t { HuggingFace, Gguf };
 inline const Choices<ExportFormat> kExportFormats{{"hf", ExportFormat::HuggingFace},
@@ -133,12 +143,16 @@ struct CommandSettings {
   std::optional<int64_t> ranks_per_node;
   std::string input_file;
   std::string predictions_file;
+  int64_t num_return_sequences = 1;
+  bool logprobs = false;
+  std::string system;
   std::string checkpoint;
   std::string to;
   ExportFormat format = ExportFormat::HuggingFace;
   GgufType gguf_type = GgufType::Q8;
   int64_t num_examples = 3;
   bool profile = false;
+  bool decode = false;
   int64_t prompt_length = 0;
   std::optional<double> simulated_link_gbps;  // gigabytes a second
   std::vector<std::string> folders;           // the arguments of `status` and `report`
@@ -154,6 +168,7 @@ struct Options {
   OptimizerSettings optimizer;
   MemorySettings memory;
   RunSettings run;
+  SamplingSettings sampling;
   CommandSettings command;
 
   // The keys that the user set.

@@ -319,7 +319,9 @@ std::vector<std::string> differences_in_result(const Options& before, const Opti
     for (const OptionSpec& spec : group.specs) {
       const std::string was = value_text(spec, before);
       const std::string is = value_text(spec, now);
-      if (spec.shapes_result && is_in_use(spec, now) && was != is)
+      const bool shapes_samples =
+          group.name == kSamplingGroup && any_row_of(now.goal.objective).temperature > 0;
+      if ((spec.shapes_result || shapes_samples) && is_in_use(spec, now) && was != is)
         lines.push_back(fmt::format("{}: {}, was {}", spec.name, is, was));
     }
   }

@@ -22,6 +22,7 @@ struct Row : OptionSpec {
   Row& file() { return set(form, OptionForm::File); }
   Row& files() { return set(form, OptionForm::Files); }
   Row& words() { return set(form, OptionForm::Words); }
+  Row& texts() { return set(form, OptionForm::Texts); }
   Row& bytes() { return set(form, OptionForm::Bytes); }
   Row& or_count() { return set(form, OptionForm::ChoiceOrCount); }
   Row& defaults_to(std::string_view text) { return set(by_default, text); }
@@ -288,7 +289,9 @@ std::vector<OptionSpec> batch_keys() {
       KEY(batch, per_device_train_batch_size,
           "With accumulation, the examples that each rank takes in a step.")
           .within(kCount),
-      KEY(batch, per_device_eval_batch_size, "The most examples in a micro-batch of evaluation.")
+      KEY(batch, per_device_eval_batch_size,
+          "The most examples in a micro-batch of evaluation, and answers that are generated at a "
+          "time.")
           .within(kCount)
           .defaults_to("as in training"),
       KEY(batch, gradient_accumulation_steps,
@@ -305,10 +308,11 @@ std::vector<OptionSpec> batch_keys() {
           .shaping(),
       KEY(batch, max_steps,
           "Train for this many steps, whatever `num_train_epochs` says. For `bench`, the steps to "
-          "time (8 if unset).")
+          "time (8 if unset), or with `decode` the runs (3).")
           .within(kCount)
           .shaping(),
-      KEY(batch, seed, "The seed of the adapters' first values, the order of examples and dropout.")
+      KEY(batch, seed,
+          "The seed of the adapters' first values, the order of examples, dropout and sampling.")
           .within(kNotNegative)
           .shaping(),
   };
@@ -416,9 +420,35 @@ std::vector<OptionSpec> run_keys() {
       KEY(run, hang_timeout,
           "The seconds without progress before the job ends and names the rank at fault.")
           .within(kPositive),
-      KEY(run, max_new_tokens, "The longest answer in `predict` and in generated metrics.")
+  };
+}
+
+std::vector<OptionSpec> sampling_keys() {
+  constexpr Range kShare{.low = 0, .high = 1};
+  return {
+      KEY(run, max_new_tokens, "The most tokens in a generated answer.")
           .within(kCount)
-          .defaults_to("128, or `max_target_length`"),
+          .defaults_to("128, or `max_target_length`; in `chat`, what the context leaves"),
+      KEY(sampling, temperature, "Divides the logits before a draw. 0 takes the likeliest token.")
+          .within({.low = 0, .high = 1e6})
+          .defaults_to("0; 1 for `grpo`; the model's in `chat`"),
+      KEY(sampling, top_k, "Draw from this many of the likeliest tokens. 0 keeps all.")
+          .within({.low = 0, .high = kCount.high})
+          .defaults_to("off; the model's in `chat`"),
+      KEY(sampling, top_p, "Draw from the fewest tokens that have this much probability.")
+          .within(kShare)
+          .defaults_to("off; the model's in `chat`"),
+      KEY(sampling, min_p,
+          "Drop the tokens that have less than this share of the likeliest one's probability.")
+          .within(kShare)
+          .defaults_to("off; the model's in `chat`"),
+      KEY(sampling, repetition_penalty,
+          "Above 1, it makes the tokens of the prompt and the answer so far less likely.")
+          .within({.low = 1e-3, .high = 1e3})
+          .defaults_to("off; the model's in `chat`"),
+      KEY(sampling, stop,
+          "A string that ends an answer, or a list of them. A flag takes the list as JSON.")
+          .texts(),
   };
 }
 
@@ -436,6 +466,12 @@ std::vector<OptionSpec> command_keys() {
       KEY(command, predictions_file,
           "Where `eval` writes each prediction beside its reference, as JSON lines.")
           .file(),
+      KEY(command, num_return_sequences, "The answers that `predict` draws for each row.")
+          .within({.low = 1, .high = 1e6}),
+      KEY(command, logprobs,
+          "Add each answer's `token_ids`, and their `logprobs` before temperature and filters."),
+      KEY(command, system, "The system message of a `chat`.")
+          .defaults_to("the template's own, if any"),
       KEY(command, checkpoint,
           "The `.h5` file to export. To `eval`, `predict` and `merge` it is "
           "`adapter_name_or_path`.")
@@ -446,6 +482,7 @@ std::vector<OptionSpec> command_keys() {
       CHOICE(command, gguf_type, kGgufTypes, "How a merged GGUF file holds its matrices."),
       KEY(command, num_examples, "How many examples to show.").within(kCount),
       KEY(command, profile, "Add the seconds that each class of kernel takes."),
+      KEY(command, decode, "Time or plan [decoding](generating.md#speed) in place of training."),
       KEY(command, prompt_length,
           "How many of a random example's `max_length` tokens are its prompt.")
           .within(kNotNegative),
@@ -470,6 +507,7 @@ std::span<const OptionGroup> option_groups() {
       OptionGroup{"optimizer", "Optimizer", optimizer_keys()},
       OptionGroup{"memory", "Speed and memory", memory_keys()},
       OptionGroup{"run", "Logging, evaluation and saving", run_keys()},
+      OptionGroup{kSamplingGroup, "Generating", sampling_keys()},
       OptionGroup{kCommandGroup, "For single commands", command_keys()},
   };
   return kGroups;

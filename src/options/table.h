@@ -24,7 +24,7 @@ using OptionField = std::variant<bool*, int64_t*, double*, std::string*, std::op
                                  std::optional<int64_t>*, std::optional<double>*,
                                  std::vector<std::string>*, ChoiceField>;
 
-enum class OptionForm : uint8_t { Plain, File, Files, Words, Bytes, ChoiceOrCount };
+enum class OptionForm : uint8_t { Plain, File, Files, Words, Texts, Bytes, ChoiceOrCount };
 
 struct OptionSpec : Key {
   // Null for a key that objectives bring, whose value is kept as text in ObjectiveSettings::values.
@@ -42,6 +42,8 @@ struct OptionGroup {
 
 // The group of keys that only some commands read, and that config.yaml leaves out.
 inline constexpr std::string_view kCommandGroup = "command";
+// These keys shape the result of a run that learns from its own samples, and of no other.
+inline constexpr std::string_view kSamplingGroup = "sampling";
 
 std::span<const OptionGroup> option_groups();
 // Null for a key that is not in the table.

@@ -24,7 +24,7 @@ struct Usage {
 
 inline constexpr Usage kTraining{
     .command = "train",
-    .keys = "model adapter objective data batch optimizer memory run",
+    .keys = "model adapter objective data batch optimizer memory run sampling",
     .needs = "model_name_or_path|adapter_name_or_path train_file|dataset_name"};
 
 // Refuses, in one message, `problems` and all else that can be seen to be wrong before a model is

@@ -11,6 +11,7 @@
 #include <cstdlib>
 
 #include "core/error.h"
+#include "core/json.h"
 #include "core/math.h"
 #include "core/regex.h"
 #include "core/text.h"
@@ -152,7 +153,24 @@ std::vector<std::string> shell_words(const Setting& setting) {
   return words;
 }
 
+// Commas and spaces are part of such a text, so a flag gives several as JSON.
+std::vector<std::string> read_texts(const Setting& setting) {
+  std::vector<std::string> texts = setting.values;
+  if (!setting.is_list && texts.front().starts_with("[\"")) {
+    const auto list = Json::parse(texts.front(), setting.describe()).as<std::vector<std::string>>();
+    if (!list) refuse("{}: expected a list of strings", setting.describe());
+    texts = *list;
+  }
+  if (std::ranges::any_of(texts, &std::string::empty))
+    refuse("{}: no string may be empty", setting.describe());
+  return texts;
+}
+
 void read(const OptionSpec& spec, const Setting& setting, std::vector<std::string>& field) {
+  if (spec.form == OptionForm::Texts) {
+    field = read_texts(setting);
+    return;
+  }
   field = setting.values;
   if (spec.form == OptionForm::Words) {
     if (!setting.is_list) field = shell_words(setting);

@@ -63,6 +63,7 @@ Graph graph_for(const ProgramSpec& spec, Graph graph) {
     return std::ranges::count(spec.results, result.first) == 0;
   });
   ST_ASSERT(graph.results.size() == spec.results.size());
+  if (spec.decoding) ops::draw_tokens(graph, *spec.decoding);
   if (spec.shares_prefixes) ops::share_prefixes(graph);
   ops::join_linears(graph);
   if (spec.trains) {
@@ -71,9 +72,15 @@ Graph graph_for(const ProgramSpec& spec, Graph graph) {
     prune(graph);
   }
   ops::fuse(graph);
-  if (const auto& cache = spec.caches_keys) ops::cache_keys(graph, cache->sequences, cache->length);
-  if (spec.caches_keys && spec.caches_keys->suppresses_tokens) ops::suppress_tokens(graph);
+  if (spec.decoding) ops::cache_keys(graph, *spec.decoding);
   return graph;
+}
+
+int64_t persistent_bytes(const Program& program) {
+  int64_t bytes = 0;
+  for (const Value value : program.graph.persistent)
+    bytes += program.placements[value.id].buffer.bytes;
+  return bytes;
 }
 
 int64_t reference_bytes(const std::vector<Weight>& weights) {
@@ -140,9 +147,9 @@ Plan Compiler::compile(const Choice& choice) const {
       std::max(kPrepareUpdateWorkspaceBytes,
                loading_bytes(*plan.model, programs->shards, request.world_size));
 
-  const Bucket room =
-      request.target.kind == DeviceKind::Cpu ? pad_for_cpu(request.limits) : request.limits;
   for (const ProgramSpec& spec : request.programs) {
+    const Bucket limits = request.limits_of(spec);
+    const Bucket room = request.target.kind == DeviceKind::Cpu ? pad_for_cpu(limits) : limits;
     Graph graph = graphs_[programs->table.size()];
     if (spec.trains) {
       const std::vector<Keep> keep = keep_for(choice.thrift, plan.blocks);
@@ -154,10 +161,11 @@ Plan Compiler::compile(const Choice& choice) const {
     // Evaluation leaves FP8 out, so that it measures the adapter as it will be served.
     const Program& program = programs->table.emplace_back(assign_offsets(
         std::move(graph),
-        {request.target, room, spec.trains && request.fp8, spec.caches_keys.has_value()}));
+        {request.target, room, spec.trains && request.fp8, spec.decoding.has_value()}));
     programs->arena_bytes = std::max(programs->arena_bytes, program.device_bytes);
     programs->host_arena_bytes = std::max(programs->host_arena_bytes, program.host_bytes);
     plan.memory.activations = std::max(plan.memory.activations, program.activation_bytes);
+    plan.cache_bytes += persistent_bytes(program);
   }
 
   plan.memory.buffers += programs->arena_bytes - plan.memory.activations;

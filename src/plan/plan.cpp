@@ -136,6 +136,12 @@ std::string describe(const Plan& plan) {
     text += fmt::format(" with {} blocks resident", plan.resident_blocks);
   text += fmt::format("; {} of {} blocks recomputed", plan.recomputed_blocks, plan.blocks);
   if (plan.trimmed_blocks > 0) text += fmt::format(", and the norms of {}", plan.trimmed_blocks);
+  for (const ProgramSpec& spec : plan.request.programs) {
+    if (!spec.decoding) continue;
+    text += fmt::format(
+        "\n  decoding {} sequence(s) of up to {} tokens at a time, with a cache of {}",
+        spec.decoding->sequences, spec.decoding->length, format_bytes(plan.cache_bytes));
+  }
   if (plan.host_bytes > 0) {
     text += fmt::format("\n  in host memory, {}: the inputs of {} blocks{}",
                         format_bytes(plan.host_bytes), plan.offloaded_blocks,

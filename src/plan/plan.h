@@ -10,6 +10,7 @@
 #include "backend/target.h"
 #include "core/choices.h"
 #include "graph/batch.h"
+#include "graph/decode_spec.h"
 #include "graph/weights.h"
 
 namespace shardtune {
@@ -27,27 +28,20 @@ inline const Choices<Sharding> kShardings{{"auto", Sharding::Auto},
 inline const Choices<Recompute> kRecomputes{
     {"auto", Recompute::Auto}, {"false", Recompute::Off}, {"true", Recompute::On}};
 
-// Room for greedy decoding.
-struct DecodeLimits {
-  int64_t sequences = 0;  // at most limits.segments; their prompts must fit the limits too
-  int64_t length = 0;     // prompt and answer
-  bool suppresses_tokens = false;
-};
-
 // One way to run the model's graph. It keeps the nodes that its results and gradients need.
 struct ProgramSpec {
   std::string name;
-  std::vector<std::string> results;  // among those that the graph names
-  bool trains = false;               // adds the backward pass, dropout and any FP8
-  std::optional<DecodeLimits> caches_keys;
-  bool captured = false;  // replayed as a CUDA graph for each bucket
+  std::vector<std::string> results;    // among those that the graph names
+  bool trains = false;                 // adds the backward pass, dropout and any FP8
+  std::optional<DecodeSpec> decoding;  // in place of results
+  bool captured = false;               // replayed as a CUDA graph for each bucket
   bool shares_prefixes = false;
 };
 
 // Every rank must give the same one.
 struct PlanRequest {
   Target target;
-  // The largest micro-batch of any program.
+  // The largest micro-batch of any program that does not decode.
   Bucket limits;
   std::vector<ProgramSpec> programs;  // the one that runs most comes first
   int world_size = 1;
@@ -62,6 +56,9 @@ struct PlanRequest {
 
   bool trains() const;
   const ProgramSpec& program(std::string_view name) const;
+  Bucket limits_of(const ProgramSpec& spec) const {
+    return spec.decoding ? spec.decoding->limits() : limits;
+  }
 };
 
 // Device bytes on each rank.
@@ -85,7 +82,8 @@ struct Plan {
   int offloaded_blocks = 0;  // keep their input in host memory
   bool optimizer_on_host = false;
   MemoryUse memory;
-  int64_t host_bytes = 0;  // pinned
+  int64_t host_bytes = 0;   // pinned
+  int64_t cache_bytes = 0;  // for decoding; it takes turns with other programs' activations
 
   std::shared_ptr<const Graph> model;
   ParameterLayout parameters;

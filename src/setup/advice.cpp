@@ -79,6 +79,11 @@ Workload within_max_length(Workload workload, const Setup& setup) {
        {&Bucket::tokens, &Bucket::source_tokens, &Bucket::longest, &Bucket::longest_source})
     limits.*size = std::min(limits.*size, most.*size);
   limits.labels = std::min(limits.labels, limits.tokens);
+  if (std::optional<DecodeSpec>& spec = workload.decoding) {
+    spec->source_length = std::min(spec->source_length, options.data.max_length);
+    spec->prompt_length = std::min(spec->prompt_length, options.data.max_length);
+    spec->length = std::min(spec->length, spec->prompt_length + spec->new_tokens);
+  }
   return workload;
 }
 

@@ -71,7 +71,8 @@ Machine imagined_machine(const CommandSettings& command, const Target& target,
 }
 
 PlannedModel plan_model(const Setup& setup, const Machine& machine, const Work& work) {
-  const BuiltModel built = build_model(setup, machine.target.dtype, work.training.has_value());
+  const BuiltModel built =
+      build_model(setup, machine.target.dtype, work.training || work.needs_adapter);
   const auto plan_of = [&](const Workload& start, const Machine& on) {
     return make_plan(built.graph, request_for(setup, on, *built.graph, work.widen(start, setup)));
   };

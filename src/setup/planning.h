@@ -16,6 +16,7 @@ struct Work {
   // Adds the rest to what training needs.
   std::function<Workload(Workload, const Setup&)> widen = [](const Workload& workload,
                                                              const Setup&) { return workload; };
+  bool needs_adapter = false;  // a new one, if none is given, even without training
 };
 
 struct Machine {

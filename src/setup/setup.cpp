@@ -18,6 +18,7 @@
 #include "setup/own_tokenizer.h"
 #include "setup/reference.h"
 #include "setup/resolve.h"
+#include "setup/sampling_options.h"
 #include "setup/text_adapter.h"
 #include "text/tokenizer.h"
 
@@ -313,6 +314,7 @@ Setup set_up(Options options, const Needs& needs, Job* job) {
 
   const ObjectiveRow& row = row_for(setup, needs, job);
   resolve_objective(row, setup.model.facts(), needs, setup.options);
+  resolve_sampling(row, folder, needs, setup.options);
   setup.objective = objective_for(row, setup);
   if (row.has_reference())
     setup.reference = for_text_alone(find_reference(setup, needs, job), setup.model.facts());

@@ -53,9 +53,10 @@ struct Needs {
   Rows rows = Rows::None;
   // The files beside config.json. Any rows need the tokenizer.
   bool tokenizer = false;
-  bool weights = false;        // never with random_init
-  int ranks = 0;               // if the command takes steps, on how many
-  std::optional<Carried> run;  // if it is a whole run, with evaluations
+  bool weights = false;            // never with random_init
+  int ranks = 0;                   // if the command takes steps, on how many
+  std::optional<Carried> run;      // if it is a whole run, with evaluations
+  bool generation_config = false;  // The model's own sampling settings are the defaults.
 
   bool reads_tokenizer() const { return tokenizer || rows != Rows::None; }
 };

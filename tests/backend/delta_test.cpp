@@ -163,15 +163,19 @@ TEST_P(Kernel, TheDeltaRuleGoesOnFromAKeptState) {
   const auto launch = [&](Rig& rig) {
     DeltaArgs all = whole.inputs(rig);
     all.out = rig.output("y", rig.blank("y", kRows, whole.value_cols()), DeltaCase::kForward);
-    all.workspace = whole.workspace(rig, false);
+    all.workspace = DeltaCase{"", whole.shape, {0, 0, kRows}, kRows}.workspace(rig, false);
     all.states =
-        rig.scratch(rig.blank_of(DType::F32, "states", 2, whole.shape.head_state())).as<float>();
+        rig.scratch(rig.blank_of(DType::F32, "states", 6, whole.shape.head_state())).as<float>();
     const int32_t* positions = rig.upload("positions", positions_within(whole.offsets, kRows));
     for (const auto& [first, count] : {std::pair{0, kCut}, {kCut, kRows - kCut}}) {
       DeltaArgs part = all;
       for (Matrix* matrix : {&part.q, &part.k, &part.v, &part.a, &part.b, &part.out})
         *matrix = matrix->row_range(first, count);
-      part.offsets = rig.upload("part", std::vector{0, count});
+      // The sequence keeps its slot, and is first the batch's first segment and then its second.
+      part.segments = first == 0 ? 1 : 2;
+      part.offsets =
+          rig.upload("part", first == 0 ? std::vector{0, count} : std::vector{0, 0, count});
+      part.slots = rig.upload("slots", first == 0 ? std::vector{2} : std::vector{0, 2});
       part.positions = positions + first;
       rig.launch([&] { rig.backend().delta_rule(part); });
     }

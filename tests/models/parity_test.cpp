@@ -1,10 +1,12 @@
 // Every family and task against transformers and PEFT, on every back end.
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <numeric>
 
-#include "infer/greedy.h"
+#include "core/random.h"
+#include "infer/sampler.h"
 #include "models/reference_case.h"
 #include "support/files.h"
 
@@ -172,78 +174,108 @@ class DecodingParity : public Parity {
     return answers;
   }
 
-  GreedyRequest request() const {
-    MicroBatch batch = case_.batch();
-    GreedyRequest request{.source = batch.source, .features = batch.features};
+  // The rows' own sources, and their first tokens.
+  SampleRequest request() const {
+    SampleRequest request;
     for (size_t s = 0; s < case_.rows.size(); ++s) {
-      const auto first = batch.tokens.ids.begin() + batch.tokens.offsets[s];
-      const auto last = batch.tokens.ids.begin() + batch.tokens.offsets[s + 1];
-      request.prompts.push_back(
-          {{first, case_.task == "causal_lm" ? last : first + 1}, kNewTokens});
+      std::vector<int32_t> ids = case_.batch(s, 1).tokens.ids;
+      if (case_.task != "causal_lm") ids.resize(1);
+      request.prompts.push_back({ids, kNewTokens, {s}});
     }
+    if (case_.task == "causal_lm") return request;
+    request.source = [this](size_t s) {
+      const MicroBatch batch = case_.batch(s, 1);
+      return EncoderInput{batch.source.ids, batch.features};
+    };
     return request;
   }
 
+  // One row fewer than there are prompts, so that the last waits for a place.
+  Conditions conditions(int64_t prompt_length) const {
+    return {.device = device_,
+            .cuda_graphs = true,
+            .decoding = DecodeSpec{.sequences = std::ssize(case_.rows) - 1,
+                                   .prompt_length = prompt_length,
+                                   .new_tokens = kNewTokens,
+                                   .length = prompt_length + kNewTokens,
+                                   .source_length = sizes_.longest_source}};
+  }
+
   static constexpr int64_t kNewTokens = 8;
-  Conditions conditions_{.device = device_,
-                         .decoding = DecodeLimits{std::ssize(case_.rows),
-                                                  sizes_of(case_.batch()).longest + kNewTokens}};
+  Bucket sizes_ = sizes_of(case_.batch());
 };
 
 TEST_P(DecodingParity, GreedyAnswersAreThoseOfTransformersWhicheverEndsFirst) {
-  CaseRun run(case_, conditions_);
+  CaseRun run(case_, conditions(sizes_.longest));
   const auto expected = reference_answers();
   for (const std::vector<int32_t>& end_ids :
        {std::vector<int32_t>{}, {expected[0][2], expected[1][0]}}) {
-    GreedyRequest asked = request();
+    SampleRequest asked = request();
     asked.end_ids = end_ids;
-    const std::vector<Answer> answers = decode_greedily(run.engine(), run.world(), asked);
+    const Completions answers = sample_completions(run.engine(), run.world(), asked).value();
     ASSERT_EQ(answers.size(), expected.size());
     for (size_t s = 0; s < expected.size(); ++s) {
       const auto end = std::ranges::find_first_of(expected[s], end_ids);
-      EXPECT_EQ(answers[s].ids, std::vector(expected[s].begin(), end)) << "row " << s;
-      EXPECT_EQ(answers[s].ended, end != expected[s].end()) << "row " << s;
+      EXPECT_EQ(answers[s][0].without_end_token(), std::vector(expected[s].begin(), end))
+          << "row " << s;
+      EXPECT_EQ(answers[s][0].ended(), end != expected[s].end()) << "row " << s;
     }
   }
 }
 
-// A random model soon repeats itself, so its greedy answers alone would hide a stale cache.
-TEST_P(DecodingParity, TokenByTokenTheCacheGivesTheLossesOfWholeRows) {
-  CaseRun run(case_, conditions_);
-  const MicroBatch whole = case_.batch();
-  const std::vector<int32_t>& offsets = whole.tokens.offsets;
-  const std::vector<float> expected = case_.expected("plain", "losses");
-  for (int32_t position = 0; position < std::min<int64_t>(sizes_of(whole).longest, 40);
-       ++position) {
-    MicroBatch batch;
-    batch.source.offsets = whole.source.offsets;
-    if (position == 0)
-      std::tie(batch.source, batch.features) = std::tie(whole.source, whole.features);
-    std::vector<float> losses;
-    for (size_t s = 0; s < case_.rows.size(); ++s) {
-      const int32_t row = offsets[s] + position;
-      const auto label = std::ranges::find(whole.label_rows, row) - whole.label_rows.begin();
-      if (row < offsets[s + 1] && label < std::ssize(whole.labels)) {
-        batch.label_rows.push_back(batch.tokens.offsets.back());
-        batch.labels.push_back(whole.labels[label]);
-        losses.push_back(expected[label]);
+// A random model soon repeats itself, so its greedy answers alone would hide a stale cache. Here
+// prompts are read in pieces, their samples share pages, and rows take over each other's places.
+TEST_P(DecodingParity, SampledTokensHaveTheLogProbabilitiesOfWholeRows) {
+  const int64_t positions = case_.model.facts().max_positions;
+  const int64_t longest = positions > 0 ? std::min<int64_t>(positions - kNewTokens, 35) : 35;
+  const int64_t length = longest + kNewTokens;
+  Conditions crowded = conditions(longest);
+  crowded.limits = widest(sizes_, {.tokens = length, .longest = length});
+  crowded.decoding->sequences = 3;
+  crowded.decoding->samples = 2;
+  crowded.decoding->prompt_chunk = 21;
+  crowded.decoding->filters.temperature = 2;
+  CaseRun run(case_, crowded);
+
+  SampleRequest asked = request();
+  const std::array lengths = {longest, int64_t{2}, int64_t{17}};
+  for (size_t s = 0; Prompt & prompt : asked.prompts) {
+    prompt = {
+        std::vector<int32_t>(lengths[s % 3]), kNewTokens - int64_t(s % 3), {2 * s, 2 * s + 1}};
+    for (size_t i = 0; i < prompt.ids.size(); ++i) prompt.ids[i] = 4 + random_bits(s, i) % 25;
+    ++s;
+  }
+  const Completions drawn = sample_completions(run.engine(), run.world(), asked).value();
+
+  for (size_t s = 0; s < drawn.size(); ++s) {
+    EXPECT_NE(drawn[s][0].ids, drawn[s][1].ids);
+    for (const Completion& completion : drawn[s]) {
+      ASSERT_EQ(std::ssize(completion.ids), asked.prompts[s].max_new_tokens);
+      const MicroBatch row = case_.batch(s, 1);
+      MicroBatch whole{
+          .tokens = {asked.prompts[s].ids}, .source = row.source, .features = row.features};
+      for (const int32_t token : completion.ids) {
+        whole.label_rows.push_back(std::ssize(whole.tokens.ids) - 1);
+        whole.labels.push_back(token);
+        whole.tokens.ids.push_back(token);
       }
-      if (row < offsets[s + 1]) batch.tokens.ids.push_back(whole.tokens.ids[row]);
-      batch.tokens.offsets.push_back(static_cast<int32_t>(batch.tokens.ids.size()));
-      batch.tokens.full_lengths.push_back(offsets[s + 1] - offsets[s]);
+      whole.tokens.positions.resize(whole.tokens.ids.size());
+      std::iota(whole.tokens.positions.begin(), whole.tokens.positions.end(), 0);
+      whole.tokens.offsets.push_back(std::ssize(whole.tokens.ids));
+      std::vector<float> expected = run.result(programs::kEvaluate, whole);
+      for (float& loss : expected) loss = -loss;
+      EXPECT_THAT(completion.log_probs, Pointwise(FloatNear(kLabelTolerance), expected))
+          << "row " << s;
     }
-    batch.tokens.positions.assign(batch.tokens.ids.size(), position);
-    ASSERT_THAT(run.result(programs::kDecode, batch), Pointwise(FloatNear(kLabelTolerance), losses))
-        << "position " << position;
   }
 }
 
 TEST_P(DecodingParity, NoTokenIsTakenFromLogitsThatAreNotNumbers) {
   std::vector<NamedTensor> tensors = case_.adapter.tensors;
   for (NamedTensor& tensor : tensors) std::ranges::fill(tensor.bytes, std::byte{0xff});
-  CaseRun run(case_, conditions_);
+  CaseRun run(case_, conditions(sizes_.longest));
   run.load(tensors);
-  EXPECT_THAT([&] { decode_greedily(run.engine(), run.world(), request()); },
+  EXPECT_THAT([&] { sample_completions(run.engine(), run.world(), request()); },
               testing::ThrowsMessage<std::runtime_error>(testing::HasSubstr("not finite")));
 }
 

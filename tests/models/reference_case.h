@@ -55,7 +55,7 @@ struct Conditions {
   Quantization quantization = Quantization::None;
   Recompute recompute = Recompute::Off;
   bool cuda_graphs = false;
-  std::optional<DecodeLimits> decoding;
+  std::optional<DecodeSpec> decoding;
   std::optional<Bucket> limits;   // for batches other than the case's own
   bool has_room_to_spare = true;  // so that the batches leave rows and segments unused
 };

@@ -33,6 +33,10 @@ class CausalEncoder {
         example_(result.example) {}
 
   void encode() {
+    if (const Cell* ids = row_.filled({"prompt_ids"}); ids != nullptr && context_.predicting()) {
+      example_.ids = integers_of(*ids);
+      return fit(example_, 1);
+    }
     if (tokenized_input(row_, settings_) != nullptr) {
       from_tokens();
       return;

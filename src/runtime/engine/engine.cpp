@@ -47,7 +47,9 @@ struct Engine::State {
     Executor* executor = nullptr;
     Bucket bucket;
     bool reduces = false;
+    bool continues = false;
 
+    void run() const { executor->run(bucket, reduces, continues); }
     bool operator==(const Pass&) const = default;
   };
   struct CapturedPass {
@@ -73,12 +75,13 @@ struct Engine::State {
     return executors[&spec - plan.request.programs.data()];
   }
 
-  Bucket bucket_for(const MicroBatch& batch, const Bucket& sizes) const {
-    const Bucket& limits = plan.request.limits;
+  Bucket bucket_for(const ProgramSpec& spec, const MicroBatch& batch, const Bucket& sizes) const {
+    const Bucket limits = plan.request.limits_of(spec);
     const Bucket own = sizes_of(batch);
     ST_ASSERT(sizes.holds(own) && limits.holds(sizes));
-    return plan.request.target.kind == DeviceKind::Cuda ? round_to_bucket(sizes, limits)
-                                                        : pad_for_cpu(own);
+    if (plan.request.target.kind == DeviceKind::Cpu) return pad_for_cpu(own);
+    return spec.decoding && is_decoding_step(sizes) ? round_decoding_step(sizes, limits)
+                                                    : round_to_bucket(sizes, limits);
   }
 
   void feed(Executor& executor, const MicroBatch& batch, const Bucket& bucket) {
@@ -94,8 +97,7 @@ struct Engine::State {
     } else {
       if (graphs.size() == kMostGraphs) graphs.pop_back();
       if (pass.bucket.tokens > 0) pass.executor->prepare(pass.bucket);
-      graphs.push_front({pass, resources.backend.capture(
-                                   [pass] { pass.executor->run(pass.bucket, pass.reduces); })});
+      graphs.push_front({pass, resources.backend.capture([pass] { pass.run(); })});
       ++graphs_captured;
     }
     return graphs.front();
@@ -121,7 +123,7 @@ struct Engine::State {
       const ValueType& type = graph.type(value);
       const int64_t row_bytes = type.cols * size_of(type.dtype);
       pending.pieces_.push_back({name, room, type.rows(sizes) * row_bytes});
-      room += type.rows(plan.request.limits) * row_bytes;
+      room += type.rows(executor.program().sizing.limits) * row_bytes;
     }
     pending.mailbox_ = free_mailbox(room);
     for (const PendingResults::Piece& piece : pending.pieces_) {
@@ -152,7 +154,8 @@ Engine::Engine(Backend& backend, const World& world, Plan plan, const EngineOpti
   if (options.store != nullptr) check_stored_weights(*options.store, plan.model->weights);
   state_ = std::make_unique<State>(backend, world, std::move(plan), options);
   // Attention plans are built while the weights load.
-  state_->executors.front().prepare(state_->plan.request.limits);
+  const PlanRequest& request = state_->plan.request;
+  state_->executors.front().prepare(request.limits_of(request.programs.front()));
   const StepState initial;
   backend.copy(step_state(), &initial, sizeof(initial));
   load_weights(backend, weights(), state_->weights, scratch(), options);
@@ -179,24 +182,25 @@ PendingResults Engine::run(std::string_view program, const MicroBatch& batch) {
 PendingResults Engine::accumulate(std::string_view program, const MicroBatch& batch,
                                   const Bucket& sizes, bool last_of_step) {
   const ProgramSpec& spec = plan().request.program(program);
-  ST_ASSERT(!spec.caches_keys || sizes.segments <= spec.caches_keys->sequences);
   Executor& executor = state_->executor_of(spec);
-  const State::Pass pass{&executor, state_->bucket_for(batch, sizes),
-                         last_of_step && plan().request.world_size > 1};
+  const State::Pass pass{&executor, state_->bucket_for(spec, batch, sizes),
+                         last_of_step && plan().request.world_size > 1, batch.decoding.continues};
   state_->feed(executor, batch, pass.bucket);
-  if (spec.captured) {
+  // Prompts come in too many sizes, and each too seldom, to repay a graph.
+  if (spec.captured && (!spec.decoding || is_decoding_step(sizes))) {
     state_->captured(pass).launch();
   } else {
-    executor.run(pass.bucket, pass.reduces);
+    pass.run();
   }
   return state_->send_results(executor, sizes_of(batch));
 }
 
 std::map<std::string, double> Engine::profile(std::string_view program, const MicroBatch& batch) {
-  Executor& executor = state_->executor_of(plan().request.program(program));
-  const Bucket bucket = state_->bucket_for(batch, sizes_of(batch));
+  const ProgramSpec& spec = plan().request.program(program);
+  Executor& executor = state_->executor_of(spec);
+  const Bucket bucket = state_->bucket_for(spec, batch, sizes_of(batch));
   state_->feed(executor, batch, bucket);
-  return executor.run_timed(bucket);
+  return executor.run_timed(bucket, batch.decoding.continues);
 }
 
 float* Engine::parameters() { return state_->weights.parameters(); }

@@ -69,10 +69,11 @@ class Engine {
   // Replaces the values of a trainable weight, or of the reference model's copy of one.
   void assign(WeightId id, std::span<const float> values);
 
-  // Queues one of the plan's programs; the host does not wait. See MicroBatch for decoding.
+  // Queues one of the plan's programs; the host does not wait.
   PendingResults run(std::string_view program, const MicroBatch& batch);
-  // The same for a program that trains, which adds to gradients() and loss_sum(). `sizes` holds
-  // every rank's batch of this round. The last micro-batch of a step also sums both over the ranks.
+  // The same in step with the other ranks: `sizes` holds every rank's batch of this round. A
+  // program that trains adds to gradients() and loss_sum(), and a step's last one sums both over
+  // the ranks.
   PendingResults accumulate(std::string_view program, const MicroBatch& batch, const Bucket& sizes,
                             bool last_of_step);
   // Runs a program without a CUDA graph, timing each op. Returns seconds by kernel class.

@@ -37,16 +37,18 @@ void Executor::write_inputs(const MicroBatch& batch, const Bucket& bucket, std::
   }
 }
 
-void Executor::run(const Bucket& bucket, bool last_micro_batch) {
+void Executor::run(const Bucket& bucket, bool last_micro_batch, bool continues) {
   bucket_ = bucket;
+  continues_ = continues;
   const std::vector<Node>& nodes = program_.graph.nodes;
   for (size_t index = 0; index < nodes.size(); ++index) {
     if (last_micro_batch || !nodes[index].op->only_in_last_micro_batch()) run_node(index);
   }
 }
 
-std::map<std::string, double> Executor::run_timed(const Bucket& bucket) {
+std::map<std::string, double> Executor::run_timed(const Bucket& bucket, bool continues) {
   bucket_ = bucket;
+  continues_ = continues;
   const std::vector<Node>& nodes = program_.graph.nodes;
   std::vector<std::unique_ptr<Event>> marks(nodes.size() + 1);
   for (std::unique_ptr<Event>& mark : marks) mark = backend().make_event();
@@ -70,6 +72,7 @@ std::map<std::string, double> Executor::run_timed(const Bucket& bucket) {
 
 void Executor::run_node(size_t index) {
   index_ = index;
+  if (node().runs_once && continues_) return;
   const Op& op = *node().op;
   const bool on_side_lane = op.lane() != Lane::Compute;
   if (on_side_lane) {

@@ -31,9 +31,10 @@ class Executor final : private Context {
   void prepare(const Bucket& bucket);
   // Writes the bytes that lead the arena, on the host.
   void write_inputs(const MicroBatch& batch, const Bucket& bucket, std::byte* to);
-  void run(const Bucket& bucket, bool last_micro_batch);
+  // `continues` is as in Decoding.
+  void run(const Bucket& bucket, bool last_micro_batch, bool continues);
   // run(), with the seconds that the compute lane spends on each class of op. Waits for them.
-  std::map<std::string, double> run_timed(const Bucket& bucket);
+  std::map<std::string, double> run_timed(const Bucket& bucket, bool continues);
   // Where a value lies, in the latest bucket.
   Matrix matrix(Value value) const;
 
@@ -68,6 +69,7 @@ class Executor final : private Context {
   std::vector<std::unique_ptr<Event>> tickets_;
   std::vector<float> floats_;
   Bucket bucket_;
+  bool continues_ = false;
   size_t index_ = 0;
 };
 

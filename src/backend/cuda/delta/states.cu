@@ -54,7 +54,8 @@ __device__ void store_values(const Weights<16, kChunk>& values, const Chunk<T>& 
 template <typename Body>
 __device__ void for_each_kept(State& state, const DeltaArgs& args, Body body) {
   const DeltaShape& shape = args.shape;
-  float* kept = args.states + (blockIdx.x * shape.value_heads + blockIdx.y) * shape.head_state();
+  const int64_t slot = args.slots[blockIdx.x];
+  float* kept = args.states + (slot * shape.value_heads + blockIdx.y) * shape.head_state();
   state.for_each([&](float& own, int r, int c) {
     const int value = first_value() + row_at(r);
     if (value < shape.value_dim && col_at(c) < shape.key_dim)
