@@ -17,6 +17,8 @@ enum class Operation : uint8_t {
   Divide,
   Max,
   IsPositive,
+  Detach,
+  Exp,
   Sigmoid,
   LogSigmoid,
   LogOneMinusExp,
@@ -44,7 +46,7 @@ struct Formula {
   std::array<uint8_t, kMostFigures> figures{};  // steps; the first is the loss
 };
 
-// Every matrix is f32, with a row for each segment.
+// Every matrix is f32, with a row for each segment, or for each label.
 struct FormulaArgs {
   Formula formula;
   Matrix present;  // 0 in the rows that pad a bucket
@@ -89,6 +91,10 @@ ST_HOST_DEVICE inline Linearized apply(Operation operation, float a, float b) {
       return b >= a ? Linearized{b, 0, 1} : Linearized{a, 1, 0};
     case Operation::IsPositive:
       return {a > 0 ? 1.0F : 0.0F};
+    case Operation::Detach:
+      return {a};
+    case Operation::Exp:
+      return {expf(a), expf(a)};
     case Operation::Sigmoid:
       return {sigmoid(a), sigmoid(a) * sigmoid(-a)};
     case Operation::LogSigmoid:

@@ -243,12 +243,13 @@ struct LossArgs {
   const float* row_factors = nullptr;  // [rows], optional
   // For CrossEntropy: a logit x counts as soft_cap * tanh(x / soft_cap). 0 for none.
   float soft_cap = 0;
+  float temperature = 1;  // for CrossEntropy; it divides the logits, after the cap
 
   ST_HOST_DEVICE float row_factor(int64_t row) const {
     return row_factors != nullptr ? row_factors[row] : 1;
   }
   ST_HOST_DEVICE float gradient_factor(int64_t row) const {
-    return (state != nullptr ? state->gradient_seed() : 1) * row_factor(row);
+    return (state != nullptr ? state->gradient_seed() : 1) * row_factor(row) / temperature;
   }
 };
 

@@ -42,6 +42,10 @@ Json time_training(const Options& options, Job& job) {
                {"captured_graphs", result.captured_graphs},
                {"simulated", options.command.simulated_link_gbps.has_value()},
                {"plan", plan_json(result.planned)}};
+  if (result.sampling_seconds) {
+    json.set("sampling_s", *result.sampling_seconds);
+    json.set("training_s", result.step_seconds - *result.sampling_seconds);
+  }
   if (options.command.profile) json.set("profile", result.kernel_seconds);
   return json;
 }

@@ -27,7 +27,8 @@ std::span<const Command> commands() {
        .example = "shardtune prepare configs/llama-70b.yaml --train_file chats.jsonl",
        .run = run_prepare},
       {.usage = {.command = "preview",
-                 .keys = "json num_examples model objective adapter_name_or_path data",
+                 .keys =
+                     "json num_examples model objective adapter_name_or_path data max_new_tokens",
                  .except = "quantization double_quant device dtype fp8 attention packing shuffle "
                            "validation_* dataset_test_split data_seed",
                  .needs = "model_name_or_path|adapter_name_or_path train_file|dataset_name"},

@@ -58,9 +58,14 @@ Place place_for(const Options& options) {
   return {machine, card};
 }
 
-// An encoder-decoder's evaluation also decodes, which needs a cache.
+// Sampling needs a cache, and so does an encoder-decoder's evaluation.
 Workload with_largest_decoding(Workload workload, const Setup& setup) {
   const Options& options = setup.options;
+  if (setup.objective->sampled() != nullptr) {
+    Setup without_rows = setup;
+    without_rows.data = {};
+    return with_rollouts(workload, without_rows);
+  }
   constexpr int64_t kLongestDecoderPrompt = 4;  // Whisper's
   if (!options.data.has_validation() || workload.limits.source_tokens == 0) return workload;
   return with_sampling(
@@ -101,10 +106,10 @@ Setup set_up_with_any_rows(const Options& options) {
 
 std::optional<Rehearsal> rehearse(const Setup& setup, const Place& place) {
   if (setup.data.train.empty()) return std::nullopt;
-  const data::Order order = order_of(setup.data.train, setup.options);
+  const data::Order order = order_of(setup.data.train, setup);
   const Steps steps{Examples::of(setup.data.train), &order,
                     total_steps(order, setup.options.batch, {})};
-  Work work{.training = steps};
+  Work work{.training = steps, .widen = with_rollouts};
   if (!setup.data.validation.empty()) work.widen = with_evaluation;
   Rehearsal run{plan_model(setup, place.machine, work), steps.count};
   if (place.card != nullptr) run.pace = estimate_pace(setup, steps, run.planned, *place.card);

@@ -28,6 +28,7 @@ struct Key {
   std::string_view by_default;
   Range range;
   std::vector<std::string_view> choices;
+  bool is_whole = false;  // for an objective's key that counts something
 };
 
 }  // namespace shardtune

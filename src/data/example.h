@@ -30,11 +30,14 @@ struct Example {
   std::vector<int32_t> breaks;  // where each sequence after the first begins
   std::vector<int32_t> source;  // an encoder-decoder's input
   std::vector<int32_t>
-      overflow;      // what max_length cut off, if another example may have room for it
-  float target = 0;  // a number that comes with the row, such as a regression's
+      overflow;                // what max_length cut off, if another example may have room for it
+  float target = 0;            // a number that comes with the row, such as a regression's
+  std::vector<float> numbers;  // a few for each label of a sampled example, which is never stored
 
   std::vector<int32_t> prompt;  // what decoding continues; empty if the row has no prompt
   std::string reference;        // the text that decoding should produce, if known
+  std::string prompt_json;      // for rewards: the prompt's text or messages,
+  std::string columns_json;     // and the other cells that they read
   std::string audio;            // speech: the clip's absolute path
   std::string audio_name;       // as the user gave it
   Stretch stretch;              // in `predict`, which has an example for each; else empty

@@ -143,7 +143,7 @@ int64_t Order::item_at(int64_t epoch, int64_t place) const {
 }
 
 int64_t Order::steps_per_epoch() const {
-  return ceil_div(items_per_epoch(), settings_.global_batch_size);
+  return ceil_div(items_per_epoch(), settings_.global_batch_size) * settings_.repeats;
 }
 
 int64_t Order::most_examples_in_an_item() const {
@@ -181,7 +181,7 @@ DataPosition Order::position_at(int64_t step) const {
 std::vector<Item> Order::items_of_step(int64_t step) const {
   const int64_t count = items_per_epoch();
   ST_ASSERT(step >= 0 && count > 0);
-  const int64_t first = step % steps_per_epoch() * settings_.global_batch_size;
+  const int64_t first = step % steps_per_epoch() / settings_.repeats * settings_.global_batch_size;
   std::vector<Item> items;
   for (int64_t i = first; i < std::min(first + settings_.global_batch_size, count); ++i) {
     items.push_back(examples_of(item_at(step / steps_per_epoch(), i)));

@@ -20,6 +20,7 @@ struct OrderSettings {
   int64_t pack_tokens = 0;  // with packing, max_length
   // Each source's share of an epoch's examples. Without them, an epoch has every example once.
   std::vector<double> weights;
+  int64_t repeats = 1;  // how many steps in a row have the same items
 };
 
 // The `index`th number of a random order of [0, count). It needs no table, so any step's examples

@@ -23,7 +23,7 @@ struct StoredExample {
     return std::tie(example.ids, example.labels, example.breaks, example.source, example.overflow,
                     example.target, example.prompt, example.reference, example.audio,
                     example.audio_name, example.stretch.first, example.stretch.end, example.id,
-                    labels_are_ids);
+                    example.prompt_json, example.columns_json, labels_are_ids);
   }
 };
 
@@ -49,6 +49,7 @@ Record::Record(Example example, const Bucket& sizes, uint64_t audio_hash)
   for (const std::vector<int32_t>* more : {&example.breaks, &example.overflow}) {
     if (!more->empty()) entry.hash = hash_ids(*more, entry.hash);
   }
+  if (!example.columns_json.empty()) entry.hash = hash_text(example.columns_json, entry.hash);
 
   const bool labels_are_ids = example.labels == example.ids;
   if (labels_are_ids) example.labels.clear();

@@ -1,6 +1,7 @@
 #include "infer/evaluation.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "setup/batches.h"
 #include "text/tokenizer.h"
@@ -21,6 +22,20 @@ Tally measure(Runner& runner, const Examples& examples, const Constants& constan
     runner.job().progress();
   }
   return over_all_ranks(tally, world);
+}
+
+// Every evaluation draws with the same random numbers, so that only the model sets them apart.
+Tally measure_completions(const Setup& setup, Rollouts& rollouts, const Measure& measure,
+                          const std::function<bool()>& interrupted) {
+  std::vector<int64_t> prompts(setup.data.validation.size());
+  std::iota(prompts.begin(), prompts.end(), 0);
+  const std::optional<Rollout> rollout =
+      rollouts.draw(setup.data.validation, prompts, 0, interrupted);
+  if (!rollout) return {};
+  Lesson lesson = setup.objective->sampled()->lesson_of(*rollout, Coverage::Whole);
+  const Examples examples = Examples::of(lesson.examples, *setup.objective);
+  lesson.tally.merge(measure(examples.subset(lesson.to_run), {}));
+  return lesson.tally;
 }
 
 std::vector<Attempt> attempts_of(const std::vector<Generated>& answers, const Setup& setup) {
@@ -53,13 +68,14 @@ Workload with_evaluation(Workload workload, const Setup& setup) {
   const int64_t batch_size = batch.eval_batch_size();
   Bucket& limits = workload.limits;
   workload.evaluating = true;
-  limits = widest(limits, limits_for(Examples::of(dataset), workload.training ? 1 : batch_size));
+  const Examples examples = setup.objective->as_trained(Examples::of(dataset));
+  limits = widest(limits, limits_for(examples, workload.training ? 1 : batch_size));
   if (workload.training && batch_size > batch.per_device_train_batch_size) {
     const Bucket most = largest_batch(setup, batch_size);
     limits.segments = std::max(limits.segments, std::min(most.segments, limits.tokens));
     if (most.labels == most.segments) limits.labels = limits.segments;
   }
-  if (!scores_texts(setup)) return workload;
+  if (!scores_texts(setup)) return with_rollouts(workload, setup);
   return with_decoding(workload, setup, dataset, std::min(batch_size, limits.segments));
 }
 
@@ -70,7 +86,8 @@ Constants survey(Runner& runner, const Examples& examples) {
       });
 }
 
-std::optional<Evaluation> evaluate(Runner& runner, const std::function<bool()>& interrupted) {
+std::optional<Evaluation> evaluate(Runner& runner, Rollouts* rollouts,
+                                   const std::function<bool()>& interrupted) {
   const Setup& setup = runner.setup();
   runner.job().enter("evaluating");
   bool stopped = false;
@@ -84,7 +101,9 @@ std::optional<Evaluation> evaluate(Runner& runner, const std::function<bool()>& 
   };
 
   const Examples examples = Examples::of(setup.data.validation);
-  const Tally tally = in_batches(examples, runner.objective().survey(examples, in_batches));
+  const Tally tally = rollouts != nullptr
+                          ? measure_completions(setup, *rollouts, in_batches, stops)
+                          : in_batches(examples, runner.objective().survey(examples, in_batches));
   std::vector<Generated> answers;
   if (scores_texts(setup))
     answers = generate(runner, setup.data.validation, Specials::Without, stops);

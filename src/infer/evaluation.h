@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "infer/decoding.h"
+#include "infer/rollouts.h"
 #include "setup/runner.h"
 
 namespace shardtune {
@@ -26,7 +27,8 @@ struct Evaluation {
 };
 
 // Collective, as `interrupted` must be. It is asked between batches, and nothing is returned if it
-// says yes.
-std::optional<Evaluation> evaluate(Runner& runner, const std::function<bool()>& interrupted);
+// says yes. `rollouts` is from rollouts_for.
+std::optional<Evaluation> evaluate(Runner& runner, Rollouts* rollouts,
+                                   const std::function<bool()>& interrupted);
 
 }  // namespace shardtune

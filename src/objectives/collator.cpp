@@ -59,6 +59,10 @@ void Collator::add_to_column(const std::string& name, float value, int64_t count
   column.insert(column.end(), count, value);
 }
 
+void Collator::add_to_column(const std::string& name, std::span<const float> values) {
+  std::ranges::copy(values, std::back_inserter(batch_.columns[name]));
+}
+
 void Collator::add_label(int64_t row, int32_t label) {
   if (label == data::kIgnoredLabel) return;
   batch_.label_rows.push_back(static_cast<int32_t>(std::ssize(batch_.tokens.ids) + row));

@@ -36,6 +36,7 @@ class Collator {
   void add_source(std::span<const int32_t> ids);
   void add_features(std::span<const float> features);
   void add_to_column(const std::string& name, float value, int64_t count = 1);
+  void add_to_column(const std::string& name, std::span<const float> values);
 
  private:
   void add_label(int64_t row, int32_t label);

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "data/dataset.h"
+#include "data/encoding/encoder.h"
 
 namespace shardtune {
 
@@ -17,6 +18,12 @@ struct Examples {
   static Examples of(const data::Dataset& dataset) {
     return {dataset.size(), [dataset](int64_t index) { return dataset.sizes(index); },
             [dataset](int64_t index) { return dataset[index]; }};
+  }
+
+  // It refers to both.
+  static Examples of(const std::vector<data::Example>& examples, const data::Encoder& encoder) {
+    return {std::ssize(examples), [&](int64_t index) { return encoder.sizes(examples[index]); },
+            [&](int64_t index) { return examples[index]; }};
   }
 
   // It refers to these examples and to `indices`.

@@ -7,15 +7,12 @@
 #include "data/encoding/columns.h"
 
 namespace shardtune {
-namespace {
 
-std::vector<int32_t> random_ids(uint64_t key, int64_t count, int64_t bound) {
+std::vector<int32_t> Objective::random_ids(uint64_t key, int64_t count, int64_t bound) {
   std::vector<int32_t> ids(count);
   for (int64_t i = 0; i < count; ++i) ids[i] = static_cast<int32_t>(random_bits(key, i) % bound);
   return ids;
 }
-
-}  // namespace
 
 std::string_view Brief::text(const Key& key) const {
   const auto given = values.find(std::string(key.name));

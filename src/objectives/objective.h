@@ -23,6 +23,7 @@ namespace shardtune {
 
 class Network;
 class Printer;
+class SampledObjective;
 class Tokenizer;
 
 // All that an objective is made from.
@@ -33,6 +34,10 @@ struct Brief {
   std::map<std::string, std::string> values;  // of the row's keys, where they were given
   Path model_folder;
   rewards::Settings rewards;
+  // Of what is sampled, and of the prompts that stand in where there are no rows.
+  double temperature = 1;
+  std::optional<int64_t> max_new_tokens;
+  int64_t prompt_length = 0;
 
   // Nothing for a key that has no default and was not given.
   std::optional<double> number(const Key& key) const;
@@ -61,6 +66,9 @@ class Objective : public data::Encoder {
   explicit Objective(Brief brief) : brief_(std::move(brief)) {}
 
   const ObjectiveRow& row() const { return brief_.row; }
+  // Null unless the examples are the model's own completions of the rows.
+  virtual const SampledObjective* sampled() const { return nullptr; }
+  virtual bool has_reference() const { return row().uses("ref_adapter"); }
   std::string identity(const data::Context& context, const data::Survey& survey) const override;
 
   // Fills in the settings that a whole dataset decides. It may be empty.
@@ -71,7 +79,9 @@ class Objective : public data::Encoder {
   // An example's share of the number that the loss is divided by.
   virtual int64_t terms_of(const Bucket& sizes) const { return sizes.labels; }
   // Holds any one example that the settings allow.
-  Bucket largest() const;
+  virtual Bucket largest() const;
+  // For planning: what is trained on in the place of a dataset's examples.
+  virtual Examples as_trained(const Examples& examples) const { return examples; }
   // A random example of full length, of which `prompt_length` tokens are a prompt.
   virtual data::Example synthesize(uint64_t key, int64_t prompt_length) const;
   // Looks at a whole global batch, or a whole evaluation, before any of its loss is computed.
@@ -88,6 +98,8 @@ class Objective : public data::Encoder {
   // Scores. An empty tally, and no attempts, give every name with a value that is not a number.
   virtual void count(const MicroBatch& batch, const Results& results, Tally& tally) const = 0;
   virtual Metrics metrics(const Tally& tally) const = 0;  // "loss" first
+  // Whether a metric is left out of the lines that a run prints.
+  virtual bool is_detail(std::string_view /*metric*/) const { return false; }
   virtual Metrics score_texts(std::span<const Attempt> /*attempts*/) const { return {}; }
 
   // A classifier's scores by class, and its confusion matrix. Null for any other objective.
@@ -114,6 +126,9 @@ class Objective : public data::Encoder {
   virtual Json to_json(const data::Example& example) const;
 
  protected:
+  static std::vector<int32_t> random_ids(uint64_t key, int64_t count, int64_t bound);
+
+  const Brief& brief() const { return brief_; }
   const ModelFacts& model() const { return brief_.model; }
   const data::Settings& settings() const { return brief_.data; }
 

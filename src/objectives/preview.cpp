@@ -69,8 +69,10 @@ std::string preview(const Objective& objective, const data::Dataset& dataset,
       fmt::format("The model is trained on {}.\n", printer.marked("what is marked"));
   for (int64_t i = 0; i < std::min(count, dataset.size()); ++i) {
     const Bucket sizes = dataset.sizes(i);
-    shown += fmt::format("\n--- example {} of {}: {} tokens, {} trained\n{}\n", i + 1,
-                         dataset.size(), text_tokens_in(sizes, objective.row()), sizes.labels,
+    const std::string trained =
+        objective.sampled() != nullptr ? "" : fmt::format(", {} trained", sizes.labels);
+    shown += fmt::format("\n--- example {} of {}: {} tokens{}\n{}\n", i + 1, dataset.size(),
+                         text_tokens_in(sizes, objective.row()), trained,
                          objective.show(dataset[i], printer));
   }
   return shown;

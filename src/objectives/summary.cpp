@@ -21,7 +21,7 @@ std::string describe(std::string_view name, const data::Dataset& dataset, const 
   const Statistics s = statistics_of(dataset, row);
   const data::Findings& found = dataset.findings();
   std::string line = fmt::format("{}: {} examples, {} tokens", name, s.examples, s.tokens);
-  if (row.head != Head::Sequence) {
+  if (row.head != Head::Sequence && !row.is_sampled()) {
     line += fmt::format(", {} trained ({:.1f}%)", s.labels, percent(s.labels, s.tokens));
   }
   line += fmt::format("; lengths: median {}, p90 {}, p99 {}, longest {}", s.median_length,

@@ -13,7 +13,7 @@ namespace shardtune {
 namespace objectives {
 // Each is defined in the file of its name.
 ObjectiveRow causal_lm(), seq2seq(), speech(), sequence_classification(), multi_label(),
-    token_classification(), masked_lm(), dpo(), orpo(), simpo(), kto(), reward();
+    token_classification(), masked_lm(), dpo(), orpo(), simpo(), kto(), reward(), grpo();
 }  // namespace objectives
 
 std::span<const ObjectiveRow> objective_rows() {
@@ -23,7 +23,8 @@ std::span<const ObjectiveRow> objective_rows() {
                                                   multi_label(), token_classification(),
                                                   masked_lm(),   dpo(),
                                                   orpo(),        simpo(),
-                                                  kto(),         reward()};
+                                                  kto(),         reward(),
+                                                  grpo()};
   return kRows;
 }
 

@@ -55,7 +55,8 @@ struct ObjectiveRow {
   Source source = Source::None;
   int64_t outputs = 0;  // of a classifier's head, where the data does not decide
   double learning_rate = 2e-4;
-  double temperature = 0;  // if it learns from its own samples, their usual one
+  double temperature = 0;              // if it learns from its own samples, their usual one
+  std::string_view headline = "loss";  // the metric that shows whether a run is learning
   int64_t least_batch_size = 1;
   // The keys that only some rows use, separated by spaces; and the keys that it brings itself.
   std::string_view shared_keys;
@@ -63,7 +64,7 @@ struct ObjectiveRow {
   std::unique_ptr<Objective> (*make)(const Brief&) = nullptr;
 
   bool uses(std::string_view key) const;
-  bool has_reference() const { return uses("ref_adapter"); }
+  bool is_sampled() const { return temperature > 0; }
   // Otherwise the objective has one task, whatever an adapter that it starts from was trained for.
   bool is_one_of_several_tasks() const { return objective == kSupervised; }
   std::string_view name() const { return objective == kSupervised ? task : objective; }

@@ -134,7 +134,8 @@ void ChunkedHead::run_chunk(Context& context, const Scratch& scratch, const Job&
                 .differentiates = job.differentiates,
                 .state = job.state,
                 .row_factors = job.row_factors.as<float>(),
-                .soft_cap = soft_cap_});
+                .soft_cap = soft_cap_,
+                .temperature = temperature_});
   if (!job.differentiates) return;
 
   if (trained) {

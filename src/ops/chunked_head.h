@@ -28,12 +28,13 @@ class ChunkedHead {
 
   // The logits of `trained_rows`, if it has a part, take the place of those tokens' own.
   ChunkedHead(Projections head, Projections trained_rows, LossKind kind, DType dtype,
-              float soft_cap)
+              float soft_cap, float temperature)
       : head_(std::move(head)),
         trained_rows_(std::move(trained_rows)),
         kind_(kind),
         dtype_(dtype),
-        soft_cap_(soft_cap) {}
+        soft_cap_(soft_cap),
+        temperature_(temperature) {}
 
   int64_t classes() const { return head_.out_features(); }
   DType dtype() const { return dtype_; }
@@ -55,6 +56,7 @@ class ChunkedHead {
   LossKind kind_;
   DType dtype_;
   float soft_cap_;
+  float temperature_;
 };
 
 // The head that a forward node runs on its first input, or null.

@@ -1,4 +1,5 @@
-// A loss over each example's few numbers. Inputs: which segments are present, then the operands.
+// A loss over a few numbers of each example or label. Inputs: which rows are present, then the
+// operands.
 
 #include <algorithm>
 
@@ -35,6 +36,8 @@ Term operator*(const Term& a, const Term& b) { return {Operation::Multiply, a, b
 Term operator/(const Term& a, const Term& b) { return {Operation::Divide, a, b}; }
 Term max(const Term& a, const Term& b) { return {Operation::Max, a, b}; }
 Term is_positive(const Term& x) { return {Operation::IsPositive, x, x}; }
+Term detached(const Term& x) { return {Operation::Detach, x, x}; }
+Term exp(const Term& x) { return {Operation::Exp, x, x}; }
 Term sigmoid(const Term& x) { return {Operation::Sigmoid, x, x}; }
 Term log_sigmoid(const Term& x) { return {Operation::LogSigmoid, x, x}; }
 Term log_one_minus_exp(const Term& x) { return {Operation::LogOneMinusExp, x, x}; }
@@ -122,21 +125,31 @@ class ExampleLoss final : public Op {
 
 Value Scope::example_loss(const std::vector<Term>& terms, int64_t sequences,
                           const std::function<Value(const std::string&)>& operand) const {
-  Listing listing{{.rows_per_example = static_cast<int>(sequences)}};
+  return formula_loss(Axis::Segments, terms, sequences, operand);
+}
+
+Value Scope::label_loss(const std::vector<Term>& terms,
+                        const std::function<Value(const std::string&)>& operand) const {
+  return formula_loss(Axis::Labels, terms, 1, operand);
+}
+
+Value Scope::formula_loss(Axis axis, const std::vector<Term>& terms, int64_t rows_each,
+                          const std::function<Value(const std::string&)>& operand) const {
+  Listing listing{{.rows_per_example = static_cast<int>(rows_each)}};
   Formula& formula = listing.formula;
   for (const Term& term : terms) formula.figures.at(formula.figure_count++) = listing.add(term);
 
   std::vector<Value> inputs = {
-      row_scale_input(Axis::Segments, [](const MicroBatch& batch, std::span<float> out) {
-        std::fill_n(out.begin(), batch.tokens.offsets.size() - 1, 1.0F);
+      row_scale_input(axis, [axis](const MicroBatch& batch, std::span<float> out) {
+        std::fill_n(out.begin(), sizes_of(batch).count(axis), 1.0F);
       })};
   for (const std::string& name : listing.operands) {
     inputs.push_back(operand(name));
-    ST_ASSERT(builder_->graph.type(inputs.back()).axis == Axis::Segments);
+    ST_ASSERT(builder_->graph.type(inputs.back()).axis == axis);
   }
-  return builder_->emit(
-      block_, std::make_shared<ExampleLoss>(formula, std::ssize(listing.operands), false), inputs,
-      {.axis = Axis::Segments, .cols = formula.figure_count, .contiguous = true});
+  return builder_->emit(block_,
+                        std::make_shared<ExampleLoss>(formula, std::ssize(listing.operands), false),
+                        inputs, {.axis = axis, .cols = formula.figure_count, .contiguous = true});
 }
 
 }  // namespace shardtune

@@ -143,7 +143,8 @@ void Scope::add_head(const HeadInput& head, LossKind kind, bool is_loss, Value w
   const Value targets = has_targets ? column(kTargets, Axis::Labels, head.classes) : Value{};
   // A classifier's few logits cost nothing in f32, and a regression needs the digits.
   const ChunkedHead chunked(linear, trained_rows_of(linear.parts[0], graph), kind,
-                            options.classifier ? DType::F32 : graph.dtype, options.soft_cap);
+                            options.classifier ? DType::F32 : graph.dtype, options.soft_cap,
+                            options.temperature);
   graph.nodes.push_back({std::make_shared<HeadForward>(chunked, is_loss),
                          {x, keys, labels, targets, weights},
                          {outputs.losses, outputs.classes, outputs.logits, outputs.details, {}},

@@ -82,6 +82,7 @@ struct HeadOptions {
   bool classifier = false;  // may be new, and runs in f32
   float soft_cap = 0;       // of the logits; 0 for none
   std::string token_table;  // see Module
+  float temperature = 1;    // divides the logits that a loss reads, after the cap
 };
 
 // A model's last linear, from labelled rows to logits. It runs only together with what is computed
@@ -214,10 +215,15 @@ class Scope {
   HeadOutputs head_scores(const HeadInput& head, LossKind kind, bool with_details = false) const;
   // From a row for each label to a row for each segment. `weights` are optional.
   Value segment_sum(Value x, Value weights = {}) const;
+  // For each label, the sum of x over its segment's labels.
+  Value sum_within_segments(Value x) const;
   // Evaluates terms for each example, which is `sequences` segments. The first is the loss. They
   // are the columns of the result, in the example's first row. `operand` is asked once a name.
   Value example_loss(const std::vector<Term>& terms, int64_t sequences,
                      const std::function<Value(const std::string&)>& operand) const;
+  // The same for each label.
+  Value label_loss(const std::vector<Term>& terms,
+                   const std::function<Value(const std::string&)>& operand) const;
 
   // Lets programs hand a value back to the host.
   void result(const std::string& name, Value value) const;
@@ -235,6 +241,8 @@ class Scope {
   Value expert_linear(std::string_view name, Value x, const Routing& routing, int64_t out_features,
                       const StoredExperts& stored, bool from_tokens) const;
   Value decomposed_linear(const ops::Projections& linear, Value x, Value keys) const;
+  Value formula_loss(Axis axis, const std::vector<Term>& terms, int64_t rows_each,
+                     const std::function<Value(const std::string&)>& operand) const;
   void add_head(const HeadInput& head, LossKind kind, bool is_loss, Value weights,
                 const HeadOutputs& outputs) const;
 

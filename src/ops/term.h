@@ -1,6 +1,6 @@
 #pragma once
-// Arithmetic on the numbers of one example, written as it is on paper. Scope::example_loss turns
-// it into one op, which differentiates it too.
+// Arithmetic on the numbers of one example or label, written as it is on paper.
+// Scope::example_loss or Scope::label_loss turns it into one op, which differentiates it too.
 
 #include <cstdint>
 #include <memory>
@@ -13,7 +13,7 @@ enum class Operation : uint8_t;
 class Term {
  public:
   Term(double constant);  // NOLINT(google-explicit-constructor): so that 1 - x reads as it should
-  // An element of a value that has a row for each segment: that of the example's `sequence`th.
+  // An element of a value, in the label's row or in that of the example's `sequence`th segment.
   static Term operand(std::string name, int sequence = 0, int column = 0);
 
   friend Term operator+(const Term& a, const Term& b);
@@ -21,7 +21,12 @@ class Term {
   friend Term operator/(const Term& a, const Term& b);
   friend Term operator-(const Term& a) { return -1 * a; }
   friend Term operator-(const Term& a, const Term& b) { return a + -b; }
+  // In a tie, `b` gets the gradient.
   friend Term max(const Term& a, const Term& b);
+  friend Term min(const Term& a, const Term& b) { return -max(-a, -b); }
+  // The same number, with no gradient.
+  friend Term detached(const Term& x);
+  friend Term exp(const Term& x);
   // 1 or 0, with no gradient.
   friend Term is_positive(const Term& x);
   friend Term sigmoid(const Term& x);

@@ -28,12 +28,19 @@ std::string default_of(const OptionSpec& spec) {
 // A key that belongs to some objectives names them.
 std::string meaning_of(const OptionSpec& spec) {
   std::vector<std::string_view> users;
+  std::string variants;
   for (const std::string_view objective : objective_names()) {
-    if (is_in_use(spec, {.goal = {.objective = std::string(objective)}}))
+    const Options options{.goal = {.objective = std::string(objective)}};
+    if (!is_in_use(spec, options)) continue;
+    if (const OptionSpec own = as_used(spec, options); own.meaning != spec.meaning) {
+      variants += fmt::format(" With `{}` it is `{}` unless set: {}", objective, own.by_default,
+                              own.meaning);
+    } else {
       users.push_back(objective);
+    }
   }
   if (users.size() == objective_names().size()) return std::string(spec.meaning);
-  return fmt::format("{} For `{}`.", spec.meaning, fmt::join(users, "`, `"));
+  return fmt::format("{} For `{}`.{}", spec.meaning, fmt::join(users, "`, `"), variants);
 }
 
 std::string wrapped(std::string text) {

@@ -266,6 +266,8 @@ void Builder::resolve_best_metric() {
   if (options_.run.early_stopping_patience && !options_.given.contains("load_best_model_at_end"))
     options_.run.load_best_model_at_end = true;
   std::string& metric = options_.run.metric_for_best_model;
+  if (!options_.given.contains("metric_for_best_model"))
+    metric = any_row_of(options_.goal.objective).headline;
   if (!metric.starts_with("eval_")) metric.insert(0, "eval_");
   // TRL's name, which only some objectives report.
   if (metric == "eval_mean_token_accuracy" &&
@@ -294,9 +296,11 @@ Options Builder::finish(Problems& problems) {
 
 Options make_options(std::vector<Setting> settings, Problems& problems) {
   Builder builder;
-  for (const Setting& setting : translate_foreign_settings(std::move(settings), problems)) {
-    problems.attempt([&] { builder.add(setting); });
-  }
+  settings = translate_foreign_settings(std::move(settings), problems);
+  // The objective comes first, since it says which values its keys may have.
+  std::ranges::stable_partition(
+      settings, [](const Setting& setting) { return has_word("objective rl stage", setting.key); });
+  for (const Setting& setting : settings) problems.attempt([&] { builder.add(setting); });
   return builder.finish(problems);
 }
 

@@ -81,7 +81,7 @@ bool is_switch(std::string_view key) {
   }
   const OptionSpec* spec = find_option(key);
   if (spec == nullptr || key == "gradient_checkpointing") return true;
-  if (spec->field == nullptr) return false;
+  if (spec->field == nullptr) return std::ranges::count(spec->choices, "true") > 0;
   Options any;
   const OptionField field = spec->field(any);
   return std::holds_alternative<bool*>(field) ||

@@ -144,9 +144,19 @@ std::vector<OptionSpec> reward_keys() {
   };
 }
 
+// Until the objective is known, a key may have any value that one of them takes.
+void also_allow(const Key& key, OptionSpec& spec) {
+  spec.range.excludes_low = spec.range.excludes_low && key.range.excludes_low;
+  for (const std::string_view choice : key.choices) {
+    if (std::ranges::count(spec.choices, choice) == 0) spec.choices.push_back(choice);
+  }
+}
+
 std::vector<OptionSpec> objective_keys() {
   std::vector<OptionSpec> specs = {
-      KEY(goal, objective, "What is learned: the answers themselves, or which answers are better.")
+      KEY(goal, objective,
+          "What is learned: the answers themselves, which answers are better, or how to earn a "
+          "reward.")
           .one_of(objective_names())
           .shaping(),
       KEY(goal, ref_adapter, "The adapter of the reference model, or `none` for the bare base.")
@@ -156,8 +166,12 @@ std::vector<OptionSpec> objective_keys() {
   };
   for (const ObjectiveRow& row : objective_rows()) {
     for (const Key& key : row.keys) {
-      if (std::ranges::count(specs, key.name, &Key::name) == 0)
+      const auto known = std::ranges::find(specs, key.name, &Key::name);
+      if (known == specs.end()) {
         specs.push_back({key, nullptr, OptionForm::Plain, true});
+      } else {
+        also_allow(key, *known);
+      }
     }
   }
   std::ranges::copy(reward_keys(), std::back_inserter(specs));
@@ -266,7 +280,8 @@ std::vector<OptionSpec> data_keys() {
              "Which tokens are trained. `auto` trains on answers where rows have them.")
           .shaping(),
       KEY(data, max_length,
-          "The most tokens in an example, special ones included. The default shrinks to the "
+          "The most tokens in an example, or for `grpo` in a prompt, special ones included. The "
+          "default shrinks to the "
           "model's limit.")
           .within(kCount)
           .shaping(),
@@ -428,7 +443,8 @@ std::vector<OptionSpec> sampling_keys() {
   return {
       KEY(run, max_new_tokens, "The most tokens in a generated answer.")
           .within(kCount)
-          .defaults_to("128, or `max_target_length`; in `chat`, what the context leaves"),
+          .defaults_to(
+              "128, or `max_target_length`; 512 for `grpo`; in `chat`, what the context leaves"),
       KEY(sampling, temperature, "Divides the logits before a draw. 0 takes the likeliest token.")
           .within({.low = 0, .high = 1e6})
           .defaults_to("0; 1 for `grpo`; the model's in `chat`"),
@@ -484,7 +500,8 @@ std::vector<OptionSpec> command_keys() {
       KEY(command, profile, "Add the seconds that each class of kernel takes."),
       KEY(command, decode, "Time or plan [decoding](generating.md#speed) in place of training."),
       KEY(command, prompt_length,
-          "How many of a random example's `max_length` tokens are its prompt.")
+          "How many of a random example's `max_length` tokens are its prompt. For `grpo`, the "
+          "length of a random prompt.")
           .within(kNotNegative),
       KEY(command, simulated_link_gbps,
           "Time one rank of `world_size` as if collectives moved this many gigabytes a second.")
@@ -525,6 +542,12 @@ bool is_in_use(const OptionSpec& spec, const Options& options) {
   const bool belongs_to_objectives =
       spec.field == nullptr || spec.name == "ref_adapter" || has_word(rewards::kKeys, spec.name);
   return !belongs_to_objectives || any_row_of(options.goal.objective).uses(spec.name);
+}
+
+OptionSpec as_used(const OptionSpec& spec, const Options& options) {
+  const std::vector<Key>& keys = any_row_of(options.goal.objective).keys;
+  const auto own = std::ranges::find(keys, spec.name, &Key::name);
+  return own == keys.end() ? spec : OptionSpec{*own, nullptr, spec.form, spec.shapes_result};
 }
 
 }  // namespace shardtune

@@ -51,6 +51,8 @@ const OptionSpec* find_option(std::string_view key);
 
 // Whether a run with these options has the key. An objective's keys belong to its runs alone.
 bool is_in_use(const OptionSpec& spec, const Options& options);
+// Objectives that share a key may each have their own default and values for it.
+OptionSpec as_used(const OptionSpec& spec, const Options& options);
 
 // A key's name in another tool.
 struct Synonym {

@@ -8,6 +8,7 @@
 #include "core/text.h"
 #include "data/load.h"
 #include "data/readers/files.h"
+#include "objectives/metrics/metrics.h"
 #include "options/parse.h"
 #include "parallel/environment.h"
 #include "text/chat.h"
@@ -139,7 +140,7 @@ class Checker {
         if (std::ranges::count(names, name) == 0) names.push_back(name);
       }
     }
-    if (std::ranges::count(names, options_.run.metric_for_best_model) > 0) return;
+    if (is_among(names, options_.run.metric_for_best_model)) return;
     problems_.add(fmt::format("metric_for_best_model: {} is never measured; there are {}",
                               options_.run.metric_for_best_model, join(names)));
   }

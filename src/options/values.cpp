@@ -258,6 +258,11 @@ void read_into(const OptionSpec& spec, const Setting& setting, const ChoiceField
 
 // An objective's key holds a word or a number.
 std::string checked_text(const OptionSpec& spec, const Setting& setting) {
+  if (spec.is_whole) {
+    int64_t count = 0;
+    read(spec, setting, count);
+    return text_of(count);
+  }
   if (spec.choices.empty()) {
     double number = 0;
     read(spec, setting, number);
@@ -280,7 +285,7 @@ void store_value(const OptionSpec& spec, const Setting& setting, Options& option
   }
   if (spec.field == nullptr) {
     options.goal.values.erase(key);
-    if (!is_null) options.goal.values[key] = checked_text(spec, setting);
+    if (!is_null) options.goal.values[key] = checked_text(as_used(spec, options), setting);
     return;
   }
   Options fresh;
@@ -308,8 +313,9 @@ std::string value_text(const OptionSpec& spec, const Options& options) {
   }
   const auto given = options.goal.values.find(std::string(spec.name));
   if (given != options.goal.values.end()) return given->second;
-  return spec.by_default.empty() ? "null"
-                                 : checked_text(spec, {.values = {std::string(spec.by_default)}});
+  const OptionSpec own = as_used(spec, options);
+  return own.by_default.empty() ? "null"
+                                : checked_text(own, {.values = {std::string(own.by_default)}});
 }
 
 std::string plain_value(const OptionSpec& spec, const Options& options) {

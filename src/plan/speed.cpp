@@ -22,6 +22,7 @@ constexpr double kTrafficShare = 0.8;
 constexpr double kAttentionTrafficShare = 0.2;
 constexpr double kAdapterTrafficShare = 0.047;
 constexpr double kDeltaTrafficShare = 0.1;
+constexpr double kDecodingTrafficShare = 0.4;  // nominal
 
 constexpr double kSecondsPerNode = 2.5e-6;
 // The update reads and writes each parameter, its gradient and two moments, and first the norm.
@@ -44,6 +45,22 @@ class Timer {
       return 0;
     return kSecondsPerNode + seconds_for_rows(node) +
            moving(adapter_bytes(node), kAdapterTrafficShare);
+  }
+
+  double seconds_in_decoding(const Node& node) const {
+    if (node.op->aliasing() != Aliasing::None || node.op->lane() != Lane::Compute) return 0;
+    int64_t bytes = 0;
+    for (const WeightId id : node.op->weights()) {
+      if (id != kNoWeight && node.op->products(node) > 0)
+        bytes += packed_bytes(graph_.weights[id].layout);
+    }
+    if (const auto* attention = node.as<ops::Attention>()) {
+      const AttentionShape& shape = attention->spec().shape;
+      const int64_t keys =
+          shape.window > 0 ? std::min<int64_t>(shape.window, sizes_.longest) : sizes_.longest;
+      bytes += 2 * sizes_.tokens * keys * shape.kv_heads * shape.head_dim * size_of(graph_.dtype);
+    }
+    return kSecondsPerNode + moving(as_real(bytes), kDecodingTrafficShare);
   }
 
  private:
@@ -137,15 +154,13 @@ double seconds_to_send(double bytes, const PlanRequest& request, bool to_all, co
   return bytes / (card.has_nvlink && !crosses_nodes ? kNvlinkBytesPerS : kPcieOrNetworkBytesPerS);
 }
 
-}  // namespace
-
-double seconds_to_run(const Plan& plan, std::string_view program, const Bucket& sizes,
-                      const Card& card) {
+double seconds_of_nodes(const Plan& plan, std::string_view program, const Bucket& sizes,
+                        const Card& card, double (Timer::*seconds_of)(const Node&) const) {
   const ProgramSpec& spec = plan.request.program(program);
   const Program& compiled = plan.programs->table[&spec - plan.request.programs.data()];
   const Timer timer(compiled, sizes, card);
   double seconds = 0;
-  for (const Node& node : compiled.graph.nodes) seconds += timer.seconds_of(node);
+  for (const Node& node : compiled.graph.nodes) seconds += (timer.*seconds_of)(node);
 
   // Gathers run beside the blocks, once in each direction.
   double gathered = 0;
@@ -153,6 +168,18 @@ double seconds_to_run(const Plan& plan, std::string_view program, const Bucket& 
     gathered += unit.sharded ? as_real(unit.bytes) * (spec.trains ? 2 : 1) : 0;
   return std::max(seconds,
                   seconds_to_send(gathered, plan.request, plan.sharding == Sharding::Full, card));
+}
+
+}  // namespace
+
+double seconds_to_run(const Plan& plan, std::string_view program, const Bucket& sizes,
+                      const Card& card) {
+  return seconds_of_nodes(plan, program, sizes, card, &Timer::seconds_of);
+}
+
+double seconds_to_decode(const Plan& plan, std::string_view program, const Bucket& sizes,
+                         const Card& card) {
+  return seconds_of_nodes(plan, program, sizes, card, &Timer::seconds_in_decoding);
 }
 
 double seconds_to_update(const Plan& plan, const Card& card) {

@@ -207,7 +207,7 @@ AdapterInfo adapter_info_of(const Setup& setup) {
     info.num_labels = options.data.num_labels.value_or(0);
     info.class_names = options.data.class_names;
   }
-  if (row.has_reference()) {
+  if (setup.objective->has_reference()) {
     info.ref_adapter = setup.reference ? setup.reference->name_or_path : kNoReference;
     info.ref_fingerprint = reference_fingerprint(setup.reference.get());
   }

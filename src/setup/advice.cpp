@@ -61,6 +61,13 @@ std::vector<Saving> savings_for(const Setup& setup, const Machine& machine, bool
                                              : "paged_adamw_32bit"));
   }
   if (training && !setup.adapter) savings.push_back(halving("lora_r", kLowestAdvisedRank));
+  if (const Objective& objective = *setup.objective; objective.sampled() != nullptr) {
+    savings.push_back({"max_new_tokens", [usual = objective.usual_new_tokens()](Options& options) {
+                         const int64_t half = options.run.max_new_tokens.value_or(usual) / 2;
+                         if (half >= kShortestAdvisedLength) options.run.max_new_tokens = half;
+                         return half >= kShortestAdvisedLength;
+                       }});
+  }
   if (setup.objective->row().uses("max_length")) {
     savings.push_back(halving("max_length", kShortestAdvisedLength));
   }

@@ -15,6 +15,7 @@ constexpr int64_t kMostTokens = 65536;  // within what cuDNN can index for any m
 constexpr double kLeastSharedPart = 0.1;
 // Beyond this many items, walking through every step would delay the start.
 constexpr int64_t kMostItemsToWalk = 500'000;
+constexpr int64_t kShorterBy = 8;
 
 struct Trial {
   Bucket widest_round;
@@ -61,11 +62,24 @@ Bucket limits_as_given(const Steps& steps, int world_size, int64_t batch_size) {
   return limits;
 }
 
+Bucket times(Bucket sizes, int64_t count) {
+  for (const auto size :
+       {&Bucket::tokens, &Bucket::source_tokens, &Bucket::segments, &Bucket::labels})
+    sizes.*size *= count;
+  return sizes;
+}
+
 // A step that outgrows the sample's limits just takes a further round.
 CutChoice sized_on(const Sample& sample, const std::vector<StepExamples>& steps, Cut cut) {
   const Trial trial = try_cut(steps, sample.world_size, cut);
   Bucket limits = widest(trial.widest_round, sample.largest);
   if (cut.sharing) limits = widest(limits, {.shared_tokens = sample.largest.tokens});
+  // Real completions are shorter than their stand-ins and begin alike, so more of them fit.
+  if (sample.has_stand_ins && limits.segments > 1) {
+    const int64_t of_a_rank = ceil_div(steps.front().count(), sample.world_size);
+    limits.segments = std::max(limits.segments, std::min(of_a_rank, kShorterBy * limits.segments));
+    if (cut.sharing) limits.shared_tokens += limits.tokens;
+  }
   cut.limits = limits;
   return {cut, limits, trial.rounds, trial.paced_tokens / trial.rounds};
 }
@@ -73,11 +87,7 @@ CutChoice sized_on(const Sample& sample, const std::vector<StepExamples>& steps,
 }  // namespace
 
 Bucket largest_batch(const Setup& setup, int64_t examples) {
-  Bucket limits = setup.objective->largest();
-  for (const auto size :
-       {&Bucket::tokens, &Bucket::source_tokens, &Bucket::segments, &Bucket::labels})
-    limits.*size *= examples;
-  return limits;
+  return times(setup.objective->largest(), examples);
 }
 
 int64_t largest_budget(const Options& options, DeviceKind device, int64_t heaviest_example) {
@@ -98,12 +108,14 @@ std::vector<CutChoice> cut_choices(const Setup& setup, const Steps& steps, const
 
   Cut cut{.items = wish == "as_given" ? batch_size : 0,
           .tokens = largest_budget(setup.options, target.kind, heaviest)};
-  const bool has_prompts = steps.order != nullptr || setup.options.command.prompt_length > 0;
+  const bool has_prompts =
+      steps.order != nullptr || sample.has_stand_ins || setup.options.command.prompt_length > 0;
   if (sharing && has_prompts && sharing_pays(sample, cut, *sharing)) cut.sharing = sharing;
 
   if (cut.items > 0) {
-    Bucket limits = steps.order != nullptr ? limits_as_given(steps, world_size, batch_size)
-                                           : largest_batch(setup, batch_size);
+    Bucket limits = steps.order != nullptr && !sample.has_stand_ins
+                        ? limits_as_given(steps, world_size, batch_size)
+                        : times(sample.largest, batch_size);
     limits.shared_tokens = cut.sharing ? limits.tokens : 0;
     cut.tokens = work_of(limits);
     return {{cut, limits, 1, cut.tokens}};

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "core/math.h"
+#include "objectives/sampled/sampled_objective.h"
 #include "plan/speed.h"
 
 namespace shardtune {
@@ -25,6 +27,26 @@ Bucket as_it_runs(const Round& round, const Examples& examples, const Bucket& li
   return bucket;
 }
 
+// A step's part of the time that its completions take to draw, if each runs to the limit.
+double seconds_to_sample(const SampledObjective& objective, const Bucket& all, int world_size,
+                         const Plan& plan, const Card& card) {
+  const int64_t own = ceil_div(all.segments, world_size);
+  const int64_t rows =
+      std::min(own, plan.request.program(programs::kDecode).decoding.value().sequences);
+  const int64_t steps = all.labels / all.segments;
+  const int64_t prompt = (all.tokens - all.labels) / all.segments + 1;
+  const int64_t prompts = ceil_div(own, objective.samples_per_prompt());
+  const double reading = seconds_to_run(
+      plan, programs::kDecode,
+      {.tokens = prompts * prompt, .segments = prompts, .labels = prompts, .longest = prompt},
+      card);
+  const double one_step = seconds_to_decode(
+      plan, programs::kDecode,
+      {.tokens = rows, .segments = rows, .labels = rows, .longest = prompt + steps / 2}, card);
+  return (reading + static_cast<double>(ceil_div(own, rows) * steps) * one_step) /
+         static_cast<double>(objective.steps_per_rollout());
+}
+
 }  // namespace
 
 Pace estimate_pace(const Setup& setup, const Steps& steps, const PlannedModel& planned,
@@ -42,7 +64,10 @@ Pace estimate_pace(const Setup& setup, const Steps& steps, const PlannedModel& p
   int64_t tokens = 0;
   for (const std::vector<data::Item>& items : sample.steps) {
     const std::vector<int64_t> indices = data::indices_in(items);
-    tokens += work_of(sizes_of(sample.examples, indices));
+    const Bucket all = sizes_of(sample.examples, indices);
+    tokens += work_of(all);
+    if (const SampledObjective* sampled = setup.objective->sampled())
+      seconds += seconds_to_sample(*sampled, all, sample.world_size, plan, card);
     setup.objective->survey(sample.examples.subset(indices), [&](const Examples& asked,
                                                                  const Constants&) {
       run(programs::kEvaluate, asked, deal_all(asked, sample.world_size, limits.segments, limits));

@@ -2,6 +2,7 @@
 
 #include "core/error.h"
 #include "core/hash.h"
+#include "core/log.h"
 #include "io/checkpoint/checkpoint.h"
 #include "setup/text_adapter.h"
 
@@ -61,6 +62,17 @@ std::shared_ptr<const LoadedAdapter> find_reference(const Setup& setup, const Ne
   } catch (const InputError& error) {
     refuse("ref_adapter: {}", error.what());
   }
+}
+
+void check_reference_is_used(const Setup& setup) {
+  const Options& options = setup.options;
+  const bool is_named =
+      !options.goal.ref_adapter.empty() && options.goal.ref_adapter != kNoReference;
+  if (!is_named || !setup.objective->row().uses("ref_adapter") || setup.objective->has_reference())
+    return;
+  constexpr std::string_view kCause = "there is no reference model while beta is 0";
+  if (options.flags.contains("ref_adapter")) refuse("--ref_adapter is not used, since {}", kCause);
+  log::warn("ref_adapter has no effect, since {}", kCause);
 }
 
 uint64_t reference_fingerprint(const PeftAdapter* reference) {

@@ -15,4 +15,7 @@ std::shared_ptr<const LoadedAdapter> find_reference(const Setup& setup, const Ne
 // The same whichever kind of file the tensors came from, and so in whichever order.
 uint64_t reference_fingerprint(const PeftAdapter* reference);
 
+// Refuses or warns of a ref_adapter that the objective's other keys leave with nothing to do.
+void check_reference_is_used(const Setup& setup);
+
 }  // namespace shardtune

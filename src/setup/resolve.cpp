@@ -8,10 +8,13 @@
 #include "core/log.h"
 #include "core/math.h"
 #include "core/text.h"
+#include "objectives/sampled/sampled_objective.h"
 #include "options/values.h"
 
 namespace shardtune {
 namespace {
+
+constexpr int64_t kUsualPrompts = 4;
 
 int64_t global_batch_size_of(const Options& options, int world_size) {
   const double product = static_cast<double>(options.batch.per_device_train_batch_size *
@@ -24,6 +27,33 @@ int64_t global_batch_size_of(const Options& options, int world_size) {
         product);
   }
   return options.batch.global_batch_size.value_or(std::llround(product));
+}
+
+// Where examples are sampled, a batch holds whole groups of them.
+int64_t completions_in_a_batch(const Options& options, int world_size) {
+  const int64_t group = std::stoll(plain_value(*find_option(kNumGenerations.name), options));
+  if (!options.batch.global_batch_size && !options.given.contains("per_device_train_batch_size") &&
+      !options.given.contains("gradient_accumulation_steps"))
+    return kUsualPrompts * group;
+  const int64_t global = global_batch_size_of(options, world_size);
+  if (global % group != 0) {
+    refuse(
+        "a step has {} completions, which is no multiple of num_generations ({}); set "
+        "global_batch_size to {} or another that is",
+        global, group, round_up(global, group));
+  }
+  return global;
+}
+
+// An adapter may have named the objective after its keys were read.
+void check_own_keys(const ObjectiveRow& row, Options& options) {
+  for (const Key& key : row.keys) {
+    const std::string name(key.name);
+    if (!options.goal.values.contains(name)) continue;
+    store_value(*find_option(name),
+                {.key = name, .values = {options.goal.values[name]}, .origin = row.title()},
+                options);
+  }
 }
 
 void fit_length(const Options& options, const char* key, int64_t& length, int64_t limit) {
@@ -153,7 +183,9 @@ void carry_over(const Carried& carried, Options& options) {
 }
 
 void resolve_batches(Options& options, int world_size) {
-  const int64_t global = global_batch_size_of(options, world_size);
+  const int64_t global = any_row_of(options.goal.objective).is_sampled()
+                             ? completions_in_a_batch(options, world_size)
+                             : global_batch_size_of(options, world_size);
   const int64_t rounds = ceil_div(global, options.batch.per_device_train_batch_size * world_size);
   if (options.given.contains("gradient_accumulation_steps") &&
       rounds != options.batch.gradient_accumulation_steps) {
@@ -170,6 +202,8 @@ void resolve_objective(const ObjectiveRow& row, const ModelFacts& model, const N
       !row.uses("source_prefix"))
     log::warn("source_prefix has no effect on {}", row.title());
   warn_of_idle_flags(model, options);
+  check_own_keys(row, options);
+  if (needs.use == Use::Evaluation && row.is_sampled()) rewards::check(options.goal.rewards);
   options.goal.task = row.task;
   if (!options.given.contains("learning_rate")) options.optimizer.learning_rate = row.learning_rate;
   if (needs.ranks > 0 && options.batch.global_batch_size < row.least_batch_size) {
@@ -194,7 +228,7 @@ void check_best_metric(const Setup& setup, const Needs& needs) {
     for (const auto& score : setup.objective->score_texts({}))
       std::erase(names, "eval_" + score.first);
   }
-  if (std::ranges::count(names, setup.options.run.metric_for_best_model) == 0) {
+  if (!is_among(names, setup.options.run.metric_for_best_model)) {
     refuse("metric_for_best_model: {} is not measured by {}, which has {}",
            setup.options.run.metric_for_best_model, row.title(), join(names));
   }

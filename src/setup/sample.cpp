@@ -4,6 +4,7 @@
 
 #include "core/math.h"
 #include "core/random.h"
+#include "objectives/sampled/sampled_objective.h"
 
 namespace shardtune {
 namespace {
@@ -11,31 +12,50 @@ namespace {
 constexpr int64_t kSampleSteps = 128;
 constexpr int64_t kSampleTokens = 2'000'000;
 
+// A step's items, among the examples of Objective::as_trained.
+std::vector<data::Item> as_trained(const std::vector<data::Item>& items,
+                                   const Objective& objective) {
+  if (objective.sampled() == nullptr) return items;
+  const int64_t group = objective.sampled()->samples_per_prompt();
+  std::vector<data::Item> completions;
+  for (const int64_t prompt : data::indices_in(items)) {
+    for (int64_t sample = 0; sample < group; ++sample)
+      completions.push_back({prompt * group + sample});
+  }
+  return completions;
+}
+
 // One rank's part of one step.
 Sample imagined_sample(const Setup& setup, int world_size) {
   const Options& options = setup.options;
-  const Bucket sizes = setup.objective->largest();
+  const Objective& objective = *setup.objective;
+  const Bucket sizes = objective.largest();
   const int64_t count = std::min(ceil_div(options.batch.global_batch_size.value_or(1), world_size),
                                  ceil_div(kSampleTokens, work_of(sizes)));
   const auto at = [&setup](int64_t index) {
     return setup.objective->synthesize(random_bits(setup.options.batch.seed, index),
                                        setup.options.command.prompt_length);
   };
-  Sample sample{.examples = {count, [sizes](int64_t) { return sizes; }, at}, .largest = sizes};
+  const Bucket of_a_row = objective.sampled() != nullptr ? objective.sizes(at(0)) : sizes;
+  Sample sample{
+      .examples = objective.as_trained({count, [of_a_row](int64_t) { return of_a_row; }, at}),
+      .largest = sizes};
   sample.steps.emplace_back();
   for (int64_t index = 0; index < count; ++index) sample.steps[0].push_back({index});
   return sample;
 }
 
 // Steps from all over an epoch, since unshuffled data may be sorted by length.
-Sample real_sample(const Steps& steps, int world_size) {
-  Sample sample{steps.examples, {}, world_size, limits_for(steps.examples, 1)};
+Sample real_sample(const Objective& objective, const Steps& steps, int world_size) {
+  const Examples examples = objective.as_trained(steps.examples);
+  Sample sample{examples, {}, world_size, limits_for(examples, 1)};
   const int64_t per_epoch = steps.order->steps_per_epoch();
   const int64_t span = std::max(per_epoch, kSampleSteps);
   for (int64_t index = 0, tokens = 0; index < kSampleSteps && tokens < kSampleTokens; ++index) {
     const int64_t step = index == 0 ? 0 : data::shuffled_index(0, index, span);
-    for (const data::Item& item : sample.steps.emplace_back(steps.order->items_of_step(step)))
-      tokens += work_of(sizes_of(steps.examples, item));
+    for (const data::Item& item :
+         sample.steps.emplace_back(as_trained(steps.order->items_of_step(step), objective)))
+      tokens += work_of(sizes_of(examples, item));
   }
   return sample;
 }
@@ -50,8 +70,10 @@ std::vector<StepExamples> Sample::with(const std::optional<Sharing>& sharing) co
 }
 
 Sample sample_of(const Setup& setup, const Steps& steps, int world_size) {
-  return steps.order != nullptr ? real_sample(steps, world_size)
-                                : imagined_sample(setup, world_size);
+  Sample sample = steps.order != nullptr ? real_sample(*setup.objective, steps, world_size)
+                                         : imagined_sample(setup, world_size);
+  sample.has_stand_ins = setup.objective->sampled() != nullptr;
+  return sample;
 }
 
 }  // namespace shardtune

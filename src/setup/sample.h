@@ -19,8 +19,9 @@ struct Steps {
 struct Sample {
   Examples examples;
   std::vector<std::vector<data::Item>> steps;
-  int world_size = 1;  // that the steps are dealt to
-  Bucket largest;      // holds any one example
+  int world_size = 1;          // that the steps are dealt to
+  Bucket largest;              // holds any one example
+  bool has_stand_ins = false;  // for examples that are yet to be sampled
 
   std::vector<StepExamples> with(const std::optional<Sharing>& sharing) const;
 };

@@ -236,9 +236,10 @@ void load_rows(Setup& setup, Rows rows, Job* job) {
 }
 
 std::shared_ptr<const Objective> objective_for(const ObjectiveRow& row, const Setup& setup) {
-  const ObjectiveSettings& goal = setup.options.goal;
-  return row.make(
-      {row, setup.model.facts(), setup.options.data, goal.values, setup.folder, goal.rewards});
+  const Options& options = setup.options;
+  return row.make({row, setup.model.facts(), options.data, options.goal.values, setup.folder,
+                   options.goal.rewards, options.sampling.temperature.value_or(row.temperature),
+                   options.run.max_new_tokens, options.command.prompt_length});
 }
 
 const ObjectiveRow& row_for(const Setup& setup, const Needs& needs, Job* job) {
@@ -272,7 +273,6 @@ Setup set_up(Options options, const Needs& needs, Job* job) {
     resolve_evaluation(options);
     carry_over(*needs.run, options);
   }
-  if (needs.ranks > 0) resolve_batches(options, needs.ranks);
 
   Device device;
   Target target;
@@ -289,6 +289,7 @@ Setup set_up(Options options, const Needs& needs, Job* job) {
         load_adapter(options.adapter.adapter_name_or_path, job));
     adopt_adapter(*adapter, adapter->place, needs.use, options);
   }
+  if (needs.ranks > 0) resolve_batches(options, needs.ranks);
   const Path folder = fetch_pinned(options.model, needs, job);
   fetch_dataset(options.data, needs.rows, job);
   const bool serves = needs.use == Use::Evaluation || needs.use == Use::Prediction;
@@ -316,7 +317,8 @@ Setup set_up(Options options, const Needs& needs, Job* job) {
   resolve_objective(row, setup.model.facts(), needs, setup.options);
   resolve_sampling(row, folder, needs, setup.options);
   setup.objective = objective_for(row, setup);
-  if (row.has_reference())
+  check_reference_is_used(setup);
+  if (setup.objective->has_reference())
     setup.reference = for_text_alone(find_reference(setup, needs, job), setup.model.facts());
   if (setup.reference != adapter) warn_of_another_base(setup, setup.reference.get());
   if (needs.use == Use::Training) warn_of_unused_balance(setup);

@@ -48,29 +48,35 @@ double median(std::vector<double> values) {
   return (values[values.size() / 2] + values[(values.size() - 1) / 2]) / 2;
 }
 
-std::vector<StepResult> run_steps(Stepper& stepper, const Examples& examples,
-                                  const data::Order& order, double learning_rate, int64_t first,
+GlobalBatch batch_of(Feed& feed, int64_t step) {
+  return feed.batch(step, Coverage::Gradient, [] { return false; }).value();
+}
+
+std::vector<StepResult> run_steps(Stepper& stepper, Feed& feed, double learning_rate, int64_t first,
                                   int64_t count) {
   std::vector<StepResult> results;
-  for (int64_t step = first; step <= first + count; ++step) {
-    const std::optional<StepResult> result =
-        step == first + count
-            ? stepper.finish()
-            : stepper.run(examples, order.items_of_step(step), step + 1, learning_rate);
-    if (result) results.push_back(*result);
+  const auto keep = [&](std::optional<StepResult> result) {
+    if (result) feed.digest(results.emplace_back(*std::move(result)));
+  };
+  for (int64_t step = first; step < first + count; ++step) {
+    keep(stepper.run(batch_of(feed, step), step + 1, learning_rate));
+    if (feed.needs_results()) keep(stepper.finish());
   }
+  keep(stepper.finish());
   return results;
 }
 
 void summarize(std::span<const StepResult> timed, bool simulated, Benchmark& result) {
   std::vector<double> speeds;
   std::vector<double> times;
+  double sampling_seconds = 0;
   double all_tokens = 0;
   double all_seconds = 0;
   for (const StepResult& step : timed) {
     const auto tokens = static_cast<double>(simulated ? step.own_tokens : step.tokens);
     speeds.push_back(tokens / step.seconds);
     times.push_back(step.seconds);
+    sampling_seconds += step.sampling_seconds;
     all_tokens += tokens;
     all_seconds += step.seconds;
     result.skipped_steps += step.state.skipped != 0 ? 1 : 0;
@@ -78,6 +84,8 @@ void summarize(std::span<const StepResult> timed, bool simulated, Benchmark& res
   result.tokens_per_s = median(speeds);
   result.mean_tokens_per_s = all_tokens / all_seconds;
   result.step_seconds = median(times);
+  if (sampling_seconds > 0)
+    result.sampling_seconds = result.step_seconds * sampling_seconds / all_seconds;
   result.loss = timed.back().loss();
   result.grad_norm = timed.back().state.grad_norm;
 }
@@ -110,15 +118,19 @@ Benchmark bench(const Options& options, Job& job) {
       &job);
   const data::Dataset dataset = has_data ? setup.data.train : random_dataset(setup, steps);
   const Examples examples = Examples::of(dataset);
-  const data::Order order = order_of(dataset, setup.options);
-  Runner runner(job, setup, {.training = has_data ? Steps{examples, &order, steps} : Steps()});
+  const data::Order order = order_of(dataset, setup);
+  Runner runner(
+      job, setup,
+      {.training = has_data ? Steps{examples, &order, steps} : Steps(), .widen = with_rollouts});
 
+  const std::unique_ptr<Rollouts> rollouts = rollouts_for(runner);
+  const std::unique_ptr<Feed> feed = make_feed(setup, dataset, order, rollouts.get());
   Stepper stepper(runner);
   const double rate = setup.options.optimizer.learning_rate;
   job.enter("training");
-  run_steps(stepper, examples, order, rate, 0, 1);
+  run_steps(stepper, *feed, rate, 0, 1);
   result.first_step_seconds = seconds_since_process_start();
-  const std::vector<StepResult> results = run_steps(stepper, examples, order, rate, 1, steps - 1);
+  const std::vector<StepResult> results = run_steps(stepper, *feed, rate, 1, steps - 1);
   summarize(std::span(results).last(result.steps), options.command.simulated_link_gbps.has_value(),
             result);
 
@@ -128,10 +140,12 @@ Benchmark bench(const Options& options, Job& job) {
   result.peak_memory_bytes = job.world().max(runner.backend().peak_bytes());
   result.captured_graphs = runner.engine().counters().captured_graphs;
   if (options.command.profile) {
-    const Round round = deal_step(runner, examples, order.items_of_step(0)).front();
-    const Constants constants = survey(runner, examples.subset(order.items_of_step(0).front()));
+    const GlobalBatch batch = feed->batch(0, Coverage::Whole, [] { return false; }).value();
+    if (batch.items.empty()) refuse("profile: no example of the first step is trained on");
+    const Round round = deal_step(runner, batch.examples, batch.items).front();
+    const Constants constants = survey(runner, batch.examples.subset(batch.items.front()));
     result.kernel_seconds = runner.engine().profile(
-        programs::kTrain, training_batch(runner, examples, round, constants, 1));
+        programs::kTrain, training_batch(runner, batch.examples, round, constants, 1));
   }
   return result;
 }

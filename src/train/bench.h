@@ -16,9 +16,11 @@ struct Benchmark {
   PlannedModel planned;
   int64_t steps = 0;
   // Of all ranks, or of the one that is simulated.
-  double tokens_per_s = 0;        // the median step's
-  double mean_tokens_per_s = 0;   // over all timed steps
-  double step_seconds = 0;        // the median
+  double tokens_per_s = 0;       // the median step's
+  double mean_tokens_per_s = 0;  // over all timed steps
+  double step_seconds = 0;       // the median
+  // The part of that which is usually spent drawing and rewarding, if examples are sampled.
+  std::optional<double> sampling_seconds;
   double first_step_seconds = 0;  // from the start of the process to the end of step 1
   int64_t peak_memory_bytes = 0;
   int64_t skipped_steps = 0;

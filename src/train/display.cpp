@@ -44,15 +44,15 @@ std::string format_duration(double seconds) {
   return fmt::format("{}:{:02}:{:02}", whole / 3600, whole / 60 % 60, whole % 60);
 }
 
-Display::Display(int64_t total_steps, bool is_root)
-    : total_steps_(total_steps), has_bar_(is_root && is_terminal()) {}
+Display::Display(int64_t total_steps, bool is_root, std::string_view headline)
+    : total_steps_(total_steps), headline_name_(headline), has_bar_(is_root && is_terminal()) {}
 
-void Display::step_done(int64_t step, double loss, int64_t tokens, double seconds) {
+void Display::step_done(int64_t step, double headline, int64_t tokens, double seconds) {
   // The first step also pays for start-up, so the second replaces it.
   const double weight =
       1.0 / static_cast<double>(std::clamp<int64_t>(steps_seen_++, 1, kStepsAveraged));
   step_ = step;
-  if (std::isfinite(loss)) loss_ += weight * (loss - loss_);
+  if (std::isfinite(headline)) headline_ += weight * (headline - headline_);
   tokens_ += weight * (static_cast<double>(tokens) - tokens_);
   seconds_ += weight * (seconds - seconds_);
   if (has_bar_ &&
@@ -62,9 +62,9 @@ void Display::step_done(int64_t step, double loss, int64_t tokens, double second
 
 void Display::draw_bar() {
   const std::string done(kBarWidth * step_ / total_steps_, '#');
-  std::string line = fmt::format("[{:-<{}}] {}/{}  loss {:.4f}  {:.0f} tokens/s  {} left", done,
-                                 kBarWidth, step_, total_steps_, loss_, tokens_ / seconds_,
-                                 format_duration(seconds_left().value_or(0)));
+  std::string line = fmt::format("[{:-<{}}] {}/{}  {} {:.4f}  {:.0f} tokens/s  {} left", done,
+                                 kBarWidth, step_, total_steps_, headline_name_, headline_,
+                                 tokens_ / seconds_, format_duration(seconds_left().value_or(0)));
   line.resize(std::min(line.size(), terminal_width() - 1));
   std::fputs((kClearLine + line).c_str(), stderr);
   bar_is_shown_ = true;

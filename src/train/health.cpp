@@ -15,6 +15,7 @@ constexpr double kLeastLoss = 0.01;
 
 Condition Health::condition_of(const StepResult& result) const {
   if (result.state.skipped != 0 && !is_search_for_scale(result)) return Condition::NotFinite;
+  if (!result.loss_shows_progress) return Condition::Sound;
   if (result.state.grad_norm == 0 && result.loss() > kLeastLoss) return Condition::Dead;
   return first_loss >= 0 && result.loss() > 2 * first_loss + 1 ? Condition::Worse
                                                                : Condition::Sound;

@@ -27,13 +27,17 @@ int64_t peak_resident_bytes() {
 
 }  // namespace
 
-data::Order order_of(const data::Dataset& dataset, const Options& options) {
+data::Order order_of(const data::Dataset& dataset, const Setup& setup) {
+  const Options& options = setup.options;
+  const SampledObjective* sampled = setup.objective->sampled();
   return {dataset,
-          {.global_batch_size = options.batch.global_batch_size.value_or(1),
+          {.global_batch_size = options.batch.global_batch_size.value_or(1) /
+                                (sampled != nullptr ? sampled->samples_per_prompt() : 1),
            .shuffle = options.data.shuffle,
            .seed = static_cast<uint64_t>(options.batch.seed),
            .pack_tokens = options.data.packing ? options.data.max_length : 0,
-           .weights = data::read_weights(options.data)}};
+           .weights = data::read_weights(options.data),
+           .repeats = sampled != nullptr ? sampled->steps_per_rollout() : 1}};
 }
 
 int64_t total_steps(const data::Order& order, const BatchSettings& batch, const RunState& state) {
@@ -50,12 +54,16 @@ Loop::Loop(Runner& runner, const data::Order& order, RunFolder* folder, RowObser
       order_(order),
       folder_(folder),
       observer_(std::move(observer)),
+      rollouts_(rollouts_for(runner)),
+      feed_(make_feed(runner.setup(), runner.setup().data.train, order, rollouts_.get())),
       stepper_(runner),
       state_(restore()),
       total_steps_(total_steps(order, options_.batch, state_)),
       first_index_(order.step_at(state_.position) - state_.step),
-      display_(total_steps_, folder != nullptr),
-      peak_bytes_(runner.backend().peak_bytes()) {}
+      display_(total_steps_, folder != nullptr, runner.objective().row().headline),
+      peak_bytes_(runner.backend().peak_bytes()) {
+  feed_->resume(first_index_ + state_.step, state_.feed);
+}
 
 // A write that is under way reads the snapshot, and is worth finishing even after a failure.
 Loop::~Loop() {
@@ -86,12 +94,12 @@ RunState Loop::restore() {
 bool Loop::run() {
   // A start from another folder is saved here at once, so that a restart finds it.
   if (state_.step > 0) save();
-  bool goes_on = conclude_step();
-  while (goes_on && state_.step < total_steps_) {
-    goes_on = !job_.should_stop();
-    if (!goes_on) break;
-    take_step();
-    goes_on = conclude_step();
+  bool goes_on = false;
+  std::optional<std::string> failure;  // It waits until what has been trained is saved.
+  try {
+    goes_on = take_steps();
+  } catch (const RewardError& error) {
+    if (!error.is_stop) failure = error.what();
   }
   record(stepper_.finish());
   display_.hide_bar();
@@ -107,7 +115,17 @@ bool Loop::run() {
   }
   job_.enter("saving");
   job_.on_root([&] { folder_->check_writes(true); });
+  if (failure)
+    fail("{}\nstep {} is saved; the same command continues the run", *failure, state_.step);
   return goes_on;
+}
+
+bool Loop::take_steps() {
+  if (!conclude_step()) return false;
+  while (state_.step < total_steps_) {
+    if (job_.should_stop() || !take_step() || !conclude_step()) return false;
+  }
+  return true;
 }
 
 // No step has run on what the last one made. This takes steps at a rate of 0, which disturbs only
@@ -119,7 +137,7 @@ void Loop::check_last_weights() {
   const int64_t next = first_index_ + state_.step;
   for (int64_t back = 1; back <= std::min(kLastBatchesTried, next) && best != Condition::Sound;
        ++back) {
-    stepper_.run(Examples::of(runner_.setup().data.train), order_.items_of_step(next - back),
+    stepper_.run(feed_->batch(next - back, Coverage::Whole, [] { return false; }).value(),
                  state_.step, 0);
     const StepResult result = stepper_.finish().value_or(StepResult());
     best = std::min(best, state_.health.condition_of(result));
@@ -143,20 +161,34 @@ void Loop::check_last_weights() {
   log::warn("the weights of the last step are broken: {}", cause);
 }
 
-void Loop::take_step() {
+bool Loop::is_logged(int64_t step) const {
+  return step % options_.run.logging_steps == 0 || step == total_steps_;
+}
+
+bool Loop::take_step() {
   job_.enter("training");
   const int64_t index = first_index_ + state_.step;
+  const std::optional<GlobalBatch> batch =
+      feed_->batch(index, is_logged(state_.step + 1) ? Coverage::Whole : Coverage::Gradient,
+                   [&] { return job_.should_stop(); });
+  if (!batch) return false;
   const double rate = learning_rate_at(options_.optimizer, state_.step, total_steps_);
   state_.step += 1;
   state_.position = order_.position_at(index + 1);
   is_saved_ = false;
-  record(stepper_.run(Examples::of(runner_.setup().data.train), order_.items_of_step(index),
-                      state_.step, rate));
+  record(stepper_.run(*batch, state_.step, rate));
+  if (feed_->needs_results()) record(stepper_.finish());
+  if (const std::optional<std::string> warning = feed_->take_warning(state_.step == total_steps_)) {
+    display_.hide_bar();
+    log::warn("{}", *warning);
+  }
   if (folder_ != nullptr) folder_->check_writes(false);
+  return true;
 }
 
-void Loop::record(const std::optional<StepResult>& result) {
+void Loop::record(std::optional<StepResult> result) {
   if (!result) return;
+  feed_->digest(*result);
   if (result->state.skipped != 0) {
     note_skipped(*result);
   } else {
@@ -173,15 +205,23 @@ void Loop::record(const std::optional<StepResult>& result) {
   }
   window_.tokens += result->tokens;
   window_.seconds += result->seconds;
-  display_.step_done(result->step, result->loss(), result->tokens, result->seconds);
-  if (result->step % options_.run.logging_steps == 0 || result->step == total_steps_)
-    log_window(*result);
+  show_progress(*result);
+  if (is_logged(result->step)) log_window(*result);
   job_.report({.step = result->step,
                .total_steps = total_steps_,
                .loss = loss,
                .seconds_left = display_.seconds_left(),
                .tokens_per_s = static_cast<double>(result->own_tokens) / result->seconds,
                .peak_memory_bytes = peak_bytes_});
+}
+
+void Loop::show_progress(const StepResult& result) {
+  const Objective& objective = runner_.objective();
+  const double headline =
+      result.loss_shows_progress
+          ? result.loss()
+          : find_metric(objective.metrics(result.tally), objective.row().headline).value_or(NAN);
+  display_.step_done(result.step, headline, result.tokens, result.seconds);
 }
 
 void Loop::note_skipped(const StepResult& result) {
@@ -213,6 +253,7 @@ void Loop::log_window(const StepResult& result) {
     const Metrics further = runner_.objective().metrics(state_.tally);
     row.insert(row.end(), further.begin() + 1, further.end());  // The loss is there already.
   }
+  if (folder_ != nullptr) folder_->log_completions(feed_->completions(result.step));
   emit(row);
   window_ = {};
   state_.loss_sum = 0;
@@ -223,7 +264,10 @@ void Loop::log_window(const StepResult& result) {
 void Loop::emit(const Metrics& row) {
   if (folder_ == nullptr) return;
   folder_->log(row);
-  display_.show(row);
+  Metrics shown = row;
+  std::erase_if(shown,
+                [&](const auto& metric) { return runner_.objective().is_detail(metric.first); });
+  display_.show(shown);
   if (observer_) observer_(row);
 }
 
@@ -260,7 +304,8 @@ bool Loop::conclude_step() {
 
 bool Loop::evaluate_now() {
   record(stepper_.finish());
-  std::optional<Evaluation> evaluation = evaluate(runner_, [&] { return job_.should_stop(); });
+  std::optional<Evaluation> evaluation =
+      evaluate(runner_, rollouts_.get(), [&] { return job_.should_stop(); });
   if (!evaluation) return false;
   if (folder_ != nullptr) folder_->log_classes(state_.step, evaluation->by_class);
   Metrics& row = evaluation->metrics;
@@ -306,6 +351,7 @@ void Loop::save() {
   record(stepper_.finish());
   job_.enter("saving");
   job_.on_root([&] {
+    state_.feed = feed_->state_before(first_index_ + state_.step);
     const auto began = std::chrono::steady_clock::now();
     folder_->save(*snapshot_, state_);
     log::debug("saving step {} held training up for {:.3f} s", state_.step,

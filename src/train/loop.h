@@ -6,6 +6,7 @@
 
 #include "data/order.h"
 #include "train/display.h"
+#include "train/feed.h"
 #include "train/run_folder.h"
 #include "train/stepper.h"
 
@@ -14,7 +15,7 @@ namespace shardtune {
 // Called on rank 0 with each row of metrics.jsonl.
 using RowObserver = std::function<void(const Metrics&)>;
 
-data::Order order_of(const data::Dataset& dataset, const Options& options);
+data::Order order_of(const data::Dataset& dataset, const Setup& setup);
 
 // The steps that a run will have done when it ends.
 int64_t total_steps(const data::Order& order, const BatchSettings& batch, const RunState& state);
@@ -28,14 +29,17 @@ class Loop {
   ~Loop();
 
   // Returns false if the job was told to stop first. Either way the last step is saved.
-  // Fails if the run has diverged.
+  // Fails if the run has diverged, or a reward has failed.
   bool run();
   const RunState& state() const { return state_; }
 
  private:
   RunState restore();
-  void take_step();
-  void record(const std::optional<StepResult>& result);
+  bool take_steps();
+  bool take_step();
+  bool is_logged(int64_t step) const;
+  void show_progress(const StepResult& result);
+  void record(std::optional<StepResult> result);
   void note_skipped(const StepResult& result);
   void check_last_weights();
   void log_window(const StepResult& result);
@@ -54,6 +58,8 @@ class Loop {
   const data::Order& order_;
   RunFolder* folder_;
   RowObserver observer_;
+  std::unique_ptr<Rollouts> rollouts_;
+  std::unique_ptr<Feed> feed_;
   Stepper stepper_;
   std::optional<Snapshot> snapshot_;
   bool is_saved_ = false;

@@ -32,8 +32,8 @@ MetricsLog::MetricsLog(Path file, int64_t step, int64_t evaluated_step) : file_(
   stream_.open(file_, std::ios::app);
 }
 
-void MetricsLog::append(const Metrics& row) {
-  stream_ << to_json_line(row) + "\n" << std::flush;
+void MetricsLog::append(std::string_view lines) {
+  stream_ << lines << std::flush;
   if (!stream_) fail("cannot write {}: {}", file_.string(), std::strerror(errno));
 }
 

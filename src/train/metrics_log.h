@@ -1,5 +1,5 @@
 #pragma once
-// A run's metrics.jsonl.
+// A run's metrics.jsonl, or another file whose JSON lines each belong to a step.
 
 #include <cstdint>
 #include <fstream>
@@ -15,8 +15,9 @@ class MetricsLog {
   // are those of work that a checkpoint did not save, and that will be done again.
   MetricsLog(Path file, int64_t step, int64_t evaluated_step);
 
-  // The row is in the file when this returns.
-  void append(const Metrics& row);
+  // The lines are in the file when this returns.
+  void append(std::string_view lines);
+  void append(const Metrics& row) { append(to_json_line(row) + "\n"); }
 
  private:
   Path file_;

@@ -26,6 +26,7 @@ namespace fs = std::filesystem;
 
 constexpr const char* kAdapterFolder = "adapter";
 constexpr const char* kAsideFolder = "superseded";
+constexpr const char* kCompletionsFile = "completions.jsonl";
 constexpr const char* kConfigFile = "config.yaml";
 constexpr const char* kMetricsFile = "metrics.jsonl";
 constexpr const char* kStartAfresh =
@@ -54,7 +55,8 @@ std::string config_text(Options options) {
 // A job that is killed while it writes NAME leaves NAME.<pid>.tmp. The folder's lock is ours, so
 // nobody is still writing one.
 void remove_unfinished_files(const Path& folder) {
-  const std::array<Path, 3> own_names = {kConfigFile, kMetricsFile, report::kPageFile};
+  const std::array<Path, 4> own_names = {kCompletionsFile, kConfigFile, kMetricsFile,
+                                         report::kPageFile};
   for (const Path& place : {folder, folder / kAdapterFolder, folder / kAsideFolder}) {
     std::error_code missing;
     for (const fs::directory_entry& entry : fs::directory_iterator(place, missing)) {
@@ -210,6 +212,7 @@ void RunFolder::clear(const Options& options) {
   }
   for (const CheckpointFile& file : list_checkpoints(checkpoints_)) fs::remove(file.path);
   fs::remove(path_ / kMetricsFile);
+  fs::remove(path_ / kCompletionsFile);
   fs::remove(path_ / report::kPageFile);
   fs::remove_all(report::classes_file(path_, 0).parent_path());
   trackers::remove_event_files(path_);
@@ -272,6 +275,8 @@ RunState RunFolder::open(const Runner& runner) {
   if (!keeps_best_) state.progress = {};
   write_file(path_ / kConfigFile, blank_.options);
   metrics_.emplace(path_ / kMetricsFile, state.step, state.evaluated_step);
+  if (setup.objective->sampled() != nullptr)
+    completions_.emplace(path_ / kCompletionsFile, state.step, kNoStep);
   trackers_.emplace(options.run, state.step);
   if (holds_start()) await_proof(state);
   start_.reset();
@@ -281,6 +286,10 @@ RunState RunFolder::open(const Runner& runner) {
 void RunFolder::log(const Metrics& row) {
   if (metrics_) metrics_->append(row);
   if (trackers_) trackers_->append(row);
+}
+
+void RunFolder::log_completions(std::string_view lines) {
+  if (completions_) completions_->append(lines);
 }
 
 void RunFolder::log_classes(int64_t step, const Json& by_class) const {

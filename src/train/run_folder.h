@@ -29,6 +29,8 @@ class RunFolder {
   RunState open(const Runner& runner);
 
   void log(const Metrics& row);
+  // Takes what Feed::completions gives.
+  void log_completions(std::string_view lines);
   // Takes what Objective::by_class gives.
   void log_classes(int64_t step, const Json& by_class) const;
   void end_tracking(trackers::Ending ending);
@@ -69,6 +71,7 @@ class RunFolder {
   std::optional<Saved> unproven_;  // the newest checkpoint, until older ones have made way for it
   Checkpoint blank_;               // what all of this run's checkpoints share
   std::optional<MetricsLog> metrics_;
+  std::optional<MetricsLog> completions_;
   std::optional<trackers::Trackers> trackers_;
   std::future<void> write_;
 };

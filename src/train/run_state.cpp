@@ -52,7 +52,8 @@ RunState run_state_of(const Checkpoint& checkpoint) {
                        value_or<int64_t>(checkpoint.integers, "evaluations_since_best", 0)},
           .loss_sum = value_or(checkpoint.numbers, "unlogged_loss_sum", 0.0),
           .terms = value_or<int64_t>(checkpoint.integers, "unlogged_labels", 0),
-          .tally = tally_from(value_or<std::string>(checkpoint.texts, "unlogged_figures", "{}"))};
+          .tally = tally_from(value_or<std::string>(checkpoint.texts, "unlogged_figures", "{}")),
+          .feed = value_or<std::string>(checkpoint.texts, "completions", "")};
 }
 
 Snapshot::Snapshot(Runner& runner, Optimizer& optimizer)
@@ -107,6 +108,7 @@ void Snapshot::write_to(Checkpoint& checkpoint, const RunState& state) const {
   checkpoint.integers["evaluations_since_best"] = state.progress.evaluations_since;
   checkpoint.numbers["unlogged_loss_sum"] = state.loss_sum;
   if (!state.tally.figures.empty()) checkpoint.texts["unlogged_figures"] = text_of(state.tally);
+  if (!state.feed.empty()) checkpoint.texts["completions"] = state.feed;
   checkpoint.numbers["loss_scale"] = step_state()->loss_scale;
 }
 

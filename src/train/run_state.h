@@ -35,10 +35,11 @@ struct RunState {
   double loss_sum = 0;
   int64_t terms = 0;
   Tally tally;
+  std::string feed;  // for a checkpoint; see Feed::state_before
 
   auto fields() {
     return std::tie(step, position, skipped_steps, health, evaluated_step, best_step, best_metric,
-                    progress, loss_sum, terms, tally);
+                    progress, loss_sum, terms, tally, feed);
   }
 };
 

@@ -16,6 +16,7 @@ constexpr float kFirstLossScale = 65536;
 
 std::vector<Round> deal_step(const Runner& runner, const Examples& examples,
                              const std::vector<data::Item>& items) {
+  if (items.empty()) return {};
   return deal_step(StepExamples(examples, items, runner.cut().sharing),
                    runner.engine().plan().request.world_size, runner.cut());
 }
@@ -41,19 +42,21 @@ Stepper::Stepper(Runner& runner)
   backend.synchronize();
 }
 
-std::optional<StepResult> Stepper::run(const Examples& examples,
-                                       const std::vector<data::Item>& items, int64_t step,
+std::optional<StepResult> Stepper::run(const GlobalBatch& global, int64_t step,
                                        double learning_rate) {
   Backend& backend = runner_.backend();
   Engine& engine = runner_.engine();
   if (!pending_) ends_[slot_]->record();
   const int slot = (slot_ + 1) % kSlots;
 
-  StepResult queued{.step = step, .learning_rate = learning_rate};
-  const std::vector<int64_t> indices = data::indices_in(items);
-  const Bucket sizes = sizes_of(examples, indices);
-  queued.terms = runner_.objective().terms_of(sizes);
-  queued.tokens = sizes.tokens + sizes.source_tokens;
+  StepResult queued{.step = step,
+                    .learning_rate = learning_rate,
+                    .terms = global.terms,
+                    .tokens = global.tokens,
+                    .sampling_seconds = global.sampling_seconds,
+                    .loss_shows_progress = runner_.objective().row().headline == "loss"};
+  const Examples& examples = global.examples;
+  const std::vector<int64_t> indices = data::indices_in(global.items);
   ST_ASSERT(queued.terms > 0);
   const Constants constants = survey(runner_, examples.subset(indices));
 
@@ -62,7 +65,7 @@ std::optional<StepResult> Stepper::run(const Examples& examples,
               .inverse_term_count = 1 / static_cast<float>(queued.terms)};
   backend.copy(engine.step_state(), &box.sent, offsetof(StepState, loss_scale));
 
-  const std::vector<Round> rounds = deal_step(runner_, examples, items);
+  const std::vector<Round> rounds = deal_step(runner_, examples, global.items);
   Reports reports;
   for (const Round& round : rounds) {
     MicroBatch batch = training_batch(runner_, examples, round, constants, step);
@@ -87,7 +90,8 @@ std::optional<StepResult> Stepper::run(const Examples& examples,
 std::optional<StepResult> Stepper::finish() {
   if (pending_) {
     ends_[slot_]->synchronize();
-    pending_->seconds = ends_[slot_]->seconds_since(*ends_[(slot_ + kSlots - 1) % kSlots]);
+    pending_->seconds = pending_->sampling_seconds +
+                        ends_[slot_]->seconds_since(*ends_[(slot_ + kSlots - 1) % kSlots]);
     pending_->state = mailbox(slot_).received;
   }
   if (!reports_.empty()) {

@@ -12,6 +12,16 @@
 
 namespace shardtune {
 
+// All that one step trains on, over all ranks.
+struct GlobalBatch {
+  Examples examples;
+  std::vector<data::Item> items;  // none, if no example has a gradient
+  // These two count examples that are left out of `items` too.
+  int64_t terms = 0;
+  int64_t tokens = 0;
+  double sampling_seconds = 0;  // that its examples took to draw and to reward
+};
+
 struct StepResult {
   int64_t step = 0;  // from 1
   double learning_rate = 0;
@@ -20,6 +30,8 @@ struct StepResult {
   int64_t computed_tokens = 0;
   int64_t own_tokens = 0;
   double seconds = 0;  // since the step before ended, or since this one began after a pause
+  double sampling_seconds = 0;  // are among those
+  bool loss_shows_progress = true;
   StepState state;
   Tally tally;
 
@@ -39,8 +51,7 @@ class Stepper {
   explicit Stepper(Runner& runner);
 
   // Queues step `step`, from 1. Returns the result of the one before, unless finish() took it.
-  std::optional<StepResult> run(const Examples& examples, const std::vector<data::Item>& items,
-                                int64_t step, double learning_rate);
+  std::optional<StepResult> run(const GlobalBatch& global, int64_t step, double learning_rate);
   // Waits for the last step, and returns its result if that has not been taken.
   std::optional<StepResult> finish();
 

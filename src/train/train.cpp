@@ -41,7 +41,10 @@ void summarize(const Runner& runner, const data::Order& order, const RunState& s
   log::info("{} steps, {} to an epoch, of {} {} each, on {} rank(s)",
             total_steps(order, options.batch, state), order.steps_per_epoch(),
             options.batch.global_batch_size.value_or(0),
-            options.data.packing ? "packs" : "examples", runner.world().size());
+            options.data.packing                      ? "packs"
+            : runner.objective().sampled() != nullptr ? "completions"
+                                                      : "examples",
+            runner.world().size());
 }
 
 Outcome conclude(const RunState& state, const Setup& setup, RunFolder* folder, Job& job) {
@@ -78,7 +81,7 @@ Outcome train(const Options& options, Job& job, const std::function<void(const M
   const Setup setup = set_up(
       options, {.rows = Rows::Training, .weights = true, .ranks = world.size(), .run = carried},
       &job);
-  const data::Order order = order_of(setup.data.train, setup.options);
+  const data::Order order = order_of(setup.data.train, setup);
   const int64_t steps = job.on_root([&] {
     folder->check_same_run(setup);
     for (const std::string& line : summary_lines(setup.data, setup.objective->row()))
@@ -86,7 +89,8 @@ Outcome train(const Options& options, Job& job, const std::function<void(const M
     return steps_to_plan(order, setup.options.batch, *folder);
   });
 
-  Work work{.training = Steps{Examples::of(setup.data.train), &order, steps}};
+  Work work{.training = Steps{Examples::of(setup.data.train), &order, steps},
+            .widen = with_rollouts};
   if (setup.options.run.eval_strategy != Strategy::Never || setup.options.run.eval_on_start)
     work.widen = with_evaluation;
   Runner runner(job, setup, work);

@@ -18,6 +18,7 @@ struct LossCase {
   double mean = 0;
   bool weighted = false;  // each row has a gradient factor of its own, and is described
   float soft_cap = 0;
+  float temperature = 1;
 
   std::vector<int32_t> labels() const {
     std::vector<int32_t> made = integers_below(classes, rows, "labels");
@@ -44,7 +45,8 @@ struct LossCase {
         .kind = kind,
         .logits = rig.fill("logits", rig.blank("logits", rows, classes, padding + 8), logits()),
         .labels = rig.upload("labels", labels()),
-        .soft_cap = soft_cap};
+        .soft_cap = soft_cap,
+        .temperature = temperature};
     if (kind == LossKind::SquaredError) args.targets = rig.weights("targets", rows, 1).as<float>();
     if (kind == LossKind::Binary) args.targets = rig.weights("targets", targets()).as<float>();
     if (details) {
@@ -77,7 +79,7 @@ struct LossCase {
   Grids define(const Grids& in) const {
     const Grid x = Grid::of(rows, classes, [&](int64_t i, int64_t j) {
       const double logit = in.at("logits")(i, j);
-      return soft_cap > 0 ? soft_cap * std::tanh(logit / soft_cap) : logit;
+      return (soft_cap > 0 ? soft_cap * std::tanh(logit / soft_cap) : logit) / temperature;
     });
     const std::vector<int32_t> truth = labels();
     Grid losses(rows, 1);
@@ -135,6 +137,8 @@ TEST_P(Kernel, LossesSkipUnlabelledRows) {
       {"weighted rows of 50,257 classes", 5, 50257, true, true, LossKind::CrossEntropy, 0, true},
       {"capped logits", 37, 301, true, true, LossKind::CrossEntropy, 0, false, 30},
       {"tightly capped, weighted rows", 37, 301, true, true, LossKind::CrossEntropy, 3, true, 5},
+      {"a temperature", 37, 301, true, true, LossKind::CrossEntropy, 3, true, 0, 0.7F},
+      {"a temperature after a cap", 37, 301, true, true, LossKind::CrossEntropy, 3, true, 5, 1.5F},
       {"each class on its own", 37, 43, true, true, LossKind::Binary},
       {"each class on its own, far from 0", 37, 3, true, true, LossKind::Binary, 100},
       {"a bare logit", 37, 1, true, true, LossKind::Logit, 0, true},

@@ -43,7 +43,7 @@ ST_VECTORIZED void differentiate_capped(const LossArgs& args, int64_t row, float
                                         float* logits) {
   const int64_t label = args.labels[row];
   const float factor = args.gradient_factor(row);
-  const float limit = args.soft_cap;
+  const float limit = args.soft_cap / args.temperature;
 #pragma omp simd
   for (int64_t i = 0; i < args.logits.cols; ++i) {
     const float share = logits[i] / limit;
@@ -95,6 +95,7 @@ float loss_of_each_class(const LossArgs& args, int64_t row, float* logits) {
 float loss_of_row(const LossArgs& args, int64_t row, float* logits) {
   const int64_t classes = args.logits.cols;
   if (args.soft_cap > 0) cap(logits, classes, args.soft_cap);
+  if (args.temperature != 1) scale_and_add(logits, 1 / args.temperature, nullptr, logits, classes);
   if (args.predictions != nullptr) args.predictions[row] = prediction_of(logits, classes);
   if (args.details != nullptr) std::fill_n(args.details + row * kRowDetails, kRowDetails, 0.0F);
   const bool labelled = args.labels == nullptr || args.labels[row] != kNoLabel;

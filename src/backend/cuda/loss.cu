@@ -29,15 +29,19 @@ __global__ __launch_bounds__(kMostThreads) void cross_entropy(LossArgs args) {
   const int classes = static_cast<int>(args.logits.cols);
   const int label = args.labels[row];
   T* logits = element<T>(args.logits, row);
-  const float cap = args.soft_cap;
+  const float sharpness = 1 / args.temperature;
+  // Capping a logit and then dividing it is the same as dividing both it and the cap.
+  const float cap = args.soft_cap * sharpness;
   const float inverse_cap = cap > 0 ? 1 / cap : 0;
   const auto capped = [&](float x) {
     return cap - __fdividef(2 * cap, __expf(2 * inverse_cap * x) + 1);
   };
-  float labelled_logit = label == kNoLabel ? 0 : static_cast<float>(logits[label]);
+  float labelled_logit = label == kNoLabel ? 0 : static_cast<float>(logits[label]) * sharpness;
   if (cap > 0) labelled_logit = capped(labelled_logit);
   const auto load = [&](int col) {
     Floats8 x = load8(logits + col);
+#pragma unroll
+    for (int i = 0; i < kVector; ++i) x.at[i] *= sharpness;
     if (cap > 0) {
 #pragma unroll
       for (int i = 0; i < kVector; ++i) x.at[i] = capped(x.at[i]);

@@ -9,6 +9,15 @@
 
 namespace shardtune {
 
+bool is_among(const std::vector<std::string>& names, std::string_view metric) {
+  return std::ranges::any_of(names, [&](std::string_view name) {
+    const size_t open = name.find(kAnyName);
+    if (open == std::string_view::npos) return name == metric;
+    return metric.starts_with(name.substr(0, open)) &&
+           metric.ends_with(name.substr(open + kAnyName.size()));
+  });
+}
+
 std::optional<double> find_metric(const Metrics& metrics, std::string_view name) {
   for (const auto& [key, value] : metrics) {
     if (key == name) return value;
@@ -17,8 +26,9 @@ std::optional<double> find_metric(const Metrics& metrics, std::string_view name)
 }
 
 bool is_score(std::string_view name) {
-  return std::ranges::none_of(std::array{"loss", "_perplexity", "_mse", "_wer", "_cer"},
-                              [&](const char* error) { return name.ends_with(error); });
+  return std::ranges::none_of(
+      std::array{"loss", "_perplexity", "_mse", "_wer", "_cer", "clipped_ratio"},
+      [&](const char* error) { return name.ends_with(error); });
 }
 
 std::string to_json_line(const Metrics& metrics) {

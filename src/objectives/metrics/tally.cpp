@@ -5,17 +5,18 @@
 #include "parallel/world.h"
 
 namespace shardtune {
-namespace {
 
-void add_to(Tally::Figure& figure, const Tally::Figure& more) {
-  figure = {figure.sum + more.sum, figure.weight + more.weight, std::min(figure.least, more.least),
-            std::max(figure.most, more.most)};
+void Tally::Figure::add(double value, double its_weight) {
+  merge({value * its_weight, its_weight, value, value});
 }
 
-}  // namespace
+void Tally::Figure::merge(const Figure& other) {
+  *this = {sum + other.sum, weight + other.weight, std::min(least, other.least),
+           std::max(most, other.most)};
+}
 
 void Tally::add(const std::string& name, double value, double weight) {
-  if (weight != 0) add_to(figures[name], {value * weight, weight, value, value});
+  if (weight != 0) figures[name].add(value, weight);
 }
 
 void Tally::append(const std::string& name, std::span<const float> values) {
@@ -24,7 +25,7 @@ void Tally::append(const std::string& name, std::span<const float> values) {
 }
 
 void Tally::merge(const Tally& other) {
-  for (const auto& [name, figure] : other.figures) add_to(figures[name], figure);
+  for (const auto& [name, figure] : other.figures) figures[name].merge(figure);
   for (const auto& [name, values] : other.lists) append(name, values);
 }
 

@@ -20,6 +20,8 @@ struct Tally {
     double least = std::numeric_limits<double>::infinity();
     double most = -std::numeric_limits<double>::infinity();
 
+    void add(double value, double its_weight = 1);
+    void merge(const Figure& other);
     // NaN if nothing was seen.
     double mean() const { return sum / weight; }
   };

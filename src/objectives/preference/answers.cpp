@@ -117,14 +117,11 @@ class Reader {
   }
 
   std::vector<Answered> after(const Cell& cell, const std::vector<const Cell*>& answers) const {
-    // A question is not written to be continued, as a `prompt` is.
-    const bool is_question =
-        column_key(cell.name) == "question" || column_key(cell.name) == "input";
-    const bool chats = holds_turns(*answers[0]) || (is_question && context_.chat_template());
-    const Prompt prompt =
-        holds_turns(cell)
-            ? Prompt{.format = PromptFormat::Chat, .turns = messages_of(cell)}
-            : read_prompt(context_, row_, cell, chats ? PromptFormat::Chat : PromptFormat::Raw);
+    const PromptFormat usual =
+        holds_turns(*answers[0]) ? PromptFormat::Chat : usual_format_of(context_, cell);
+    const Prompt prompt = holds_turns(cell)
+                              ? Prompt{.format = PromptFormat::Chat, .turns = messages_of(cell)}
+                              : read_prompt(context_, row_, cell, usual);
     std::vector<Answered> all;
     for (const Cell* answer : answers) {
       all.push_back(prompt.format == PromptFormat::Chat
@@ -202,6 +199,12 @@ RowLayout preference_layout() {
                      "chosen_ids", "rejected_ids", "completion_ids"},
           .reads_chats = true,
           .split_by_row = true};
+}
+
+// A question is not written to be continued, as a `prompt` is.
+PromptFormat usual_format_of(const Context& context, const Cell& prompt) {
+  const bool is_question = has_word("question input", column_key(prompt.name));
+  return is_question && context.chat_template() ? PromptFormat::Chat : PromptFormat::Raw;
 }
 
 bool is_pair(const Row& row) {

@@ -19,6 +19,9 @@ struct Answered {
 
 data::RowLayout preference_layout();
 
+// How a prompt's text is read where neither the options nor an answer's shape says.
+data::PromptFormat usual_format_of(const data::Context& context, const data::Cell& prompt);
+
 bool is_pair(const data::Row& row);
 // Whether it has a completion, or ends with an assistant's turn, outside any pair.
 bool has_own_answer(const data::Context& context, const data::Row& row);

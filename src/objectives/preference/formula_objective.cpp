@@ -60,7 +60,7 @@ void FormulaObjective::build(const Network& network) const {
   const Scope& g = network.scope();
   const Value is_answer = g.column(kIsAnswer, Axis::Labels);
   std::map<std::string, Value> computed;
-  if (row().has_reference()) {
+  if (has_reference()) {
     computed[kReferenceLosses] = network.run_reference([&](const HeadInput& head) {
       return g.segment_sum(g.head_scores(head, LossKind::CrossEntropy).losses, is_answer);
     });

@@ -7,6 +7,7 @@
 #include "core/json.h"
 #include "core/log.h"
 #include "core/text.h"
+#include "options/table.h"
 
 namespace shardtune {
 namespace {
@@ -96,6 +97,10 @@ void translate_targets(Translation& file) {
   }
 }
 
+bool is_loss_type(std::string_view name) {
+  return std::ranges::count(find_option("loss_type")->choices, name) > 0;
+}
+
 // The stages that say more than `objective` does.
 void translate_objective(Translation& file) {
   const std::optional<Setting> stage = file.find("stage rl objective");
@@ -106,7 +111,8 @@ void translate_objective(Translation& file) {
   };
   // TRL's names for the one loss that an objective has here.
   if (const auto own = file.find("loss_type");
-      own && (own->text() == name || has_word("nll chunked_nll", own->text()))) {
+      own &&
+      ((own->text() == name && !is_loss_type(name)) || has_word("nll chunked_nll", own->text()))) {
     file.take("loss_type");
   }
   if (name == "pt") {
@@ -118,7 +124,8 @@ void translate_objective(Translation& file) {
   }
   // With TRL it is the command that says so.
   if (const auto beta = file.find("beta"); beta && !stage && file.find("use_peft")) {
-    file.reject(*beta, "add the objective that it is for: objective: dpo, orpo, simpo or kto");
+    file.reject(*beta,
+                "add the objective that it is for: objective: dpo, orpo, simpo, kto or grpo");
   }
   const std::optional<Setting> loss = file.take("pref_loss");
   if (loss && name == "dpo" && has_word("orpo simpo", loss->text())) {
