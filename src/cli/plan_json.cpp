@@ -24,6 +24,7 @@ Json plan_json(const PlannedModel& planned) {
             {"optimizer", use.optimizer},
             {"activations", use.activations},
             {"buffers", use.buffers},
+            {"reward_model", use.reward_model},
             {"total", use.total()}}},
           {"decoding_cache_bytes", plan.cache_bytes},
           {"pinned_host_bytes", plan.host_bytes}};

@@ -122,15 +122,21 @@ Plan make_plan(std::shared_ptr<const Graph> model, const PlanRequest& request) {
   return *std::move(best);
 }
 
+std::string describe(const MemoryUse& memory) {
+  return fmt::format(
+      "base weights {}, adapters {}, optimizer {}, activations {}, buffers {}{}",
+      format_bytes(memory.base_weights), format_bytes(memory.adapters),
+      format_bytes(memory.optimizer), format_bytes(memory.activations),
+      format_bytes(memory.buffers),
+      memory.reward_model > 0 ? ", reward model " + format_bytes(memory.reward_model) : "");
+}
+
 std::string describe(const Plan& plan) {
   const MemoryUse& memory = plan.memory;
   std::string text = fmt::format("memory: {} a rank", format_bytes(memory.total()));
   if (plan.request.memory_limit)
     text += fmt::format(", of {}", format_bytes(*plan.request.memory_limit));
-  text += fmt::format("\n  base weights {}, adapters {}, optimizer {}, activations {}, buffers {}",
-                      format_bytes(memory.base_weights), format_bytes(memory.adapters),
-                      format_bytes(memory.optimizer), format_bytes(memory.activations),
-                      format_bytes(memory.buffers));
+  text += "\n  " + describe(memory);
   text += fmt::format("\n  sharding {}", word_for(kShardings, plan.sharding));
   if (plan.sharding != Sharding::None && plan.resident_blocks > 0)
     text += fmt::format(" with {} blocks resident", plan.resident_blocks);

@@ -67,9 +67,12 @@ struct MemoryUse {
   int64_t adapters = 0;  // with their gradients, and the reference model's
   int64_t optimizer = 0;
   int64_t activations = 0;
-  int64_t buffers = 0;  // gathered blocks, scratch matrices, inputs and the libraries' own
+  int64_t buffers = 0;       // gathered blocks, scratch matrices, inputs and the libraries' own
+  int64_t reward_model = 0;  // all of that model's own plan
 
-  int64_t total() const { return base_weights + adapters + optimizer + activations + buffers; }
+  int64_t total() const {
+    return base_weights + adapters + optimizer + activations + buffers + reward_model;
+  }
 };
 
 struct Plan {
@@ -105,6 +108,7 @@ double estimate_seconds(const Plan& plan, int64_t tokens);
 
 // A few lines for the log.
 std::string describe(const Plan& plan);
+std::string describe(const MemoryUse& memory);
 // The same on two ranks only if they will run the same ops and collectives.
 uint64_t digest_of(const Plan& plan);
 

@@ -1,5 +1,7 @@
 #include "rewards/rewards.h"
 
+#include <algorithm>
+
 #include "core/text.h"
 #include "data/encoding/columns.h"
 #include "data/readers/json.h"
@@ -51,15 +53,23 @@ std::string identity_of_columns(const Settings& settings) {
                      settings.reward_command.empty());
 }
 
+std::vector<std::string> names_of(std::span<const Reward> rewards) {
+  std::vector<std::string> names;
+  names.reserve(rewards.size());
+  for (const Reward& reward : rewards) names.push_back(reward.name);
+  return names;
+}
+
 void weigh(std::vector<Reward>& rewards, const Settings& settings) {
   const std::vector<std::string>& weights = settings.reward_weights;
-  if (weights.empty()) return;
-  if (weights.size() != rewards.size()) {
-    std::vector<std::string> names;
-    names.reserve(rewards.size());
-    for (const Reward& reward : rewards) names.push_back(reward.name);
-    fail("reward_weights has {} numbers, but the rewards are {}", weights.size(), join(names));
+  const std::vector<std::string> names = names_of(rewards);
+  for (const std::string& name : names) {
+    if (std::ranges::count(names, name) > 1)
+      fail("two rewards are named {}; rename that of reward_command", name);
   }
+  if (weights.empty()) return;
+  if (weights.size() != rewards.size())
+    fail("reward_weights has {} numbers, but the rewards are {}", weights.size(), join(names));
   for (size_t index = 0; index < rewards.size(); ++index)
     rewards[index].weight = weight_in(weights[index]);
 }

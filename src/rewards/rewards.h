@@ -42,7 +42,8 @@ struct Reward {
   auto fields() { return std::tie(name, scores, weight); }
 };
 
-// Gives each reward its weight. Throws if reward_weights has another number of them.
+std::vector<std::string> names_of(std::span<const Reward> rewards);
+// Gives each reward its weight. Throws if two have one name, or reward_weights does not fit them.
 void weigh(std::vector<Reward>& rewards, const Settings& settings);
 // Each completion's weighted sum, which is nothing only if no reward applies to it.
 Scores totals_of(std::span<const Reward> rewards);

@@ -183,14 +183,10 @@ std::string explain_misfit(const Setup& setup, const Machine& machine, const Wor
                                : "more ranks, or devices with more free memory";
   const std::optional<std::string> advice =
       Adviser(setup, machine, work, plan.request.trains()).advise();
-  return fmt::format(
-      "this does not fit in memory: each rank needs {}, but {} {}\n"
-      "  base weights {}, adapters {}, optimizer {}, activations {}, buffers {}\n  {}",
-      format_bytes(use.total()), is_own_limit ? "memory_limit is" : "the device has",
-      format_bytes(machine.memory_limit.value_or(0)), format_bytes(use.base_weights),
-      format_bytes(use.adapters), format_bytes(use.optimizer), format_bytes(use.activations),
-      format_bytes(use.buffers),
-      advice ? *advice + "; or " + more : "no smaller batch would fit; try " + more);
+  return fmt::format("this does not fit in memory: each rank needs {}, but {} {}\n  {}\n  {}",
+                     format_bytes(use.total()), is_own_limit ? "memory_limit is" : "the device has",
+                     format_bytes(machine.memory_limit.value_or(0)), describe(use),
+                     advice ? *advice + "; or " + more : "no smaller batch would fit; try " + more);
 }
 
 }  // namespace shardtune

@@ -6,6 +6,7 @@
 
 #include "graph/graph.h"
 #include "setup/moment_layout.h"
+#include "setup/reward_model.h"
 
 namespace shardtune {
 namespace {
@@ -73,8 +74,14 @@ Machine imagined_machine(const CommandSettings& command, const Target& target,
 PlannedModel plan_model(const Setup& setup, const Machine& machine, const Work& work) {
   const BuiltModel built =
       build_model(setup, machine.target.dtype, work.training || work.needs_adapter);
+  const int64_t taken = bytes_of_reward_model(setup, machine);
   const auto plan_of = [&](const Workload& start, const Machine& on) {
-    return make_plan(built.graph, request_for(setup, on, *built.graph, work.widen(start, setup)));
+    PlanRequest request = request_for(setup, on, *built.graph, work.widen(start, setup));
+    if (request.memory_limit) *request.memory_limit -= taken;
+    Plan plan = make_plan(built.graph, request);
+    plan.request.memory_limit = on.memory_limit;
+    plan.memory.reward_model = taken;
+    return plan;
   };
   if (!work.training) return {built, plan_of({}, machine)};
 

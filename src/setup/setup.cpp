@@ -18,6 +18,7 @@
 #include "setup/own_tokenizer.h"
 #include "setup/reference.h"
 #include "setup/resolve.h"
+#include "setup/reward_model.h"
 #include "setup/sampling_options.h"
 #include "setup/text_adapter.h"
 #include "text/tokenizer.h"
@@ -324,6 +325,7 @@ Setup set_up(Options options, const Needs& needs, Job* job) {
   if (needs.use == Use::Training) warn_of_unused_balance(setup);
   if (!serves) warn_of_own_classifier(row, setup.model.facts());
   if (setup.reference && needs.reads_tokenizer()) check_tokens_of_reference(setup);
+  root_first(job, [&] { setup.reward_model = set_up_reward_model(setup, needs); });
   load_rows(setup, needs.rows, job);
   if (needs.use == Use::Training) settle_tokens(setup, markers, needs, job);
   setup.objective->settle(setup.data.train.empty() ? setup.data.validation : setup.data.train,

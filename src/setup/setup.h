@@ -83,6 +83,7 @@ struct Setup {
   std::shared_ptr<const LoadedAdapter> adapter;  // from adapter_name_or_path, or null
   // Null for the bare base, or if the objective has no reference model.
   std::shared_ptr<const LoadedAdapter> reference;
+  std::shared_ptr<const Setup> reward_model;  // or null
   data::TrainingData data;
   data::Dataset input;
   // Set only with a job.

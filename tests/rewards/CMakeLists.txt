@@ -1,0 +1,1 @@
+shardtune_tests(rewards LINK shardtune_rewards)
