@@ -10,6 +10,7 @@
 #include "io/peft/adapter.h"
 #include "options/parse.h"
 #include "runtime/job/output_claim.h"
+#include "train/report/samples.h"
 
 namespace shardtune::report {
 namespace {
@@ -106,6 +107,7 @@ History read_history(const Path& folder, std::optional<int64_t> finished_with) {
     history.rows.push_back(parse_row(line, fmt::format("{}:{}", metrics.string(), line_number)));
   }
   read_classes(folder, history);
+  history.samples = read_samples(folder / "completions.jsonl");
   return history;
 }
 

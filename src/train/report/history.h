@@ -19,6 +19,20 @@ struct Point {
   double value = 0;  // NaN if it was not finite
 };
 
+struct Sample {
+  std::string text;
+  std::optional<double> reward;
+  std::optional<double> advantage;
+};
+
+// The completions of one prompt at one step.
+struct Group {
+  int64_t step = 0;
+  int64_t row = 0;
+  std::string prompt;  // empty if it is not known
+  std::vector<Sample> samples;
+};
+
 struct History {
   std::string name;
   std::vector<std::pair<std::string, std::string>> options;  // as config.yaml has them
@@ -28,6 +42,7 @@ struct History {
   // A classifier's scores by class at that step, or else at the last that was evaluated.
   std::optional<JsonObject> by_class;
   int64_t by_class_step = 0;
+  std::vector<Group> samples;
 
   // Empty if the option is unset.
   std::string option(std::string_view key) const;

@@ -9,6 +9,7 @@
 #include "core/regex.h"
 #include "core/text.h"
 #include "objectives/table.h"
+#include "train/report/signal.h"
 
 namespace shardtune::report {
 namespace {
@@ -63,7 +64,9 @@ std::string front_matter(const AdapterInfo& info) {
 std::string results(const History& run, int64_t step) {
   const auto evaluation_at = [&](int64_t when) {
     const auto found = std::ranges::find_if(run.rows, [&](const Metrics& row) {
-      return find_metric(row, "step") == when && find_metric(row, "eval_loss");
+      return find_metric(row, "step") == when && std::ranges::any_of(row, [](const auto& figure) {
+               return figure.first.starts_with(kEvalPrefix);
+             });
     });
     return found == run.rows.end() ? Metrics() : *found;
   };
@@ -75,7 +78,9 @@ std::string results(const History& run, int64_t step) {
     list += fmt::format("- {}: {}{}\n", code(name), format_metric(name, value),
                         start ? ", from " + format_metric(name, *start) + " before training" : "");
   }
-  return list.empty() ? "This adapter was not evaluated.\n" : list;
+  if (list.empty()) list = "This adapter was not evaluated.\n";
+  const std::string reward = trend_of(run, "reward");
+  return reward.empty() ? list : list + "\nThe mean reward in training was " + reward + ".\n";
 }
 
 // Those of a multimodal model, or of one with experts, are hundreds of whole paths.
@@ -107,6 +112,12 @@ std::string training(const PeftAdapter& adapter, const AdapterInfo& info, const 
   for (const char* key : {"train_weights", "validation_split"}) add(key, run.option(key));
   add("objective", info.objective);
   for (const Key& key : any_row_of(info.objective).keys) add(key.name, run.option(key.name));
+  if (any_row_of(info.objective).uses("reward_funcs")) {
+    // A command's words may hold private paths or keys, so only the rewards' names are given.
+    add("rewards", join(reward_names(run)));
+    for (const char* key : {"reward_weights", "reward_pattern", "temperature", "max_new_tokens"})
+      add(key, run.option(key));
+  }
   add("prompt_format", info.prompt_format);
   add("class_names", join(info.class_names));
   add("language", info.language);

@@ -11,6 +11,8 @@
 #include "train/report/chart.h"
 #include "train/report/classes.h"
 #include "train/report/html.h"
+#include "train/report/samples.h"
+#include "train/report/signal.h"
 
 namespace shardtune::report {
 namespace {
@@ -27,6 +29,10 @@ body { font: 15px/1.5 system-ui, sans-serif; color: var(--ink); background: var(
        max-width: 1120px; margin: 2rem auto; padding: 0 1rem }
 h1 { font-size: 1.5rem; overflow-wrap: anywhere }
 h2 { font-size: 1.15rem; margin: 2rem 0 .5rem }
+h3 { font-size: 1rem; margin: 1.5rem 0 .25rem }
+small { color: var(--faint) }
+.prompt { margin: 0; color: var(--faint); white-space: pre-wrap; overflow-wrap: anywhere }
+.samples td:last-child { width: 100%; unicode-bidi: plaintext }
 .table { overflow-x: auto }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums }
 th, td { padding: .25rem 1.5rem .25rem 0; text-align: left; vertical-align: top;
@@ -58,6 +64,7 @@ struct Panel {
   std::string metric;
   std::string title;
   bool from_zero = true;
+  bool with_validation = false;
 };
 
 void add_once(Names& names, const std::string& name) {
@@ -137,6 +144,7 @@ std::string outcome(const History& run, const std::string& metric) {
     return "of step " + format_metric("step", static_cast<double>(*run.saved_step));
   }
   if (metric.starts_with(kEvalPrefix)) return score_text(run, metric);
+  if (metric == "reward") return trend_of(run, metric);
   std::vector<Point> points = run.series(metric);
   if (points.empty()) return metric == "step" ? "none logged yet" : "";
   const double last = points.back().value;
@@ -151,7 +159,9 @@ std::string outcome(const History& run, const std::string& metric) {
 
 std::string summary_html(Runs runs) {
   Names labels{"model", "objective", "state", "adapter"};
-  for (const std::string& metric : evaluation_metrics(runs)) labels.push_back(metric);
+  // Where there is a reward, it says more than the loss.
+  labels.insert(labels.end(), {"eval_reward", "reward"});
+  for (const std::string& metric : evaluation_metrics(runs)) add_once(labels, metric);
   labels.insert(labels.end(), {"step", "epoch", "loss", "tokens_per_s", "peak_memory_bytes"});
   return table_html(runs, labels, outcome);
 }
@@ -164,8 +174,9 @@ std::string figure_html(Runs runs, const Panel& panel) {
     if (panel.metric == "peak_memory_bytes") {
       for (Point& point : line.points) point.value /= kGiB;
     }
-    if (panel.metric == "loss" && !runs[i].series("eval_loss").empty()) {
-      lines.push_back({i, runs[i].series("eval_loss"), true});
+    const std::vector<Point> held_out = runs[i].series(std::string(kEvalPrefix) + panel.metric);
+    if (panel.with_validation && !held_out.empty()) {
+      lines.push_back({i, held_out, true});
       note = " <small>validation is dashed</small>";
     }
   }
@@ -175,13 +186,32 @@ std::string figure_html(Runs runs, const Panel& panel) {
   return fmt::format("<figure><figcaption>{}{}</figcaption>{}</figure>\n", title, note, svg);
 }
 
+// They come first, and are drawn only for runs that have them.
+std::vector<Panel> reward_panels(Runs runs) {
+  Names names;
+  for (const History& run : runs) {
+    for (const std::string& name : reward_names(run)) add_once(names, name);
+  }
+  std::vector<Panel> panels{{"reward", "Reward", false, true}};
+  for (const std::string& name : names)
+    panels.push_back({"rewards/" + name + "/mean", "Reward: " + name, false, true});
+  panels.insert(
+      panels.end(),
+      {{"frac_reward_zero_std", "Share of groups with no signal", true, true},
+       {"completions/mean_length", "Tokens in a completion", true, true},
+       {"completions/clipped_ratio", "Share of completions cut short", true, true},
+       {"sampling/sampling_logp_difference/mean", "Sampler's gap in log-probability, per token"}});
+  return panels;
+}
+
 std::string charts_html(Runs runs) {
-  std::vector<Panel> panels{{"loss", "Loss", false},
+  std::vector<Panel> panels = reward_panels(runs);
+  panels.insert(panels.end(), {{"loss", "Loss", false, true},
                             {"learning_rate", "Learning rate"},
                             {"grad_norm", "Gradient norm, before clipping"},
                             {"tokens_per_s", "Tokens per second"},
                             {"peak_memory_bytes", "Peak memory, GiB"},
-                            {"loss_scale", "Loss scale"}};
+                            {"loss_scale", "Loss scale"}});
   // An objective's own figures, then those of evaluation.
   Names others;
   for (const History& run : runs) {
@@ -193,7 +223,12 @@ std::string charts_html(Runs runs) {
     }
   }
   for (const Names& names : {others, evaluation_metrics(runs)}) {
-    for (const std::string& metric : names) panels.push_back({metric, metric, false});
+    for (const std::string& metric : names) {
+      const bool is_dashed_above = std::ranges::any_of(panels, [&](const Panel& panel) {
+        return panel.with_validation && panel.metric != "loss" && metric == std::string(kEvalPrefix) + panel.metric;
+      });
+      if (!is_dashed_above) panels.push_back({metric, metric, false});
+    }
   }
   std::string html = R"(<div class="charts">)";
   for (const Panel& panel : panels) html += figure_html(runs, panel);
@@ -239,9 +274,9 @@ std::string page_html(Runs runs) {
 <title>{0} - shardtune</title>
 <style>{1}{2}</style></head>
 <body><h1>{0}</h1>
-{3}{4}{5}{6}</body></html>
+{3}{4}{5}{6}{7}{8}</body></html>
 )",
-                     title, kStyle, colours, summary_html(runs), charts_html(runs),
+                     title, kStyle, colours, summary_html(runs), obstacles_html(runs), charts_html(runs), samples_html(runs),
                      classes_html(runs), options_html(runs));
 }
 

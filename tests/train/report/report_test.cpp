@@ -98,6 +98,60 @@ TEST(Page, UsersTextStaysText) {
   }
 }
 
+// 300 steps of two groups. The reward rises, until most groups have no signal.
+History run_with_rewards() {
+  const TemporaryFolder folder;
+  std::string metrics = R"({"step": 0, "eval_reward": 0.125})" "\n";
+  std::string completions;
+  for (int step = 1; step <= 300; ++step) {
+    metrics += Json{{"step", step},
+                    {"reward", step <= 150 ? 0.25 : 0.75},
+                    {"rewards/<i>/mean", 0.5},
+                    {"frac_reward_zero_std", step <= 150 ? 0.0 : 0.9},
+                    {"completions/mean_length", 9},
+                    {"completions/clipped_ratio", step <= 150 ? 0.9 : 0.1},
+                    {"sampling/sampling_logp_difference/mean", 0.01}}.dump() + "\n";
+    for (int index = 0; index < 8; ++index) {
+      const int advantage = index < 4 ? 0 : 2 * index - 11;
+      completions += Json{{"step", step},
+                          {"index", index / 4},
+                          {"prompt", Json::array({Json{{"role", "user"}, {"content", "<b>?"}}})},
+                          {"completion", fmt::format("</td><script>{}", index)},
+                          {"reward", index == 4 ? Json() : Json(index)},
+                          {"advantage", advantage}}.dump() + "\n";
+    }
+  }
+  folder.write("config.yaml", "reward_command: [/home/me/judge, --key=abc]\n");
+  folder.write("metrics.jsonl", metrics + R"({"step": 300, "eval_reward": 0.875})");
+  folder.write("completions.jsonl", completions + R"({"step": 301, "ind)");
+  return read_history(folder.path());
+}
+
+TEST(Page, ARunWithRewardsShowsWhyItLearnsOrNot) {
+  const std::string html = page_html(std::vector{run_with_rewards()});
+  for (const char* part :
+       {"<th>eval_reward</th><td>0.8750 at step 300, from 0.1250</td>",
+        "<th>reward</th><td>0.7500, from 0.2500</td>", "Reward <small>validation is dashed",
+        "Reward: &#60;i&#62; by step", "Share of groups with no signal by step",
+        "Tokens in a completion by step", "Share of completions cut short by step",
+        "gap in log-probability, per token by step", "In 90% of the groups"}) {
+    EXPECT_THAT(html, HasSubstr(part));
+  }
+  EXPECT_EQ(count_of("<li>", html), 1);
+}
+
+TEST(Page, CompletionsOfTheStartTheMiddleAndTheEndAreShownAsText) {
+  const History run = run_with_rewards();
+  ASSERT_EQ(run.samples.size(), 3);
+  EXPECT_NEAR(run.samples[1].step, 150, 10);
+  const std::string html = page_html({&run, 1});
+  EXPECT_THAT(html, HasSubstr("<h3>Step 1, row 1</h3><p class=\"prompt\">user: &#60;b&#62;?</p>"));
+  EXPECT_THAT(html, HasSubstr("<h3>Step 300, row 1</h3>"));
+  EXPECT_THAT(html, HasSubstr("<tbody>\n<tr><td>7.0000</td><td>3.0000</td><td>&#60;/td&#62;"));
+  EXPECT_THAT(html, HasSubstr("<td>none</td>"));
+  for (const char* tag : {"<script", "<b>", "<i>"}) EXPECT_THAT(html, Not(HasSubstr(tag)));
+}
+
 TEST(Page, ARunWithNoRowsYetHasOne) {
   EXPECT_THAT(page_html(std::vector{run_with("seed: 1\n", "")}), HasSubstr("none logged yet"));
 }
