@@ -73,6 +73,7 @@ class Collector {
   void add(Job& job) {
     const Encoded& encoded = job.encoded;
     if (encoded.end_id) end_ids_.insert(*encoded.end_id);
+    chats_end_ = chats_end_ || (encoded.format == PromptFormat::Chat && encoded.end_id);
     if (job.row.passage.present) return add_passage(job);
     if (encoded.format != PromptFormat::Auto) formats_.insert(encoded.format);
 
@@ -190,7 +191,7 @@ class Collector {
     const auto& chat_template = context_.chat_template();
     if (chat_template && formats_.contains(PromptFormat::Chat)) {
       findings_.chat_template = chat_template->source;
-      if (context_.chat().end_of_turn_id()) return;
+      if (chats_end_ || context_.chat().end_of_turn_id()) return;
       warn(fmt::format(
           "the chat template ({}) ends answers with no single token of this tokenizer, so the "
           "model may not learn to stop; choose a template made for it",
@@ -206,6 +207,7 @@ class Collector {
   std::map<Fate, int64_t> rows_by_fate_;
   std::set<PromptFormat> formats_;
   std::set<int32_t> end_ids_;
+  bool chats_end_ = false;
   std::vector<int32_t> document_;  // the tokens that do not fill a piece yet
   int64_t examples_ = 0;
   int64_t labels_ = 0;

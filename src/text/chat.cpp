@@ -42,21 +42,15 @@ std::vector<uint8_t> tokens_within(const std::vector<ByteRange>& spans,
   return within;
 }
 
-}  // namespace
-
-struct ChatFormat::Parts {
-  Parts(const ChatTemplate& chat_template, Tokenizer given_tokenizer, std::string_view date)
+// What a template does, learned from how it renders samples.
+struct Habits {
+  Habits(text::Renderer given_renderer, Tokenizer given_tokenizer)
       : tokenizer(std::move(given_tokenizer)),
-        renderer(chat_template, tokenizer, date),
+        renderer(std::move(given_renderer)),
         shape(renderer, tokenizer),
         shape_with_tools(find_shape_with_tools()),
         dialect(renderer),
-        answers_hold_results(find_result_in_answer()),
-        fingerprint(hash_text(chat_template.source, tokenizer.fingerprint())) {
-    if (text::mentions(chat_template.source, "strftime_now")) {
-      fingerprint = hash_text(date, fingerprint);
-    }
-  }
+        answers_hold_results(find_result_in_answer()) {}
 
   // Tools can bring in another template, and a variable such as enable_thinking another header.
   TurnShape shape_for(const Chat& chat) const {
@@ -100,6 +94,40 @@ struct ChatFormat::Parts {
   TurnShape shape_with_tools;
   text::Dialect dialect;
   bool answers_hold_results;
+};
+
+bool needs_variables(const text::Renderer& renderer) {
+  try {
+    renderer.render(text::sample_chat(2));
+    return false;
+  } catch (const InputError&) {
+    return true;
+  }
+}
+
+}  // namespace
+
+struct ChatFormat::Parts {
+  Parts(const ChatTemplate& chat_template, Tokenizer given_tokenizer, std::string_view date)
+      : tokenizer(std::move(given_tokenizer)),
+        renderer(chat_template, tokenizer, date),
+        habits(needs_variables(renderer) ? nullptr : std::make_shared<Habits>(renderer, tokenizer)),
+        fingerprint(hash_text(chat_template.source, tokenizer.fingerprint())) {
+    if (text::mentions(chat_template.source, "strftime_now")) {
+      fingerprint = hash_text(date, fingerprint);
+    }
+  }
+
+  // A template that renders nothing without a row's variables is studied with each row's.
+  std::shared_ptr<const Habits> habits_for(const Conversation& conversation) const {
+    if (habits) return habits;
+    return std::make_shared<Habits>(renderer.with(text::read_variables(conversation.variables)),
+                                    tokenizer);
+  }
+
+  Tokenizer tokenizer;
+  text::Renderer renderer;
+  std::shared_ptr<const Habits> habits;
   uint64_t fingerprint;
 };
 
@@ -109,7 +137,8 @@ ChatFormat::ChatFormat(const ChatTemplate& chat_template, Tokenizer tokenizer,
 
 ChatText ChatFormat::render(const Conversation& conversation) const {
   const text::Renderer& renderer = parts_->renderer;
-  const auto [chat, shape] = parts_->read(conversation);
+  const std::shared_ptr<const Habits> habits = parts_->habits_for(conversation);
+  const auto [chat, shape] = habits->read(conversation);
   text::jinja::Rendering rendering = renderer.render(chat);
   std::vector<Span> answers = shape.find_answers(chat, rendering);
   shape.close_last_answer(chat, rendering.text, answers);
@@ -118,7 +147,7 @@ ChatText ChatFormat::render(const Conversation& conversation) const {
   for (const size_t index : conversation.withheld)
     withheld.insert(chat.messages.at(index).identity());
   ChatText result{.omissions = find_omissions(chat, renderer.source(), rendering.text, answers)};
-  if (parts_->answers_hold_results) {
+  if (habits->answers_hold_results) {
     answers = text::without_results(renderer, chat, rendering.text, answers);
   }
   for (const Span& answer : answers) {
@@ -145,7 +174,8 @@ ChatTokens ChatFormat::encode(const Conversation& conversation) const {
 
 std::string ChatFormat::render_prompt(const Conversation& conversation,
                                       std::vector<Omission>* omissions) const {
-  const auto [chat, shape] = parts_->read(conversation);
+  const std::shared_ptr<const Habits> habits = parts_->habits_for(conversation);
+  const auto [chat, shape] = habits->read(conversation);
   const std::string prompt = parts_->renderer.render(chat, true).text;
   if (omissions != nullptr) {
     std::ranges::move(find_omissions(chat, parts_->renderer.source(), prompt, {}),
@@ -159,7 +189,10 @@ std::vector<int32_t> ChatFormat::encode_prompt(const Conversation& conversation,
   return parts_->tokenizer.encode(render_prompt(conversation, omissions), Specials::Without);
 }
 
-std::optional<int32_t> ChatFormat::end_of_turn_id() const { return parts_->shape.end_id(); }
+std::optional<int32_t> ChatFormat::end_of_turn_id(const Conversation& conversation) const {
+  if (!parts_->habits && conversation.variables.empty()) return std::nullopt;
+  return parts_->habits_for(conversation)->shape.end_id();
+}
 
 uint64_t ChatFormat::fingerprint() const { return parts_->fingerprint; }
 

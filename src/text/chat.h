@@ -73,8 +73,9 @@ class ChatFormat {
                                      std::vector<Omission>* omissions = nullptr) const;
 
   // The token that closes an assistant turn, where decoding stops. Nothing if turns end in
-  // ordinary text, as when the tokenizer lacks the template's markers.
-  std::optional<int32_t> end_of_turn_id() const;
+  // ordinary text, as when the tokenizer lacks the template's markers; or if the template needs
+  // variables, and `conversation` has none.
+  std::optional<int32_t> end_of_turn_id(const Conversation& conversation = {}) const;
 
   // Covers the template, the tokenizer, and the date if the template reads it.
   uint64_t fingerprint() const;

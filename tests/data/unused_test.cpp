@@ -208,6 +208,19 @@ TEST_F(Unseen, TheOptionsVariablesGiveWayToARowsAndAreSavedInTheTemplate) {
   EXPECT_EQ(load("a.jsonl", rows).fingerprint(), dataset.fingerprint());
 }
 
+TEST_F(Unseen, ATemplateMayNeedAVariableThatOnlyTheRowsHave) {
+  settings.chat_template = "{{ user.name }}{% for m in messages %}{{ m.content }}</s>{% endfor %}";
+  const std::string row =
+      R"({"chat_template_kwargs": {"user": {"name": "Al"}}, "messages": )" + kExchange + "}\n";
+  const Dataset dataset = load("a.jsonl", row);
+  EXPECT_THAT(shown(dataset), ElementsAre("AlQ</s>⟦A</s>⟧"));
+  EXPECT_THAT(dataset.findings().warnings, testing::IsEmpty());
+  EXPECT_EQ(dataset.findings().end_ids.size(), 1);
+  EXPECT_THAT(
+      test::refusal_of([&] { load("b.jsonl", row + R"({"messages": )" + kExchange + "}"); }),
+      testing::AllOf(HasSubstr("line 2"), HasSubstr("user")));
+}
+
 TEST_F(Unseen, EveryMaskOfATokenizedRowApplies) {
   const std::string masks =
       R"("completion_mask": [0, 0, 1, 1, 1], "assistant_masks": [0, 1, 1, 0, 1]})";

@@ -186,7 +186,7 @@ class CausalEncoder {
   void from_messages(std::vector<Message> turns, size_t prompt_turns) {
     const ChatFormat& chat = context_.chat();
     result_.format = PromptFormat::Chat;
-    result_.end_id = chat.end_of_turn_id();
+    result_.end_id = chat.end_of_turn_id(conversation_of(turns, row_));
     if (turns.back().is_answer()) example_.reference = turns.back().content;
     if (context_.predicting()) {
       if (prompt_turns > 0) turns.resize(prompt_turns);

@@ -32,14 +32,20 @@ Renderer::Renderer(ChatTemplate chat_template, const Tokenizer& tokenizer, std::
     : template_(std::move(chat_template)), today_(parse_date(date)) {
   for (const std::string role : {"bos", "eos", "unk", "sep", "pad", "cls", "mask"}) {
     if (const std::optional<int32_t> id = tokenizer.special_id(role)) {
-      special_tokens_.emplace_back(Value(role + "_token"), Value(tokenizer.token(*id)));
+      variables_.emplace_back(Value(role + "_token"), Value(tokenizer.token(*id)));
     }
   }
   try {
-    program_ = jinja::parse(source());
+    program_ = std::make_shared<jinja::Node>(jinja::parse(source()));
   } catch (const InputError& error) {
     refuse("chat template {}: {}", origin(), error.what());
   }
+}
+
+Renderer Renderer::with(const Entries& variables) const {
+  Renderer other = *this;
+  other.variables_.insert(other.variables_.end(), variables.begin(), variables.end());
+  return other;
 }
 
 jinja::Rendering Renderer::render(const Chat& chat, bool as_prompt) const {
@@ -47,13 +53,13 @@ jinja::Rendering Renderer::render(const Chat& chat, bool as_prompt) const {
                        {Value("tools"), chat.tools},
                        {Value("documents"), Value::none()},
                        {Value("add_generation_prompt"), Value(as_prompt)}};
-  variables.insert(variables.end(), special_tokens_.begin(), special_tokens_.end());
+  variables.insert(variables.end(), variables_.begin(), variables_.end());
   variables.insert(variables.end(), chat.variables.begin(), chat.variables.end());
   jinja::Limits limits;
   limits.work += 64 * chat.bytes;
   limits.output_bytes += 8 * chat.bytes;
   try {
-    return jinja::render(program_, Value(std::move(variables)), today_, limits);
+    return jinja::render(*program_, Value(std::move(variables)), today_, limits);
   } catch (const InputError& error) {
     refuse("chat template {}: {}", origin(), error.what());
   }

@@ -2,6 +2,7 @@
 // A parsed chat template, with all that it is given beside a conversation.
 
 #include <ctime>
+#include <memory>
 #include <string>
 #include <string_view>
 
@@ -23,6 +24,9 @@ class Renderer {
   // Refuses a syntax error, and a date that is not YYYY-MM-DD.
   Renderer(ChatTemplate chat_template, const Tokenizer& tokenizer, std::string_view date);
 
+  // The same, with variables that every chat is given.
+  Renderer with(const Entries& variables) const;
+
   // Refusals name the template.
   jinja::Rendering render(const Chat& chat, bool as_prompt = false) const;
 
@@ -32,8 +36,8 @@ class Renderer {
  private:
   ChatTemplate template_;
   std::tm today_;
-  jinja::Node program_;
-  Entries special_tokens_;
+  std::shared_ptr<const jinja::Node> program_;
+  Entries variables_;
 };
 
 // Whether a template's source has `name` as a whole word, without which it cannot read it.
