@@ -49,17 +49,21 @@ std::string today() {
 }
 
 // Pins the commit, as for the model.
-void fetch_dataset(data::Settings& data, Rows rows, Job* job) {
-  if (data.dataset_name.empty() || rows == Rows::None || rows == Rows::Input) return;
+data::ClassNames fetch_dataset(data::Settings& data, Rows rows, Job* job) {
+  if (data.dataset_name.empty() || rows == Rows::None || rows == Rows::Input) return {};
+  data::ClassNames class_names;
   const auto fetch = [&](const std::string& split) {
     const auto once = [&] { return data::fetch_split(data, split, progress_of(job)); };
     data.dataset_revision = agreed(job, [&] { return once().commit; });
-    return once().source;
+    data::HubSplit fetched = once();
+    class_names = fetched.class_names;
+    return fetched.source;
   };
   if (rows != Rows::Validation || data.validation_split)
     data.fetched_train = fetch(data.dataset_train_split);
   if (rows != Rows::TrainFile && !data.dataset_test_split.empty())
     data.fetched_test = fetch(data.dataset_test_split);
+  return class_names;
 }
 
 Path fetch_pinned(ModelSettings& model, const Needs& needs, Job* job) {
@@ -292,7 +296,7 @@ Setup set_up(Options options, const Needs& needs, Job* job) {
   }
   if (needs.ranks > 0) resolve_batches(options, needs.ranks);
   const Path folder = fetch_pinned(options.model, needs, job);
-  fetch_dataset(options.data, needs.rows, job);
+  const data::ClassNames class_names = fetch_dataset(options.data, needs.rows, job);
   const bool serves = needs.use == Use::Evaluation || needs.use == Use::Prediction;
   if (serves && !adapter) adopt_merged_model(folder, options);
   if (options.data.template_date.empty()) options.data.template_date = agreed(job, today);
@@ -325,6 +329,8 @@ Setup set_up(Options options, const Needs& needs, Job* job) {
   if (needs.use == Use::Training) warn_of_unused_balance(setup);
   if (!serves) warn_of_own_classifier(row, setup.model.facts());
   if (setup.reference && needs.reads_tokenizer()) check_tokens_of_reference(setup);
+  if (row.uses("class_names"))
+    data::adopt_class_names(class_names, setup.objective->layout().labels, setup.options.data);
   root_first(job, [&] { setup.reward_model = set_up_reward_model(setup, needs); });
   load_rows(setup, needs.rows, job);
   if (needs.use == Use::Training) settle_tokens(setup, markers, needs, job);

@@ -75,6 +75,18 @@ TEST_F(HubDataset, ASliceFetchesOnlyItsFilesAndCountsAsDatasetsDoes) {
               HasSubstr("has no rows"));
 }
 
+TEST_F(HubDataset, ItsCardNamesAClassifiersClasses) {
+  hub.edit([](auto& contents) {
+    contents.files = {{"README.md",
+                       "---\ndataset_info:\n  features:\n  - name: label\n    dtype:\n"
+                       "      class_label:\n        names: [sad, calm, glad]\n---\n"},
+                      {"train.jsonl", R"({"input_ids": [5, 6], "label": 1})"}};
+  });
+  const std::string line = "preview hub.yaml --task sequence_classification";
+  EXPECT_THAT(online(line).output, HasSubstr("calm"));
+  EXPECT_THAT(online(line + " --class_names no,yes").output, HasSubstr("yes"));
+}
+
 TEST_F(HubDataset, PrepareReadiesAnOfflineJob) {
   EXPECT_THAT(refusal("train hub.yaml"), HasSubstr("shardtune prepare"));
   write("hub.yaml", read_file(path("hub.yaml")) + "eval_strategy: epoch\n");

@@ -65,6 +65,29 @@ configs:
               HasSubstr("cannot be read"));
 }
 
+TEST(HubLayout, TheCardNamesEachConfigsClasses) {
+  const std::string card = R"(---
+dataset_info:
+- config_name: en
+  features:
+  - {name: text, dtype: string}
+  - name: label
+    dtype: {class_label: {names: {'1': good, '0': bad}}}
+- config_name: tagged
+  features:
+  - name: ner_tags
+    sequence: {class_label: {names: [O, B-PER]}}
+  - name: turns
+    list: [{name: role, dtype: string}]
+configs:
+- {config_name: en, default: true}
+- config_name: tagged
+---)";
+  EXPECT_EQ(find_class_names(card, ""), (ClassNames{{"label", {"bad", "good"}}}));
+  EXPECT_EQ(find_class_names(card, "tagged"), (ClassNames{{"ner_tags", {"O", "B-PER"}}}));
+  EXPECT_EQ(find_class_names("# Rows", ""), ClassNames());
+}
+
 TEST(HubLayout, TheParquetCopyHasAFolderForEachConfig) {
   const std::vector<std::string> files = {"en/train/0000.parquet", "de/train/0000.parquet"};
   EXPECT_EQ(find_splits(files, "", "de"), (FilesBySplit{{"train", {"de/train/0000.parquet"}}}));

@@ -7,7 +7,7 @@
 #include "core/log.h"
 #include "core/regex.h"
 #include "core/text.h"
-#include "data/hub/layout.h"
+#include "data/encoding/columns.h"
 #include "data/readers/files.h"
 #include "io/hub/snapshot.h"
 
@@ -39,6 +39,7 @@ class Fetcher {
         std::ranges::count(files, "README.md") > 0 ? read_file(fetch("README.md")) : "";
     try {
       splits_ = find_splits(files, card, settings.dataset_config);
+      class_names_ = find_class_names(card, settings.dataset_config);
     } catch (const InputError& error) {
       refuse("{}: {}", settings.dataset_name, error.what());
     }
@@ -69,6 +70,7 @@ class Fetcher {
   }
 
   std::string finish() const { return snapshot_.finish().commit; }
+  const ClassNames& class_names() const { return class_names_; }
 
  private:
   Path fetch(const std::string& file) {
@@ -104,6 +106,7 @@ class Fetcher {
   std::function<void()> on_progress_;
   HubSnapshot snapshot_;
   FilesBySplit splits_;
+  ClassNames class_names_;
 };
 
 }  // namespace
@@ -114,7 +117,25 @@ HubSplit fetch_split(const Settings& settings, const std::string& split,
   Source source{.files = fmt::format("{} {}", settings.dataset_name, split)};
   for (const std::string& term : split_words(split, '+')) fetcher.add_rows(term, source.rows);
   if (source.rows.empty()) refuse("{}: it has no rows", source.files);
-  return {source, fetcher.finish()};
+  return {source, fetcher.finish(), fetcher.class_names()};
+}
+
+void adopt_class_names(const ClassNames& of_dataset, const std::vector<std::string>& label_columns,
+                       Settings& settings) {
+  if (!settings.class_names.empty() || settings.problem_type == kRegression) return;
+  for (const std::string& wanted : names_or(settings.label_field, label_columns)) {
+    for (const auto& [column, names] : of_dataset) {
+      if (column_key(column) != column_key(wanted)) continue;
+      // A name that is a number would take the rows of another class, whose id it is.
+      const bool has_number =
+          std::ranges::any_of(names, [](const auto& name) { return number_in(name).has_value(); });
+      if (has_number || names.size() < 2) return;
+      if (settings.num_labels.value_or(std::ssize(names)) != std::ssize(names)) return;
+      settings.class_names = names;
+      settings.num_labels = std::ssize(names);
+      return;
+    }
+  }
 }
 
 }  // namespace shardtune::data

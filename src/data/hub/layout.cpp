@@ -116,10 +116,10 @@ FilesBySplit guessed_splits(const Names& files) {
   return splits.empty() ? FilesBySplit{{"train", files}} : splits;
 }
 
-YAML::Node configs_in(const std::string& card) {
+YAML::Node in_header(const std::string& card, const char* key) {
   static const Regex kHeader(R"((?s)\s*---\r?\n(.*?)\n---)");
   const YAML::Node header = YAML::Load(kHeader.match_start(card, 1).value_or(""));
-  return header.IsMap() && header["configs"] ? header["configs"] : YAML::Node();
+  return header.IsMap() && header[key] ? header[key] : YAML::Node();
 }
 
 YAML::Node choose_config(const YAML::Node& configs, const std::string& wanted) {
@@ -133,11 +133,51 @@ YAML::Node choose_config(const YAML::Node& configs, const std::string& wanted) {
   refuse("set dataset_config to one of {}", join(names));
 }
 
+// A list, or a map from each id to its name.
+Names class_names_of(const YAML::Node& type) {
+  if (!type.IsMap()) return {};
+  for (const char* key : {"dtype", "sequence", "list", "large_list", "class_label"}) {
+    if (type[key]) return class_names_of(type[key]);
+  }
+  const YAML::Node names = type["names"];
+  if (!names) return {};
+  if (names.IsSequence()) return names.as<Names>();
+  Names by_id;
+  for (size_t id = 0; id < names.size(); ++id)
+    by_id.push_back(names[std::to_string(id)].as<std::string>());
+  return by_id;
+}
+
 }  // namespace
+
+ClassNames find_class_names(const std::string& card, const std::string& config) try {
+  const YAML::Node configs = in_header(card, "configs");
+  const std::string chosen =
+      configs.size() > 0 ? choose_config(configs, config)["config_name"].as<std::string>("default")
+                         : config;
+  const YAML::Node listed = in_header(card, "dataset_info");
+  const auto infos =
+      listed.IsSequence() ? listed.as<std::vector<YAML::Node>>() : std::vector{listed};
+  ClassNames classes;
+  for (const YAML::Node& info : infos) {
+    if (!info.IsMap() || !info["features"]) continue;
+    const bool is_only_one = chosen.empty() && infos.size() == 1;
+    if (!is_only_one &&
+        info["config_name"].as<std::string>("default") != (chosen.empty() ? "default" : chosen))
+      continue;
+    for (const YAML::Node& feature : info["features"]) {
+      if (Names names = class_names_of(feature); !names.empty())
+        classes[feature["name"].as<std::string>()] = std::move(names);
+    }
+  }
+  return classes;
+} catch (const YAML::Exception& error) {
+  refuse("the header of its README.md cannot be read: {}", error.what());
+}
 
 FilesBySplit find_splits(const Names& files, const std::string& card,
                          const std::string& config) try {
-  const YAML::Node configs = configs_in(card);
+  const YAML::Node configs = in_header(card, "configs");
   // The hub's Parquet copies have no card, and a folder for each config.
   YAML::Node bare(YAML::NodeType::Map);
   if (!config.empty() && (config != "default" || !data_files_in(files, "default/").empty()))
