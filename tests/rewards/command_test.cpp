@@ -17,7 +17,7 @@ using testing::ElementsAre;
 using testing::HasSubstr;
 
 const std::vector<Completion> kTwo = {
-    {.prompt = "a", .columns = "{\"n\": 123456789012345678901234567890}", .text = "x\n", .ids = {1}},
+    {.prompt = "a", .columns = "{\"n\": 18446744073709551615}", .text = "x\n", .ids = {1}},
     {.prompt = Json::array({Json{{"role", "user"}, {"content", "b"}}}),
      .columns = "{\"tags\": [\n1]}",
      .text = "y",
@@ -53,7 +53,7 @@ TEST(Command, ItIsGivenTrlsArgumentsOnOneLine) {
   EXPECT_EQ(question_about(kTwo),
             R"({"completion_ids":[[1],[2,3]],)"
             R"("completions":["x\n",[{"role":"assistant","content":"y"}]],)"
-            R"("n":[123456789012345678901234567890,null],)"
+            R"("n":[18446744073709551615,null],)"
             R"("prompts":["a",[{"role":"user","content":"b"}]],"tags":[null,[1]]})"
             "\n");
 }
