@@ -11,6 +11,7 @@ option(SHARDTUNE_WERROR "Treat warnings as errors" OFF)
 
 include(cmake/Toolchain.cmake)
 include(cmake/Layer.cmake)
+include(cmake/Licences.cmake)
 include(cmake/Cuda.cmake)
 
 # A layer may include only those before it.

@@ -43,6 +43,14 @@ if(NOT CUDNN_FRONTEND_INCLUDE_DIR)
                       "CUDNN_FRONTEND_INCLUDE_DIR, or SHARDTUNE_CUDA=OFF for a CPU-only build")
 endif()
 
+# These two are compiled into the program. A toolkit comes from an installer, apt or wheels.
+shardtune_licences(cudnn-frontend ${CUDNN_FRONTEND_INCLUDE_DIR}/../*.dist-info/licenses/*
+                   ${CUDNN_FRONTEND_INCLUDE_DIR}/../LICENSE*)
+cmake_path(GET CUDAToolkit_BIN_DIR PARENT_PATH toolkit)
+shardtune_licences(cuda-runtime ${toolkit}/EULA.txt /usr/share/doc/cuda-cudart-dev-*/copyright
+                   ${toolkit}/*/nvidia_cuda_runtime-*.dist-info/licenses/*
+                   ${toolkit}/../../nvidia_cuda_runtime-*.dist-info/licenses/*)
+
 add_library(shardtune_cudnn INTERFACE IMPORTED)
 target_include_directories(shardtune_cudnn INTERFACE ${CUDNN_INCLUDE_DIR} ${CUDNN_FRONTEND_INCLUDE_DIR})
 target_link_libraries(shardtune_cudnn INTERFACE ${CUDNN_LIBRARY} CUDA::nvrtc)

@@ -1,6 +1,5 @@
 # shardtune::shardtune, the library that outside programs link. It is shared, and exports the one
 # public header alone, so its users need none of our dependencies and depend on no inner layer.
-include(GNUInstallDirs)
 
 add_library(shardtune_library SHARED src/api/shardtune.cpp)
 add_library(shardtune::shardtune ALIAS shardtune_library)

@@ -82,7 +82,7 @@ unpack_wheels() {
   echo "$*" >"$folder/.wheels"
 }
 
-# unpack_conda_package FOLDER REQUIREMENT [--alone]
+# unpack_conda_package FOLDER REQUIREMENT [--to-bundle]
 # The same for a package of conda-forge.
 unpack_conda_package() {
   local folder=$1

@@ -17,6 +17,12 @@ cmake --install "$build" --prefix staged >/dev/null
 mv staged usr
 readonly share=usr/share/shardtune
 
+for library in arrow ggml; do
+  if compgen -G "usr/lib*/shardtune/lib$library*"; then
+    grep -rqi license "usr/share/doc/shardtune/licenses/$library"
+  fi
+done
+
 usr/bin/shardtune plan $share/configs/mistral-7b.yaml \
   --model_name_or_path $share/configs/shapes/mistral-7b | grep 'base weights'
 $share/launch/mpirun.sh -np 1 --model_name_or_path "$fixtures/llama" \
