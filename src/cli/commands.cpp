@@ -60,6 +60,17 @@ std::span<const Command> commands() {
        .summary = "Prints an answer or a class for each row of input_file, as JSON lines.",
        .example = "shardtune predict --adapter_name_or_path output/adapter --input_file rows.jsonl",
        .run = run_predict},
+      {.usage =
+           {.command = "chat",
+            .keys = "system json checkpoint sampling model adapter_name_or_path chat_template "
+                    "chat_template_kwargs template_date max_length seed sharding memory_limit "
+                    "cuda_graphs hang_timeout",
+            .except =
+                "fp8 task num_labels class_* problem_type mlm_probability language speech_task",
+            .needs = "model_name_or_path|adapter_name_or_path"},
+       .summary = "Answers each line that you type or pipe in, and keeps the conversation.",
+       .example = "shardtune chat --adapter_name_or_path output/adapter",
+       .run = run_chat},
       {.usage = {.command = "export",
                  .keys = "checkpoint to format model_name_or_path",
                  .needs = "checkpoint to"},

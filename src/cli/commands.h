@@ -35,6 +35,7 @@ int run_prepare(const Options& options);
 int run_preview(const Options& options);
 int run_eval(const Options& options, Job& job);
 int run_predict(const Options& options, Job& job);
+int run_chat(const Options& options, Job& job);
 int run_export(const Options& options);
 int run_merge(const Options& options);
 int run_bench(const Options& options, Job& job);

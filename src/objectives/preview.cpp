@@ -17,9 +17,14 @@ Printer::Printer(const Path& tokenizer_folder, bool color) : color_(color) {
 // Data should not be able to move the cursor or recolor the terminal.
 std::string Printer::printable(std::string_view text) {
   std::string shown;
-  for (const char c : text) {
-    const bool control = (static_cast<uint8_t>(c) < ' ' && c != '\n' && c != '\t') || c == '\x7f';
-    shown += control ? fmt::format("\\x{:02x}", static_cast<int>(c)) : std::string(1, c);
+  for (size_t i = 0; i < text.size(); ++i) {
+    // Terminals also obey U+0080 to U+009F.
+    const bool is_wide_control =
+        text[i] == '\xc2' && i + 1 < text.size() && static_cast<uint8_t>(text[i + 1]) < 0xa0;
+    const auto byte = static_cast<uint8_t>(text[is_wide_control ? ++i : i]);
+    const bool is_control =
+        is_wide_control || (byte < ' ' && byte != '\n' && byte != '\t') || byte == 0x7f;
+    shown += is_control ? fmt::format("\\x{:02x}", byte) : std::string(1, text[i]);
   }
   return shown;
 }

@@ -100,9 +100,25 @@ void SignalActions::set(int signal, const struct sigaction& action) {
   if (::sigaction(signal, &action, &before) == 0) before_.emplace_back(signal, before);
 }
 
-StopSignals::StopSignals() : mask_before_(mask_stop_signals(SIG_BLOCK)) {
+SignalListener::SignalListener() : mask_before_(mask_stop_signals(SIG_BLOCK)) {
   // A program that links us may have started OpenMP's threads, which would not have the mask.
   omp_pause_resource_all(omp_pause_soft);
+}
+
+void SignalListener::start() {
+  thread_ = std::thread([done = done_.get_future()] {
+    mask_stop_signals(SIG_UNBLOCK);
+    done.wait();
+  });
+}
+
+SignalListener::~SignalListener() {
+  done_.set_value();
+  if (thread_.joinable()) thread_.join();
+  ::pthread_sigmask(SIG_SETMASK, &mask_before_, nullptr);
+}
+
+StopSignals::StopSignals() {
   last_stop_signal = 0;
   interrupted_at = 0;
   for (const Signal& signal : kStopSignals) {
@@ -111,16 +127,7 @@ StopSignals::StopSignals() : mask_before_(mask_stop_signals(SIG_BLOCK)) {
   }
   // Ctrl-C ends the `tee` that reads our log too, and the save must outlive it.
   actions_.ignore(SIGPIPE);
-  listener_ = std::thread([done = done_.get_future()] {
-    mask_stop_signals(SIG_UNBLOCK);
-    done.wait();
-  });
-}
-
-StopSignals::~StopSignals() {
-  done_.set_value();
-  listener_.join();
-  ::pthread_sigmask(SIG_SETMASK, &mask_before_, nullptr);
+  listener_.start();
 }
 
 std::string_view StopSignals::received() {
@@ -129,6 +136,10 @@ std::string_view StopSignals::received() {
   }
   return {};
 }
+
+void Interrupts::catch_them() { actions_.handle(SIGINT, note_stop); }
+
+bool Interrupts::take() { return interrupted_at.exchange(0) != 0; }
 
 void defer_stop_signals() { mask_stop_signals(SIG_BLOCK); }
 

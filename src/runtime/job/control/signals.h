@@ -31,15 +31,30 @@ class SignalActions {
   std::vector<std::pair<int, struct sigaction>> before_;
 };
 
-// While it lives, the signals that ask for a stop are noted, and a second Ctrl-C kills the process.
-// Make it before any thread that computes: those must never run a handler, because oneDNN's
+// While it lives, the signals that ask for a stop go to a thread of its own, and not to the calling
+// one or those that it starts. Threads that compute must never run a handler, because oneDNN's
 // products point the stack at a heap buffer, which the kernel's signal frame would overrun.
+class SignalListener {
+ public:
+  SignalListener();
+  SignalListener(const SignalListener&) = delete;
+  SignalListener& operator=(const SignalListener&) = delete;
+  ~SignalListener();
+
+  // Signals wait until then, so set their actions first.
+  void start();
+
+ private:
+  sigset_t mask_before_{};
+  std::promise<void> done_;
+  std::thread thread_;
+};
+
+// While it lives, the signals that ask for a stop are noted, and a second Ctrl-C kills the process.
+// Make it before any thread that computes.
 class StopSignals {
  public:
   StopSignals();
-  StopSignals(const StopSignals&) = delete;
-  StopSignals& operator=(const StopSignals&) = delete;
-  ~StopSignals();
 
   // Leaves the signals caught for the rest of the process's life.
   void keep_catching() { actions_.keep(); }
@@ -49,9 +64,23 @@ class StopSignals {
 
  private:
   SignalActions actions_;
-  sigset_t mask_before_{};
-  std::promise<void> done_;
-  std::thread listener_;
+  SignalListener listener_;
+};
+
+// Lets a command take Ctrl-C as a wish to cut short what it is doing. As StopSignals, it must be
+// made before any thread that computes.
+class Interrupts {
+ public:
+  Interrupts() { listener_.start(); }
+
+  // Until then, Ctrl-C ends the process. So does one that comes before the last was taken.
+  void catch_them();
+  // Whether one has come since the last call.
+  static bool take();
+
+ private:
+  SignalActions actions_;
+  SignalListener listener_;
 };
 
 // For a program whose job is all that it does. Outside the life of a StopSignals, a stop signal

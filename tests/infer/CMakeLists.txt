@@ -1,0 +1,1 @@
+shardtune_tests(infer LINK shardtune_infer)
