@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Writes tests/fixtures/sampling.json: transformers' distribution of one token under each filter."""
+"""Writes tests/fixtures/sampling.json: transformers' next-token chances under each filter."""
 
 import json
 from pathlib import Path

@@ -77,18 +77,51 @@ void print_now(std::string_view text) {
   if (std::fflush(stdout) != 0) fail("cannot write to standard output");
 }
 
+void print_event(const char* name, const Json& value) {
+  print_now(Json({{name, value}}).dump() + "\n");
+}
+
+std::string message_in_json(const std::string& line) {
+  const std::optional<std::string> message =
+      line.starts_with('"') ? Json::parse(line, "standard input").as<std::string>() : std::nullopt;
+  if (!message) refuse("with json, each line of standard input must be a JSON string, in quotes");
+  return *message;
+}
+
+bool is_blank(std::string_view text) { return text.find_first_not_of(" \t") == kNowhere; }
+
+// Empty at the end of the chat.
+std::string next_message(Lines& lines, Chat& chat, bool is_interactive, bool as_json) {
+  for (;;) {
+    if (is_interactive) fmt::print(stderr, "\n> ");
+    const std::optional<std::string> line = lines.next();
+    if (!line) return "";
+    if (is_blank(*line)) continue;
+    std::string message = as_json ? message_in_json(*line) : *line;
+    if (message.empty()) refuse("a message may not be empty");
+    if (message != kNewConversation) return message;
+    chat.restart();
+  }
+}
+
 void answer(Chat& chat, Runner& runner, const std::string& message) {
   const World& world = runner.world();
   const bool as_json = runner.setup().options.command.json;
   const bool is_on_terminal = ::isatty(STDOUT_FILENO) != 0;
   std::string whole;
   const auto show = [&](std::string_view piece) {
+    if (piece.empty()) return;
     whole += piece;
-    if (!as_json) print_now(is_on_terminal ? Printer::printable(piece) : piece);
+    if (as_json) return print_event("text", piece);
+    print_now(is_on_terminal ? Printer::printable(piece) : piece);
   };
   chat.reply(runner, message, show, [&] { return world.max(Interrupts::take() ? 1 : 0) > 0; });
   if (!world.is_root()) return;
-  print_now(as_json ? Json({{"answer", whole}}).dump() + "\n" : "\n");
+  if (as_json) {
+    print_event("answer", whole);
+  } else {
+    print_now("\n");
+  }
   if (!chat.shortfall().empty()) log::warn("the answer was cut short: {}", chat.shortfall());
 }
 
@@ -109,20 +142,10 @@ int run_chat(const Options& options, Job& job) {
                kNewConversation);
   }
   Lines lines(job);
-  // Empty at the end.
-  const auto next_message = [&]() -> std::string {
-    for (;;) {
-      if (is_interactive) fmt::print(stderr, "\n> ");
-      const std::optional<std::string> line = lines.next();
-      if (!line) return "";
-      if (*line == kNewConversation) {
-        chat.restart();
-      } else if (line->find_first_not_of(" \t") != kNowhere) {
-        return *line;
-      }
-    }
-  };
-  for (std::string message; !(message = job.on_root(next_message)).empty();) {
+  const bool as_json = options.command.json;
+  if (as_json && world.is_root()) print_event("ready", true);
+  const auto read = [&] { return next_message(lines, chat, is_interactive, as_json); };
+  for (std::string message; !(message = job.on_root(read)).empty();) {
     try {
       answer(chat, runner, message);
     } catch (const InputError& error) {

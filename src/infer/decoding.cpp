@@ -32,6 +32,13 @@ Prompt prompt_of(const Setup& setup, const data::Dataset& dataset, int64_t index
 
 }  // namespace
 
+int64_t answers_at_a_time(const Options& options) {
+  constexpr int64_t kEnoughForAGpu = 64;
+  const bool is_given = options.batch.per_device_eval_batch_size ||
+                        options.flags.contains("per_device_train_batch_size");
+  return is_given ? options.batch.eval_batch_size() : kEnoughForAGpu;
+}
+
 Workload with_decoding(Workload workload, const Setup& setup, const data::Dataset& dataset,
                        int64_t batch_size, int64_t samples) {
   SamplingRoom room{.sequences = std::min(batch_size, dataset.size() * samples),
@@ -75,8 +82,7 @@ std::vector<Generated> generate(Runner& runner, const data::Dataset& dataset, Sp
                                 const std::function<bool()>& interrupted) {
   const Setup& setup = runner.setup();
   const World& world = runner.world();
-  const DecodeSpec& spec =
-      runner.engine().plan().request.program(programs::kDecode).decoding.value();
+  const DecodeSpec& spec = decode_spec_of(runner.engine());
   const std::unique_ptr<Tokenizer> tokenizer = tokenizer_of(setup);
   const std::vector<int64_t> share = share_of_rank(dataset, world);
   SampleRequest request{.end_ids = end_ids_of(setup, dataset, tokenizer.get()),

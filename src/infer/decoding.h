@@ -14,6 +14,9 @@
 
 namespace shardtune {
 
+// How many answers to draw at a time, where no training needs the memory.
+int64_t answers_at_a_time(const Options& options);
+
 // Makes room to decode the dataset: `samples` answers to each example, `batch_size` at a time.
 Workload with_decoding(Workload workload, const Setup& setup, const data::Dataset& dataset,
                        int64_t batch_size, int64_t samples = 1);

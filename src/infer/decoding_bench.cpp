@@ -118,6 +118,13 @@ DecodingBenchmark bench_decoding(const Options& options, Job& job) {
   job.enter("decoding");
 
   const RandomPrompts prompts(runner);
+  const SamplingRoom& room = prompts.room();
+  if (const int64_t fitted = decode_spec_of(runner.engine()).sequences; fitted < room.sequences) {
+    refuse(
+        "decode: the cache of {} sequences does not fit in memory; try per_device_eval_batch_size: "
+        "{}",
+        room.sequences, fitted);
+  }
   prompts.run(2, {});  // captures the step
   std::vector<Timing> timings(options.batch.max_steps.value_or(kUsualRuns));
   for (Timing& timing : timings) timing = prompts.time();
@@ -126,7 +133,6 @@ DecodingBenchmark bench_decoding(const Options& options, Job& job) {
     return timings[timings.size() / 2].*part;
   };
 
-  const SamplingRoom& room = prompts.room();
   const auto rows = static_cast<double>(room.sequences * job.world().size());
   DecodingBenchmark result{
       .device = runner.backend().description(),

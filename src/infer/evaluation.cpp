@@ -76,7 +76,9 @@ Workload with_evaluation(Workload workload, const Setup& setup) {
     if (most.labels == most.segments) limits.labels = limits.segments;
   }
   if (!scores_texts(setup)) return with_rollouts(workload, setup);
-  return with_decoding(workload, setup, dataset, std::min(batch_size, limits.segments));
+  return with_decoding(
+      workload, setup, dataset,
+      workload.training ? std::min(batch_size, limits.segments) : answers_at_a_time(setup.options));
 }
 
 Constants survey(Runner& runner, const Examples& examples) {

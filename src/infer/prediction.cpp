@@ -125,9 +125,9 @@ std::vector<std::string> described_lines(Runner& runner, const data::Dataset& da
 
 Workload with_room_for(const data::Dataset& dataset, Workload workload, const Setup& setup,
                        int64_t samples = 1) {
-  const int64_t batch_size = setup.options.batch.eval_batch_size();
   if (setup.objective->generates())
-    return with_decoding(workload, setup, dataset, batch_size, samples);
+    return with_decoding(workload, setup, dataset, answers_at_a_time(setup.options), samples);
+  const int64_t batch_size = setup.options.batch.eval_batch_size();
   workload.limits = widest(workload.limits, limits_for(Examples::of(dataset), batch_size));
   workload.classifying = true;
   return workload;

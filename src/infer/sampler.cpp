@@ -22,10 +22,13 @@ Bucket sizes_on_all_ranks(const MicroBatch& batch, const World& world) {
 
 }  // namespace
 
+const DecodeSpec& decode_spec_of(const Engine& engine) {
+  return engine.plan().request.program(programs::kDecode).decoding.value();
+}
+
 std::optional<Completions> sample_completions(Engine& engine, const World& world,
                                               const SampleRequest& request) {
-  const Plan& plan = engine.plan();
-  Scheduler scheduler(plan.request.program(programs::kDecode).decoding.value(), request);
+  Scheduler scheduler(decode_spec_of(engine), request);
   const auto run = [&](const MicroBatch& batch, const Bucket& sizes) {
     const Results results = engine.accumulate(programs::kDecode, batch, sizes, false).get();
     const std::span<const int32_t> tokens = results.get<int32_t>(results::kDrawnTokens);
@@ -37,7 +40,7 @@ std::optional<Completions> sample_completions(Engine& engine, const World& world
   const auto is_interrupted = [&] { return request.interrupted && request.interrupted(); };
 
   // A rank that has finished goes on with empty batches, if the others need its shard.
-  if (plan.sharding != Sharding::None || world.size() == 1) {
+  if (engine.plan().sharding != Sharding::None || world.size() == 1) {
     while (!is_interrupted()) {
       const MicroBatch batch = scheduler.next_batch();
       const Bucket sizes = sizes_on_all_ranks(batch, world);

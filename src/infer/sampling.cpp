@@ -9,8 +9,10 @@ namespace shardtune {
 namespace {
 
 Filters filters_of(const SamplingSettings& settings) {
+  constexpr double kColdest = 1e-20;  // Below it, a logit divided by it could overflow.
+  const double temperature = settings.temperature.value_or(0);
   return {.repetition_penalty = static_cast<float>(settings.repetition_penalty.value_or(1)),
-          .temperature = static_cast<float>(settings.temperature.value_or(0)),
+          .temperature = static_cast<float>(temperature > 0 ? std::max(temperature, kColdest) : 0),
           .top_k = static_cast<int32_t>(settings.top_k.value_or(0)),
           .top_p = static_cast<float>(settings.top_p.value_or(1)),
           .min_p = static_cast<float>(settings.min_p.value_or(0))};

@@ -12,7 +12,7 @@ namespace shardtune {
 
 // The most that a rank will ask of the sampler.
 struct SamplingRoom {
-  int64_t sequences = 0;  // completions that grow at the same time; further ones wait
+  int64_t sequences = 0;  // completions that grow at the same time; the plan may hold fewer
   int64_t samples = 1;    // that one prompt usually has
   int64_t prompt_length = 0;
   int64_t new_tokens = 0;

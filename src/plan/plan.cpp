@@ -5,6 +5,7 @@
 
 #include "core/error.h"
 #include "core/hash.h"
+#include "core/math.h"
 #include "core/text.h"
 #include "plan/compiler.h"
 #include "plan/programs.h"
@@ -86,6 +87,36 @@ bool is_better(const Plan& plan, const Plan& other) {
   return estimate_seconds(plan, tokens) < estimate_seconds(other, tokens);
 }
 
+Plan best_sharding(std::shared_ptr<const Graph> model, const PlanRequest& request) {
+  const int blocks = model->blocks;
+  const Compiler compiler(std::move(model), request);
+  const std::vector<Sharding> kinds = shardings_to_try(request);
+  std::optional<Plan> best;
+  for (const Sharding sharding : kinds) {
+    if (sharding != kinds.back() &&
+        !compiler.leaves_room(
+            {.sharding = sharding, .optimizer_on_host = request.optimizer_can_page}))
+      continue;
+    Plan plan = search(compiler, request, blocks, sharding);
+    if (!best || is_better(plan, *best)) best = std::move(plan);
+    // Wider sharding can only pay by saving recompute.
+    if (!best->is_pressed()) break;
+  }
+  return *std::move(best);
+}
+
+// Whether decoding fewer sequences at a time might let it fit, or spare it a gather for each token.
+bool is_crowded_by_cache(const Plan& plan) {
+  const bool had_to_shard =
+      plan.request.sharding == Sharding::Auto && plan.sharding != Sharding::None;
+  if (plan.fits_device() && !had_to_shard) return false;
+  for (size_t index = 0; const ProgramSpec& spec : plan.request.programs) {
+    const int64_t bytes = plan.programs->table[index++].device_bytes;
+    if (spec.decoding) return spec.decoding->sequences > 1 && bytes == plan.programs->arena_bytes;
+  }
+  return false;
+}
+
 }  // namespace
 
 bool PlanRequest::trains() const { return std::ranges::any_of(programs, &ProgramSpec::trains); }
@@ -103,23 +134,20 @@ bool Plan::is_pressed() const {
 }
 
 Plan make_plan(std::shared_ptr<const Graph> model, const PlanRequest& request) {
-  const int blocks = model->blocks;
-  const Compiler compiler(std::move(model), request);
-  const std::vector<Sharding> kinds = shardings_to_try(request);
-  std::optional<Plan> best;
-  for (const Sharding sharding : kinds) {
-    if (sharding != kinds.back() &&
-        !compiler.leaves_room(
-            {.sharding = sharding, .optimizer_on_host = request.optimizer_can_page}))
-      continue;
-    Plan plan = search(compiler, request, blocks, sharding);
-    if (!best || is_better(plan, *best)) best = std::move(plan);
-    // Wider sharding can only pay by saving recompute.
-    if (!best->is_pressed()) break;
+  Plan best = best_sharding(std::move(model), request);
+  constexpr int kHalvingsToSpareGathers = 3;  // With yet fewer rows, gathering would be faster.
+  int halvings = 0;
+  for (Plan plan = best; is_crowded_by_cache(plan); ++halvings) {
+    if (best.fits() && halvings >= kHalvingsToSpareGathers) break;
+    PlanRequest fewer = plan.request;
+    for (ProgramSpec& spec : fewer.programs) {
+      if (spec.decoding) spec.decoding->sequences = ceil_div(spec.decoding->sequences, 2);
+    }
+    plan = best_sharding(plan.model, fewer);
+    if (!best.fits() || (plan.fits() && plan.sharding == Sharding::None)) best = plan;
   }
-
-  for (const Program& program : best->programs->table) check_side_work(program);
-  return *std::move(best);
+  for (const Program& program : best.programs->table) check_side_work(program);
+  return best;
 }
 
 std::string describe(const MemoryUse& memory) {

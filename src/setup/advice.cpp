@@ -68,6 +68,12 @@ std::vector<Saving> savings_for(const Setup& setup, const Machine& machine, bool
                          return half >= kShortestAdvisedLength;
                        }});
   }
+  savings.push_back({"max_new_tokens", [](Options& options) {
+    std::optional<int64_t>& tokens = options.run.max_new_tokens;
+    if (!tokens || *tokens / 2 < kShortestAdvisedLength) return false;
+    *tokens /= 2;
+    return true;
+  }});
   if (setup.objective->row().uses("max_length")) {
     savings.push_back(halving("max_length", kShortestAdvisedLength));
   }

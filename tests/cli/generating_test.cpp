@@ -90,6 +90,7 @@ TEST_F(Generating, WhatCanDoNothingIsSaid) {
               AllOf(HasSubstr("top_p has no effect, since temperature is 0"),
                     HasSubstr("will all be the same")));
   const std::string line = "predict --model_name_or_path models/qwen2 --input_file rows.jsonl ";
+  EXPECT_EQ(succeed(line + "--temperature 1e-42").output, succeed(line).output);
   EXPECT_THAT(refusal(line + "--stop x"), HasSubstr("no tokenizer"));
   EXPECT_THAT(refusal(line + "--top_p 2 --temperature -1 --stop [\"\"]"),
               AllOf(HasSubstr("at most 1"), HasSubstr("at least 0"), HasSubstr("may be empty")));
@@ -120,6 +121,21 @@ TEST_F(Generating, TheBenchmarkTimesStepsApartFromPromptsInThePlannedMemory) {
             result.figure("planned_memory_bytes"));
 }
 
+TEST_F(Generating, ACacheThatDoesNotFitHoldsFewerRowsBeforeTheBaseIsSharded) {
+  if (on_gpu()) GTEST_SKIP() << "a GPU needs more memory than this";
+  write("rows.jsonl", token_rows({9, 9}));
+  const std::string flags = "--temperature 1 --num_return_sequences 40 --max_new_tokens 200 ";
+  const Result roomy = predict("qwen2", flags);
+  EXPECT_THAT(roomy.errors, HasSubstr("decoding 64 sequence(s)"));
+  const Result tight = predict("qwen2", flags + "--memory_limit 1MiB", 2);
+  EXPECT_THAT(tight.errors, AllOf(HasSubstr("sharding none"), Not(HasSubstr("decoding 64"))));
+  EXPECT_EQ(tight.output, roomy.output);
+  EXPECT_THAT(refusal("bench --decode --model_name_or_path models/qwen2 --max_length 200 "
+                      "--per_device_eval_batch_size 64 --memory_limit 1MiB"),
+              HasSubstr("try per_device_eval_batch_size"));
+  EXPECT_THAT(refusal("predict --model_name_or_path models/t5 --input_file rows.jsonl --max_new_tokens 1000000 --memory_limit 1MiB"), HasSubstr("try max_new_tokens"));
+}
+
 // The tiny Llama, with an adapter that has learnt two conversations by heart.
 class Chatting : public Program {
  protected:
@@ -133,7 +149,7 @@ class Chatting : public Program {
     write("train.jsonl",
           row({turn("user", "hi"), turn("assistant", "1€, 2#!\x1b[0m"), turn("user", "hi"),
                turn("assistant", "again")}) +
-              row({turn("system", "FR"), turn("user", "hi"), turn("assistant", "salut")}));
+              row({turn("system", "FR"), turn("user", "hi"), turn("assistant", "ja")}));
     train("run", "--lora_r 16 --learning_rate 0.01 --max_steps 150 --logging_steps 200");
   }
   Result chat(const std::string& lines, const std::string& flags, int ranks = 1) const {
@@ -152,8 +168,8 @@ TEST_F(Chatting, KeepsTheConversationOfLinesFromAPipe) {
   const Result result = chat("hi\r\n \nhi\n/new\nhi", tuned);
   EXPECT_EQ(result.status, 0) << result.errors;
   EXPECT_EQ(result.output, first + "again\n" + first);
-  EXPECT_EQ(chat("hi\nhi\n", tuned + "--sharding full", 2).output, first + "again\n");
-  EXPECT_EQ(chat("hi\n", tuned + "--system FR --json").output, "{\"answer\":\"salut\"}\n");
+  EXPECT_EQ(chat(R"("h\u0069")", tuned + "--system FR --sharding full --json", 2).output,
+            "{\"ready\":true}\n{\"text\":\"j\"}\n{\"text\":\"a\"}\n{\"answer\":\"ja\"}\n");
   EXPECT_EQ(chat("hi\n", tuned + R"(--stop ["2#?",",\u00202#!"])").output, "1€\n");
 
   write("rows.jsonl", R"({"messages": [{"role": "user", "content": "hi"}]})");
@@ -199,21 +215,26 @@ TEST_F(Chatting, OnATerminalCtrlCStopsAnAnswerAndThenTheChat) {
   config.set("max_position_embeddings", 200000);
   config.erase("eos_token_id");
   write("endless/config.json", config.dump());
-  write("endless/tokenizer_config.json", R"({"chat_template": "{{ messages[-1].content }}"})");
+  write("endless/tokenizer_config.json", "{}");
+  write("endless.jinja",
+        "{% for m in messages %}{% if m.role == 'user' %}{{ m.content }}{% else %}{% generation "
+        "%}{{ m.content }}{% endgeneration %}{% endif %}{% endfor %}");
 
   const int terminal = ::posix_openpt(O_RDWR | O_NOCTTY | O_NONBLOCK | O_CLOEXEC);
   ASSERT_TRUE(::grantpt(terminal) == 0 && ::unlockpt(terminal) == 0);
   Process process(Words{"sh", "-c", R"(exec env "$@" <"$0" >"$0")", ::ptsname(terminal)} +
-                  command("chat --model_name_or_path endless --temperature 3 --top_k 0 "
+                  command("chat --model_name_or_path endless --chat_template endless.jinja "
+                          "--temperature 3 --top_k 0 "
                           "--max_length 200000 --hang_timeout 2"));
   std::string screen;
   const auto soon = [&](const std::function<bool()>& condition) {
     return eventually([&] {
-      std::array<char, 4096> bytes{};
-      screen.append(bytes.data(),
-                    std::max<ssize_t>(::read(terminal, bytes.data(), bytes.size()), 0));
-      return condition();
-    });
+             std::array<char, 4096> bytes{};
+             screen.append(bytes.data(),
+                           std::max<ssize_t>(::read(terminal, bytes.data(), bytes.size()), 0));
+             return condition() || process.has_ended();
+           }) &&
+           condition();
   };
   const auto has_prompted = [&](int times) {
     return soon([&] { return count_occurrences(process.errors(), "\n> ") == times; });

@@ -210,6 +210,7 @@ TEST_P(DecodingParity, GreedyAnswersAreThoseOfTransformersWhicheverEndsFirst) {
   const auto expected = reference_answers();
   for (const std::vector<int32_t>& end_ids :
        {std::vector<int32_t>{}, {expected[0][2], expected[1][0]}}) {
+    run.step({case_.batch()});  // It leaves nothing of the last call in the arena.
     SampleRequest asked = request();
     asked.end_ids = end_ids;
     const Completions answers = sample_completions(run.engine(), run.world(), asked).value();
