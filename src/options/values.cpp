@@ -183,6 +183,7 @@ void read(const OptionSpec& spec, const Setting& setting, std::vector<std::strin
   if (are_files) std::ranges::for_each(field, expand_home);
   if (spec.choices.empty()) return;
   for (const std::string& item : std::exchange(field, {})) {
+    if (item == "none") continue;  // which is how an empty list is written
     Setting one = setting;
     one.values = {item};
     std::string choice;

@@ -21,6 +21,19 @@ constexpr auto kColumnKeys =
                                      "label_mask_field", "label_pattern", "train_on"});
 constexpr auto kModelKeys =
     std::to_array<std::string_view>({"template_date", "max_length", "max_target_length"});
+// For `eval` alone, of a run that sampled. A command or a reward model is never taken from an
+// adapter, so the built-in rewards apply only beside the same kinds of those as the run had.
+constexpr std::string_view kSamplingKeys =
+    "max_new_tokens temperature top_k top_p min_p repetition_penalty stop";
+constexpr std::string_view kRewardKeys = "reward_funcs answer_field reward_pattern reward_weights";
+constexpr const char* kOtherRewards = "other_rewards";
+
+std::string other_rewards_in(const rewards::Settings& rewards) {
+  std::vector<std::string> kinds;
+  if (!rewards.reward_command.empty()) kinds.emplace_back("command");
+  if (!rewards.reward_model.empty()) kinds.emplace_back("model");
+  return kinds.empty() ? "none" : join(kinds);
+}
 
 bool is_open(const Options& options, std::string_view key) {
   return !options.given.contains(std::string(key)) ||
@@ -65,7 +78,15 @@ void adopt_info(const AdapterInfo& info, const Path& file, Use use, Options& opt
     if (info.num_labels > 0) supply(options, "num_labels", std::to_string(info.num_labels), file);
     if (options.data.class_names.empty()) options.data.class_names = info.class_names;
   }
+  const bool same_rewards =
+      !options.given.contains("reward_funcs") && info.options.contains(kOtherRewards) &&
+      info.options.at(kOtherRewards) == other_rewards_in(options.goal.rewards);
   for (const auto& [key, value] : info.options) {
+    if (has_word(kSamplingKeys, key) || has_word(kRewardKeys, key)) {
+      if (use == Use::Evaluation && same_objective && (same_rewards || !has_word(kRewardKeys, key)))
+        supply(options, key, value, file);
+      continue;
+    }
     if (key == "class_weights") {
       if (use != Use::Training) adopt_class_weights(value, options);
       continue;
@@ -223,6 +244,14 @@ AdapterInfo adapter_info_of(const Setup& setup) {
   }
   if (row.uses("class_weights") && !options.data.class_weights.empty())
     info.options.emplace("class_weights", join(options.data.class_weights, ","));
+  if (row.is_sampled()) {
+    std::ranges::for_each(split_words(fmt::format("{} {}", kSamplingKeys, kRewardKeys)), record);
+    const rewards::Settings& rewards = options.goal.rewards;
+    if (!options.sampling.stop.empty()) info.options["stop"] = Json(options.sampling.stop).dump();
+    info.options["reward_funcs"] = join(rewards.reward_funcs, ",");
+    info.options["reward_weights"] = join(rewards.reward_weights, ",");
+    info.options[kOtherRewards] = other_rewards_in(rewards);
+  }
   if (!options.data.suppress_tokens) record("suppress_tokens");
   if (options.model.random_init) {
     record("random_init");

@@ -92,7 +92,9 @@ void warn_of_idle_keys(const Options& options) {
   warn_if(run.save_strategy != Strategy::Steps, "save_steps", "save_strategy is not steps");
   warn_if(run.save_strategy != Strategy::Epoch, "saves_per_epoch", "save_strategy is not epoch");
   const bool judges = run.load_best_model_at_end || run.early_stopping_patience;
-  warn_if(!judges, "metric_for_best_model", "load_best_model_at_end is off");
+  const std::string usual = fmt::format("eval_{}", any_row_of(options.goal.objective).headline);
+  warn_if(!judges && run.metric_for_best_model != usual, "metric_for_best_model",
+          "load_best_model_at_end is off");
   warn_if(std::ranges::count(run.report_to, "tensorboard") == std::ssize(run.report_to),
           "tracker_project", "report_to has neither mlflow nor wandb");
   warn_if(!options.data.validation_split, "data_seed", "there is no validation_split");

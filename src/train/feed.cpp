@@ -39,7 +39,9 @@ class SampledFeed final : public Feed {
     if (is_new) idle_rollouts_ = lesson_.has_signal ? 0 : idle_rollouts_ + 1;
 
     GlobalBatch batch{.examples = Examples::of(lesson_.examples, objective_),
-                      .terms = lesson_.terms};
+                      .terms = lesson_.terms,
+                      // In a later step every ratio may be clipped.
+                      .expects_gradient = lesson_.has_signal && index == first_of(index)};
     for (const int64_t example : lesson_.to_run) batch.items.push_back({example});
     for (const data::Example& example : lesson_.examples) batch.tokens += std::ssize(example.ids);
     batch.sampling_seconds =
@@ -95,6 +97,7 @@ class SampledFeed final : public Feed {
   }
 
   void resume(int64_t index, const std::string& state) override {
+    had_signal_ = index >= kIdleAtFirst * objective_.steps_per_rollout();  // or it has warned
     if (state.empty()) return;
     Rollout saved = rollout_from(state);
     // A run that branches with other batch sizes draws its own.

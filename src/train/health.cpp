@@ -15,22 +15,23 @@ constexpr double kLeastLoss = 0.01;
 
 Condition Health::condition_of(const StepResult& result) const {
   if (result.state.skipped != 0 && !is_search_for_scale(result)) return Condition::NotFinite;
-  if (!result.loss_shows_progress) return Condition::Sound;
-  if (result.state.grad_norm == 0 && result.loss() > kLeastLoss) return Condition::Dead;
+  if (result.state.grad_norm == 0 && result.expects_gradient.value_or(result.loss() > kLeastLoss))
+    return Condition::Dead;
+  if (result.expects_gradient.has_value()) return Condition::Sound;
   return first_loss >= 0 && result.loss() > 2 * first_loss + 1 ? Condition::Worse
                                                                : Condition::Sound;
 }
 
-Condition Health::record(const StepResult& result, DType dtype) {
+void Health::record(const StepResult& result, DType dtype) {
   const Condition condition = condition_of(result);
   if (result.step == 1 && condition == Condition::Sound) first_loss = result.loss();
   if (condition < Condition::Dead) {
-    broken_in_a_row = 0;
+    const bool proves_nothing = result.expects_gradient == false && result.state.grad_norm == 0;
+    if (!proves_nothing) broken_in_a_row = 0;
   } else if (++broken_in_a_row >= kMostBrokenInARow) {
     fail("{} steps in a row have not trained the model: {}", broken_in_a_row,
          explain(condition, dtype));
   }
-  return condition;
 }
 
 bool is_search_for_scale(const StepResult& result) {

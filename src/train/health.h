@@ -23,7 +23,7 @@ struct Health {
 
   Condition condition_of(const StepResult& result) const;
   // Fails once too many steps in a row are broken.
-  Condition record(const StepResult& result, DType dtype);
+  void record(const StepResult& result, DType dtype);
 };
 
 // fp16 finds its loss scale by overflowing, which says nothing of the weights.

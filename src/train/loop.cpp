@@ -194,8 +194,9 @@ void Loop::record(std::optional<StepResult> result) {
   } else {
     window_.grad_norm = result->state.grad_norm;
   }
-  const Condition condition = state_.health.record(*result, runner_.backend().target().dtype);
-  if (folder_ != nullptr && condition < Condition::Dead) folder_->vouch_for(result->step - 1);
+  state_.health.record(*result, runner_.backend().target().dtype);
+  if (folder_ != nullptr && state_.health.broken_in_a_row == 0)
+    folder_->vouch_for(result->step - 1);
   std::optional<double> loss;
   if (std::isfinite(result->state.loss_sum)) {
     loss = result->loss();
@@ -218,7 +219,7 @@ void Loop::record(std::optional<StepResult> result) {
 void Loop::show_progress(const StepResult& result) {
   const Objective& objective = runner_.objective();
   const double headline =
-      result.loss_shows_progress
+      objective.row().headline == "loss"
           ? result.loss()
           : find_metric(objective.metrics(result.tally), objective.row().headline).value_or(NAN);
   display_.step_done(result.step, headline, result.tokens, result.seconds);

@@ -54,7 +54,7 @@ std::optional<StepResult> Stepper::run(const GlobalBatch& global, int64_t step,
                     .terms = global.terms,
                     .tokens = global.tokens,
                     .sampling_seconds = global.sampling_seconds,
-                    .loss_shows_progress = runner_.objective().row().headline == "loss"};
+                    .expects_gradient = global.expects_gradient};
   const Examples& examples = global.examples;
   const std::vector<int64_t> indices = data::indices_in(global.items);
   ST_ASSERT(queued.terms > 0);

@@ -20,6 +20,8 @@ struct GlobalBatch {
   int64_t terms = 0;
   int64_t tokens = 0;
   double sampling_seconds = 0;  // that its examples took to draw and to reward
+  // Whether sound weights must have one. It is set where the size of the loss does not tell.
+  std::optional<bool> expects_gradient;
 };
 
 struct StepResult {
@@ -30,8 +32,8 @@ struct StepResult {
   int64_t computed_tokens = 0;
   int64_t own_tokens = 0;
   double seconds = 0;  // since the step before ended, or since this one began after a pause
-  double sampling_seconds = 0;  // are among those
-  bool loss_shows_progress = true;
+  double sampling_seconds = 0;           // are among those
+  std::optional<bool> expects_gradient;  // as in GlobalBatch
   StepState state;
   Tally tally;
 

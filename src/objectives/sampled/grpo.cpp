@@ -121,7 +121,8 @@ class Grpo final : public SampledObjective {
       const bool is_idle = has_no_gradient(advantages[index]) && coverage == Coverage::Gradient;
       const int64_t labels = is_masked ? 0 : std::ssize(episode.ids);
       scored.labels += labels;
-      lesson.has_signal = lesson.has_signal || (!is_masked && advantages[index] != 0);
+      lesson.has_signal =
+          lesson.has_signal || (!is_masked && advantages[index] != 0 && has_rival(rollout, index));
       is_whole = is_whole && (is_masked || !is_idle);
       if (is_masked || is_idle) {
         count_clips(0, 0, labels, lesson.tally);
@@ -203,6 +204,14 @@ class Grpo final : public SampledObjective {
 
  private:
   bool has_no_gradient(double advantage) const { return advantage == 0 && beta_ == 0; }
+
+  // Where a group is one text many times over, its gradients cancel whatever the rewards.
+  bool has_rival(const Rollout& rollout, int64_t index) const {
+    const auto group = std::span(rollout.episodes)
+                           .subspan(index - index % samples_per_prompt(), samples_per_prompt());
+    return std::ranges::any_of(
+        group, [&](const Episode& other) { return other.ids != rollout.episodes[index].ids; });
+  }
 
   // In the order of Found.
   std::vector<Term> token_terms() const {
