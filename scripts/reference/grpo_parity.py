@@ -73,7 +73,7 @@ def draw(program: Shardtune, rows: list[Row], options: Row, scratch: Path) -> li
     shutil.copy(FOLDER / "generation_config.json", model)
     paths = {"model_name_or_path": model, "adapter_name_or_path": START}
     paths |= {"train_file": write_rows(scratch / "rows.jsonl", rows), "output_dir": scratch / "run"}
-    more = {"reward_command": [sys.executable, str(FOLDER / "reward.py")], "device": "cpu"}
+    more: Row = {"reward_command": [sys.executable, str(FOLDER / "reward.py")], "device": "cpu"}
     more |= {"quantization": "none", "shuffle": False}
     config = scratch / "run.yaml"
     config.write_text(json.dumps(our_options(options) | more | paths, default=str))

@@ -148,8 +148,7 @@ std::vector<std::string> predict(Runner& runner) {
 
 Workload with_evaluation_and_prediction(Workload workload, const Setup& setup) {
   if (const ObjectiveRow& row = setup.objective->row(); &row_to_serve(row) != &row) {
-    refuse("predictions_file: {} scores given answers and predicts none; use `predict`",
-           row.title());
+    refuse("predictions_file: {} only scores answers; to write some, use `predict`", row.title());
   }
   workload = with_evaluation(workload, setup);
   return workload.decoding ? workload : with_room_for(setup.data.validation, workload, setup);

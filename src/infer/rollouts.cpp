@@ -11,9 +11,7 @@
 namespace shardtune {
 namespace {
 
-// A token's keys take far less room than its activations. Tying the two together lets the planner
-// shrink the cache by choosing a smaller cut.
-constexpr int64_t kCachedPerTrainedToken = 8;
+// More gain little speed. The planner takes fewer if their cache does not fit.
 constexpr int64_t kMostSequencesAtOnce = 256;
 // Outside training. A reward is asked about as many at a time, since its time limit is for one
 // call.
@@ -55,12 +53,9 @@ Workload with_rollouts(Workload workload, const Setup& setup) {
                     .new_tokens = objective->room_after(1),
                     .tempered_log_probs = true};
   if (workload.training) {
-    const int64_t length = room.prompt_length + objective->room_after(room.prompt_length);
     const BatchSettings& batch = setup.options.batch;
-    room.sequences = std::min(
-        {completions_at_once(setup),
-         batch.per_device_train_batch_size * batch.gradient_accumulation_steps,
-         ceil_div(kCachedPerTrainedToken * workload.limits.tokens, length), kMostSequencesAtOnce});
+    const int64_t of_a_rank = batch.per_device_train_batch_size * batch.gradient_accumulation_steps;
+    room.sequences = std::min({completions_at_once(setup), of_a_rank, kMostSequencesAtOnce});
   } else {
     room.sequences =
         setup.options.batch.per_device_eval_batch_size.value_or(kUsualGroupsAtOnce * room.samples);
@@ -94,8 +89,9 @@ std::optional<Rollout> Rollouts::draw(const data::Dataset& dataset,
     request.end_ids = end_ids_of(setup, dataset, tokenizer());
   // Ranks share out completions and not prompts, of which there may be too few.
   const int64_t count = std::ssize(prompts) * group;
-  const int64_t first = count * world.rank() / world.size();
-  for (int64_t place = first; place < count * (world.rank() + 1) / world.size(); ++place) {
+  const int ranks = runner_.engine().plan().request.world_size;
+  const int64_t first = ceil_div(count * world.rank(), ranks);
+  for (int64_t place = first; place < ceil_div(count * (world.rank() + 1), ranks); ++place) {
     const std::vector<int32_t>& ids = prompts[place / group].ids;
     if (place == first || place % group == 0)
       request.prompts.push_back({ids, objective_.room_after(std::ssize(ids))});
@@ -108,6 +104,14 @@ std::optional<Rollout> Rollouts::draw(const data::Dataset& dataset,
   std::map<int64_t, Completion> own;
   for (std::vector<Completion>& of_prompt : *sampled) {
     for (Completion& completion : of_prompt) own.emplace(first + own.size(), std::move(completion));
+  }
+  // Where one process plays a rank of many, the others' completions are copies of its own. Each
+  // begins differently, or training would compute them once.
+  for (int64_t place = std::ssize(own); ranks > world.size() && place < count; ++place) {
+    Completion& copy = own[place] = own[0];
+    const size_t room = objective_.room_after(std::ssize(prompts[place / group].ids));
+    copy.ids.resize(std::min(copy.ids.size(), room));
+    copy.ids[0] = static_cast<int32_t>(place % setup.model.facts().vocabulary);
   }
   Rollout rollout;
   for (const Completion& completion : gather_by_example(world, own, count)) {

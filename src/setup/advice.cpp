@@ -61,19 +61,14 @@ std::vector<Saving> savings_for(const Setup& setup, const Machine& machine, bool
                                              : "paged_adamw_32bit"));
   }
   if (training && !setup.adapter) savings.push_back(halving("lora_r", kLowestAdvisedRank));
-  if (const Objective& objective = *setup.objective; objective.sampled() != nullptr) {
-    savings.push_back({"max_new_tokens", [usual = objective.usual_new_tokens()](Options& options) {
-                         const int64_t half = options.run.max_new_tokens.value_or(usual) / 2;
-                         if (half >= kShortestAdvisedLength) options.run.max_new_tokens = half;
-                         return half >= kShortestAdvisedLength;
-                       }});
-  }
-  savings.push_back({"max_new_tokens", [](Options& options) {
-    std::optional<int64_t>& tokens = options.run.max_new_tokens;
-    if (!tokens || *tokens / 2 < kShortestAdvisedLength) return false;
-    *tokens /= 2;
-    return true;
-  }});
+  // Where examples are sampled, the usual limit costs memory too.
+  const int64_t usual =
+      setup.objective->sampled() != nullptr ? setup.objective->usual_new_tokens() : 0;
+  savings.push_back({"max_new_tokens", [usual](Options& options) {
+                       const int64_t half = options.run.max_new_tokens.value_or(usual) / 2;
+                       if (half >= kShortestAdvisedLength) options.run.max_new_tokens = half;
+                       return half >= kShortestAdvisedLength;
+                     }});
   if (setup.objective->row().uses("max_length")) {
     savings.push_back(halving("max_length", kShortestAdvisedLength));
   }

@@ -239,6 +239,8 @@ TEST_F(Grpo, APromptIsNeverCutAndRowsAndKeysThatDoNotFitAreRefused) {
   const std::map<std::string, std::string> refusals = {
       {"--train_file chats.jsonl", "set objective: sft"},
       {"--train_file pairs.jsonl", "set objective: dpo"},
+      {"--objective sft", "set objective: grpo"},
+      {"--objective sft --train_file rows.jsonl", "set objective: grpo"},
       {"--per_device_train_batch_size 6", "no multiple of num_generations (4)"},
       {"--num_generations 1", "at least 2"},
       {"--num_iterations 1.5", "a whole number"},

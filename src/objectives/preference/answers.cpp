@@ -230,8 +230,9 @@ std::vector<Answered> read_pair(const Context& context, const Row& row, Encoded&
     throw SettingsError(fmt::format(
         "it is no pair of `chosen` and `rejected`; its columns are {}; set objective: {}",
         row.column_names(),
-        row.filled(kVerdict) != nullptr ? "kto for answers with a verdict"
-                                        : "sft to learn from answers alone"));
+        row.filled(kVerdict) != nullptr
+            ? "kto for answers with a verdict"
+            : "sft to learn from answers alone, or grpo from prompts and rewards"));
   }
   const Cell& chosen = require_side(row, kChosen);
   return reader.pair(chosen, require_side(row, kRejected));
@@ -275,6 +276,11 @@ bool check_is_demonstration(const Context& context, const Row& row) {
         "it is a pair of a chosen and a rejected answer; set objective: dpo (or orpo, simpo, kto "
         "or reward), or name the one to learn with target_field");
   }
+  if (row.filled({"prompt_ids"}) != nullptr && !has_named_text &&
+      row.filled({"completion_ids", "prompt", "instruction", "messages", "conversations"}) ==
+          nullptr)
+    throw SettingsError(
+        "it has `prompt_ids` and no answer; set objective: grpo to learn from rewards");
   const Cell* verdict = row.filled(names_or(settings.label_field, kVerdict));
   if (verdict == nullptr || verdict->name == settings.target_field) return false;
   if (number_in(verdict->text) && column_key(verdict->name) == "label" &&

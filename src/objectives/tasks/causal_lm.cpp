@@ -133,7 +133,9 @@ class CausalEncoder {
   void from_prompt(const Cell& prompt) {
     const Names targets = context_.layout().targets;
     const Cell* answer =
-        context_.predicting() ? row_.filled(targets) : &require(row_, targets, "target_field");
+        context_.predicting()
+            ? row_.filled(targets)
+            : &require(row_, targets, "target_field, or set objective: grpo to learn from rewards");
     if (answer == &prompt && !context_.predicting()) {
       throw SettingsError(fmt::format(
           "`{0}` would be both the prompt and its answer; name the prompt with dataset_text_field, "
