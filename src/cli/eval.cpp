@@ -34,8 +34,10 @@ int run_eval(const Options& options, Job& job) {
   const Setup setup =
       set_up(options, {.use = Use::Evaluation, .rows = Rows::Validation, .weights = true}, &job);
   Runner runner(job, setup, {.widen = predicts ? with_evaluation_and_prediction : with_evaluation});
-  const Evaluation evaluation =
-      evaluate(runner, rollouts_for(runner).get(), [] { return false; }).value();
+  const Evaluation evaluation = evaluate(
+                                    runner, rollouts_for(runner).get(), [] { return false; },
+                                    predicts && !setup.objective->generates())
+                                    .value();
   if (job.world().is_root()) fmt::print("{}\n", to_json_line(evaluation.metrics));
   if (!std::isfinite(find_metric(evaluation.metrics, "eval_loss").value_or(0))) {
     fail("the loss is not finite: the weights are broken, or overflow fp16 and need bf16 or fp32");

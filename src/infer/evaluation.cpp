@@ -11,14 +11,17 @@ namespace {
 
 // Once `interrupted` says yes, the rest is left out.
 Tally measure(Runner& runner, const Examples& examples, const Constants& constants,
-              int64_t batch_size, const std::function<bool()>& interrupted) {
+              int64_t batch_size, const std::function<bool()>& interrupted,
+              OutputCollector* outputs = nullptr) {
   const World& world = runner.world();
   Tally tally;
   for (const Round& round : deal_all(examples, world.size(), batch_size, runner.limits())) {
     if (interrupted()) break;
-    const MicroBatch batch =
-        make_batch(runner.objective(), examples, round.shares[world.rank()], constants);
-    runner.objective().count(batch, runner.engine().run(programs::kEvaluate, batch).get(), tally);
+    const Share& share = round.shares[world.rank()];
+    const MicroBatch batch = make_batch(runner.objective(), examples, share, constants);
+    const Results results = runner.engine().run(programs::kEvaluate, batch).get();
+    runner.objective().count(batch, results, tally);
+    if (outputs != nullptr) outputs->add(share, results);
     runner.job().progress();
   }
   return over_all_ranks(tally, world);
@@ -89,7 +92,7 @@ Constants survey(Runner& runner, const Examples& examples) {
 }
 
 std::optional<Evaluation> evaluate(Runner& runner, Rollouts* rollouts,
-                                   const std::function<bool()>& interrupted) {
+                                   const std::function<bool()>& interrupted, bool keeps_outputs) {
   const Setup& setup = runner.setup();
   runner.job().enter("evaluating");
   bool stopped = false;
@@ -103,14 +106,18 @@ std::optional<Evaluation> evaluate(Runner& runner, Rollouts* rollouts,
   };
 
   const Examples examples = Examples::of(setup.data.validation);
-  const Tally tally = rollouts != nullptr
-                          ? measure_completions(setup, *rollouts, in_batches, stops)
-                          : in_batches(examples, runner.objective().survey(examples, in_batches));
+  OutputCollector outputs(runner, examples);
+  const Tally tally =
+      rollouts != nullptr
+          ? measure_completions(setup, *rollouts, in_batches, stops)
+          : measure(runner, examples, runner.objective().survey(examples, in_batches), batch_size,
+                    stops, keeps_outputs ? &outputs : nullptr);
   std::vector<Generated> answers;
   if (scores_texts(setup))
     answers = generate(runner, setup.data.validation, Specials::Without, stops);
   if (stopped) return std::nullopt;
-  return Evaluation{metrics_of(setup, tally, answers), runner.objective().by_class(tally), answers};
+  return Evaluation{metrics_of(setup, tally, answers), runner.objective().by_class(tally), answers,
+                    keeps_outputs ? outputs.gather() : Outputs()};
 }
 
 }  // namespace shardtune

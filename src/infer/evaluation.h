@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "infer/decoding.h"
+#include "infer/outputs.h"
 #include "infer/rollouts.h"
 #include "setup/runner.h"
 
@@ -24,11 +25,13 @@ struct Evaluation {
   Metrics metrics;
   Json by_class;                   // see Objective::by_class
   std::vector<Generated> answers;  // if texts were scored
+  Outputs outputs;                 // if they were to be kept
 };
 
 // Collective, as `interrupted` must be. It is asked between batches, and nothing is returned if it
 // says yes. `rollouts` is from rollouts_for.
 std::optional<Evaluation> evaluate(Runner& runner, Rollouts* rollouts,
-                                   const std::function<bool()>& interrupted);
+                                   const std::function<bool()>& interrupted,
+                                   bool keeps_outputs = false);
 
 }  // namespace shardtune

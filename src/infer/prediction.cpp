@@ -6,45 +6,22 @@
 #include "core/error.h"
 #include "core/regex.h"
 #include "infer/decoding.h"
-#include "parallel/by_example.h"
 #include "setup/batches.h"
 
 namespace shardtune {
 namespace {
 
-// See Objective::describe.
-std::vector<float> outputs_in(const Results& results) {
-  if (results.by_name.contains(results::kLogits)) {
-    const std::span<const float> logits = results.get<float>(results::kLogits);
-    return {logits.begin(), logits.end()};
-  }
-  std::vector<float> ids;
-  for (const int32_t id : results.get<int32_t>(results::kClasses))
-    ids.push_back(id == kNoPrediction ? NAN : static_cast<float>(id));
-  return ids;
-}
-
-std::vector<std::vector<float>> outputs_by_example(Runner& runner, const Examples& examples) {
+Outputs classify(Runner& runner, const Examples& examples) {
   const World& world = runner.world();
   const Bucket& limits = runner.limits();
-  const int64_t outputs = is_classifier(runner.objective().row().head)
-                              ? runner.setup().options.data.num_labels.value_or(2)
-                              : 1;
-  std::map<int64_t, std::vector<float>> own;
+  OutputCollector outputs(runner, examples);
   for (const Round& round : deal_all(examples, world.size(), limits.segments, limits)) {
-    const std::vector<int64_t>& share = round.shares[world.rank()];
+    const Share& share = round.shares[world.rank()];
     const MicroBatch batch = make_batch(runner.objective(), examples, share);
-    const std::vector<float> all =
-        outputs_in(runner.engine().run(programs::kClassify, batch).get());
-    std::span<const float> rest = all;
-    for (const int64_t index : share) {
-      const int64_t count = examples.sizes(index).labels * outputs;
-      own[index].assign(rest.begin(), rest.begin() + count);
-      rest = rest.subspan(count);
-    }
+    outputs.add(share, runner.engine().run(programs::kClassify, batch).get());
     runner.job().progress();
   }
-  return gather_by_example(world, own, examples.count);
+  return outputs.gather();
 }
 
 std::string line_of(const data::Example& example, const Json& result) {
@@ -102,11 +79,11 @@ std::vector<std::string> generated_lines(Runner& runner, const data::Dataset& in
 }
 
 std::vector<std::string> described_lines(Runner& runner, const data::Dataset& dataset,
-                                         bool with_references) {
+                                         const Outputs& by_example, bool with_references) {
   const Objective& objective = runner.objective();
   const std::unique_ptr<Tokenizer> tokenizer = tokenizer_of(runner.setup());
   std::vector<std::string> lines;
-  for (const std::vector<float>& outputs : outputs_by_example(runner, Examples::of(dataset))) {
+  for (const std::vector<float>& outputs : by_example) {
     const data::Example example = dataset[std::ssize(lines)];
     if (!std::ranges::all_of(outputs, [](float output) { return std::isfinite(output); })) {
       fail("the model's output for row {} is not finite; in fp16, try dtype: bf16 or fp32",
@@ -142,8 +119,9 @@ Workload with_prediction(Workload workload, const Setup& setup) {
 std::vector<std::string> predict(Runner& runner) {
   const data::Dataset& input = runner.setup().input;
   runner.job().enter("predicting");
-  return runner.objective().generates() ? generated_lines(runner, input)
-                                        : described_lines(runner, input, false);
+  return runner.objective().generates()
+             ? generated_lines(runner, input)
+             : described_lines(runner, input, classify(runner, Examples::of(input)), false);
 }
 
 Workload with_evaluation_and_prediction(Workload workload, const Setup& setup) {
@@ -151,13 +129,15 @@ Workload with_evaluation_and_prediction(Workload workload, const Setup& setup) {
     refuse("predictions_file: {} only scores answers; to write some, use `predict`", row.title());
   }
   workload = with_evaluation(workload, setup);
-  return workload.decoding ? workload : with_room_for(setup.data.validation, workload, setup);
+  if (workload.decoding || !setup.objective->generates()) return workload;
+  return with_room_for(setup.data.validation, workload, setup);
 }
 
 std::vector<std::string> predict_beside_references(Runner& runner, const Evaluation& evaluation) {
   const Setup& setup = runner.setup();
   const data::Dataset& dataset = setup.data.validation;
-  if (!runner.objective().generates()) return described_lines(runner, dataset, true);
+  if (!runner.objective().generates())
+    return described_lines(runner, dataset, evaluation.outputs, true);
 
   const bool were_scored = !evaluation.answers.empty();
   const Specials specials = were_scored ? Specials::Without : specials_for(runner.objective());
