@@ -35,6 +35,7 @@ Options reward_model_options(const Setup& policy) {
   options.goal.objective = "reward";
   options.compute.dtype = run.compute.dtype;
   options.data.template_date = run.data.template_date;
+  options.data.chat_template_kwargs = run.data.chat_template_kwargs;
   options.data.max_length =
       kRoomForOtherTokens *
       (run.data.max_length + run.run.max_new_tokens.value_or(policy.objective->usual_new_tokens()));
@@ -50,6 +51,10 @@ Options reward_model_options(const Setup& policy) {
     options.given.insert("quantization");
   }
   return options;
+}
+
+[[noreturn]] void refuse_other_model() {
+  refuse("it is not a classifier with one output; train one with objective: reward");
 }
 
 Work work_of_reward_model() {
@@ -69,12 +74,13 @@ std::shared_ptr<const Setup> set_up_reward_model(const Setup& policy, const Need
   if (name.empty() || !policy.objective->row().uses("reward_model")) return nullptr;
   try {
     const Options options = reward_model_options(policy);
+    const std::string& adapter = options.adapter.adapter_name_or_path;
+    if (!adapter.empty() && load_adapter(adapter, nullptr).config.task_type != "SEQ_CLS")
+      refuse_other_model();
     Setup setup =
         set_up(options, {.use = Use::Prediction, .tokenizer = true, .weights = needs.weights});
     const ModelFacts& facts = setup.model.facts();
-    if (setup.adapter ? setup.adapter->config.task_type != "SEQ_CLS"
-                      : facts.class_names.size() != 1)
-      refuse("it is not a classifier with one output; train one with objective: reward");
+    if (!setup.adapter && facts.class_names.size() != 1) refuse_other_model();
     // An adapter brings the length that it was trained with.
     setup.options.data.max_length = std::min(
         options.data.max_length, facts.max_positions > 0 ? facts.max_positions : INT64_MAX);

@@ -4,6 +4,7 @@
 #include <chrono>
 
 #include "core/error.h"
+#include "core/log.h"
 #include "core/text.h"
 #include "rewards/built_ins.h"
 #include "rewards/command.h"
@@ -88,7 +89,9 @@ Scorer::Scorer(Runner& runner)
     : state_(new State{runner.job(), runner.setup().options.goal.rewards}) {
   rewards::check(state_->settings);
   if (!state_->settings.reward_command.empty()) state_->command.emplace(state_->settings);
-  if (runner.setup().reward_model) state_->model.emplace(runner);
+  if (!runner.setup().reward_model) return;
+  log::info("loading the reward model, {}", state_->settings.reward_model);
+  state_->model.emplace(runner);
 }
 
 Scorer::~Scorer() = default;

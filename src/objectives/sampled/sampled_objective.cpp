@@ -51,7 +51,7 @@ void encode_prompt(const data::Context& context, const data::Row& row, const dat
         cell.name));
   }
   const Conversation conversation = data::conversation_of(prompt.turns, row);
-  result.end_id = context.chat().end_of_turn_id();
+  result.end_id = context.chat().end_of_turn_id(conversation);
   result.example.prompt_json = conversation.messages;
   set_prompt(context.chat().encode_prompt(conversation, &result.omissions), result.example);
 }

@@ -80,7 +80,12 @@ std::string results(const History& run, int64_t step) {
   }
   if (list.empty()) list = "This adapter was not evaluated.\n";
   const std::string reward = trend_of(run, "reward");
-  return reward.empty() ? list : list + "\nThe mean reward in training was " + reward + ".\n";
+  if (reward.empty()) return list;
+  list += fmt::format(
+      "\nThe mean reward in training ended at {}. Its parts, before their weights:\n\n", reward);
+  for (const std::string& name : reward_names(run))
+    list += fmt::format("- {}: {}\n", code(name), trend_of(run, "rewards/" + name + "/mean"));
+  return list;
 }
 
 // Those of a multimodal model, or of one with experts, are hundreds of whole paths.
@@ -113,9 +118,11 @@ std::string training(const PeftAdapter& adapter, const AdapterInfo& info, const 
   add("objective", info.objective);
   for (const Key& key : any_row_of(info.objective).keys) add(key.name, run.option(key.name));
   if (any_row_of(info.objective).uses("reward_funcs")) {
-    // A command's words may hold private paths or keys, so only the rewards' names are given.
-    add("rewards", join(reward_names(run)));
-    for (const char* key : {"reward_weights", "reward_pattern", "temperature", "max_new_tokens"})
+    // reward_command is left out, since its words may hold private paths or keys.
+    const std::string judge = run.option("reward_model");
+    add("reward_model", std::filesystem::exists(judge) ? last_part(judge) : judge);
+    for (const char* key :
+         {"reward_funcs", "reward_pattern", "reward_weights", "temperature", "max_new_tokens"})
       add(key, run.option(key));
   }
   add("prompt_format", info.prompt_format);

@@ -62,7 +62,7 @@ std::vector<std::string> reward_names(const History& run) {
 
 std::string trend_of(const History& run, std::string_view metric) {
   const auto means = means_at_the_ends(run, metric);
-  if (!means) return "";
+  if (!means) return run.series(metric).empty() ? "" : "none";
   return fmt::format("{}, from {}", format_metric(metric, means->second),
                      format_metric(metric, means->first));
 }

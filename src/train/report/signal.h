@@ -8,7 +8,6 @@
 
 namespace shardtune::report {
 
-// In the order in which they are logged.
 std::vector<std::string> reward_names(const History& run);
 
 // "0.8100, from 0.1200": the means of the last and the first fifth of the logged steps, since one
