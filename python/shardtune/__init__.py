@@ -3,6 +3,7 @@
 from shardtune._commands import (
     Run,
     bench,
+    chat,
     doctor,
     eval,
     export,
@@ -21,6 +22,7 @@ __all__ = [
     "Error",
     "Run",
     "bench",
+    "chat",
     "doctor",
     "eval",
     "export",

@@ -2,14 +2,13 @@
 
 import json
 import os
-import uuid
-from collections.abc import Mapping, Sequence
+import sys
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from shutil import rmtree
 from typing import Any
 
-from shardtune import _process, _rows
+from shardtune import _chat, _process, _rewards, _rows
 from shardtune._error import Error
 from shardtune._flags import File, Value, flags
 
@@ -40,6 +39,25 @@ def predict(
     return _objects(_call("predict", [config], options, ranks))
 
 
+def chat(
+    config: File | None = None,
+    /,
+    *,
+    messages: Iterable[str] | None = None,
+    ranks: int = 1,
+    **options: Value,
+) -> list[str]:
+    """Returns the answers to a user's `messages`, which are one conversation. Without any, it asks
+    for each and prints the answer as it comes, until an empty one."""
+    if isinstance(messages, str):
+        messages = [messages]
+    talk = _chat.Conversation(
+        _chat.typed_messages() if messages is None else messages, is_shown=messages is None
+    )
+    _call("chat", [config], _as_json(options), ranks, show=talk.hear, wait=talk.wait)
+    return talk.answers
+
+
 def merge(config: File | None = None, /, **options: Value) -> Path:
     """Writes a model with an adapter folded in, and returns its path."""
     return _path(_call("merge", [config], options))
@@ -62,17 +80,17 @@ def bench(config: File | None = None, /, *, ranks: int = 1, **options: Value) ->
 
 def prepare(config: File | None = None, /, **options: Value) -> None:
     """Downloads the model and tokenizes the data, so that a job needs no network."""
-    _call("prepare", [config], options, shows_output=True)
+    _call("prepare", [config], options, show=_process.shown_on(sys.stdout))
 
 
 def preview(config: File | None = None, /, **options: Value) -> None:
     """Prints examples as the model will see them, with the trained tokens marked."""
-    _call("preview", [config], options, shows_output=True)
+    _call("preview", [config], options, show=_process.shown_on(sys.stdout))
 
 
 def doctor(config: File | None = None, /, *, ranks: int = 1, **options: Value) -> None:
     """Checks this machine, and prints what it finds."""
-    _call("doctor", [config], options, ranks, shows_output=True)
+    _call("doctor", [config], options, ranks, show=_process.shown_on(sys.stdout))
 
 
 def report(*folders: File, **options: Value) -> Path:
@@ -92,7 +110,8 @@ def _call(
     files: Sequence[File | None],
     options: Mapping[str, Value],
     ranks: int = 1,
-    shows_output: bool = False,
+    show: _process.Show | None = None,
+    wait: _process.Wait | None = None,
 ) -> str:
     if "ranks" in options:
         raise Error(f"{command} runs on one rank; remove ranks")
@@ -103,20 +122,16 @@ def _call(
             kind = type(file).__name__
             raise Error(f"{command}: expected a path, not {kind}; give options as key=value")
     words = [os.fspath(file) for file in files if file is not None]
-    # A run's config.yaml names its rows, so they must outlive the call.
     trains = command == "train"
-    rows_folder = _rows.folder() if trains else _rows.folder() / uuid.uuid4().hex
-    try:
-        arguments = [command, *words, *flags(options, rows_folder)]
-        return _process.run(arguments, ranks, saves=trains, shows_output=shows_output)
-    finally:
-        if not trains:
-            rmtree(rows_folder, ignore_errors=True)
+    # A run's config.yaml names its rows, so they must outlive the call.
+    with _rows.folder(is_kept=trains) as rows_folder, _rewards.served(options) as (given, serve):
+        arguments = [command, *words, *flags(given, rows_folder)]
+        return _process.run(arguments, ranks, saves=trains, show=show, wait=wait or serve)
 
 
 def _as_json(options: Mapping[str, Value]) -> Mapping[str, Value]:
     if options.get("json", True) is not True:
-        raise Error("json: the result is always a dict; remove this key")
+        raise Error("json: the result is always a dict or a list; remove this key")
     return {**options, "json": True}
 
 

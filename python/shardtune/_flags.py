@@ -3,7 +3,8 @@
 import json
 import numbers
 import os
-from collections.abc import Iterable, Mapping
+import shlex
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -12,17 +13,17 @@ from shardtune._error import Error
 
 File: TypeAlias = str | os.PathLike[str]
 # Frames, datasets, lists and maps are all iterable.
-Value: TypeAlias = File | bool | int | float | Iterable[Any] | None
+Value: TypeAlias = File | bool | int | float | Iterable[Any] | Callable[..., Any] | None
 
 _ROW_KEYS = ("train_file", "validation_file", "input_file")
 
 
-def flags(options: Mapping[str, Value], rows_folder: Path) -> list[str]:
+def flags(options: Mapping[str, Value], rows_folder: Callable[[], Path]) -> list[str]:
     """Rows from memory are written into `rows_folder`."""
     return [f"--{key}={_text_of(key, value, rows_folder)}" for key, value in options.items()]
 
 
-def _text_of(key: str, value: object, rows_folder: Path) -> str:
+def _text_of(key: str, value: object, rows_folder: Callable[[], Path]) -> str:
     if value is None:
         # As `null` does in a YAML file.
         return "none" if key == "quantization" else ""
@@ -38,11 +39,14 @@ def _text_of(key: str, value: object, rows_folder: Path) -> str:
     if hasattr(value, "tolist"):  # NumPy's arrays and numbers
         value = value.tolist()
     if isinstance(value, list | tuple):
-        return _joined(key, [_word_of(key, part) for part in value])
+        words = [_word_of(key, part) for part in value]
+        if key == "stop":
+            return json.dumps(words)
+        return shlex.join(words) if key == "reward_command" else _joined(key, words)
     return _word_of(key, value)
 
 
-def _files_of(key: str, value: object, rows_folder: Path) -> list[str]:
+def _files_of(key: str, value: object, rows_folder: Callable[[], Path]) -> list[str]:
     is_list = isinstance(value, list | tuple)
     sources: Any = value if is_list and value else [value]
     if is_list and any(isinstance(part, Mapping) for part in sources):
@@ -52,7 +56,7 @@ def _files_of(key: str, value: object, rows_folder: Path) -> list[str]:
     return [_file_of(key, source, rows_folder) for source in sources]
 
 
-def _file_of(key: str, source: object, rows_folder: Path) -> str:
+def _file_of(key: str, source: object, rows_folder: Callable[[], Path]) -> str:
     if isinstance(source, str | os.PathLike):
         return _word_of(key, source)
     if not isinstance(source, list | tuple) and not _rows.is_table(source):
@@ -60,13 +64,13 @@ def _file_of(key: str, source: object, rows_folder: Path) -> str:
             f"{key}: expected a path, a list of dicts, a pandas frame or a datasets.Dataset, "
             f"not {type(source).__name__}"
         )
-    return str(_rows.write(key, source, rows_folder))
+    return str(_rows.write(key, source, rows_folder()))
 
 
 def _word_of(key: str, value: object) -> str:
     if callable(value):
         name = getattr(value, "__name__", type(value).__name__)
-        raise Error(f"{key}: {name} is a callable, and no option takes one")
+        raise Error(f"{key}: {name} is a callable, and only reward_funcs takes one")
     if isinstance(value, bool):
         return "true" if value else "false"
     if isinstance(value, numbers.Real):

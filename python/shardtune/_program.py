@@ -3,6 +3,7 @@
 import os
 import shutil
 import signal
+import subprocess
 import sys
 from pathlib import Path
 
@@ -29,6 +30,13 @@ def command(ranks: int) -> list[str]:
     # Hosted notebooks run as root, and may have fewer cores than GPUs.
     allowances = ["--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
     return [launcher, *allowances, "--host", f"localhost:{ranks}", "-np", str(ranks), program]
+
+
+def cache_folder() -> Path:
+    asked = subprocess.run([*command(1), "--cache-folder"], capture_output=True)
+    if asked.returncode != 0:
+        raise Error(f"the program cannot start: {asked.stderr.decode(errors='replace').strip()}")
+    return Path(os.fsdecode(asked.stdout.removesuffix(b"\n"))).absolute()
 
 
 def _mpirun_of_wheel() -> str | None:

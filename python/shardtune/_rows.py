@@ -1,25 +1,36 @@
 """Writes rows from memory as JSON Lines. pandas and datasets are never imported here."""
 
+import functools
 import hashlib
 import json
 import os
 import sys
-import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from datetime import date, time
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
+from shardtune import _program
 from shardtune._error import Error
 
 # The program looks for these files from the folder of the file that lists them.
 _AUDIO_COLUMNS = ("file_name", "audio")
 
 
-def folder() -> Path:
-    """Beside the program's cache of tokens; see `cache_folder` in src/core/files.cpp."""
-    caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    return Path(os.environ.get("SHARDTUNE_CACHE") or caches / "shardtune").absolute() / "rows"
+@contextmanager
+def folder(*, is_kept: bool) -> Iterator[Callable[[], Path]]:
+    """Gives a function that finds a place in the program's cache, which few calls need."""
+    with ExitStack() as stack:
+
+        @functools.cache
+        def find() -> Path:
+            rows = _program.cache_folder() / "rows"
+            rows.mkdir(parents=True, exist_ok=True)
+            return rows if is_kept else Path(stack.enter_context(TemporaryDirectory(dir=rows)))
+
+        yield find
 
 
 def is_table(value: object) -> bool:
@@ -29,8 +40,7 @@ def is_table(value: object) -> bool:
 def write(key: str, source: Any, to: Path) -> Path:
     """The file is named by its content, so that a repeated call gives the same options."""
     digest = hashlib.sha256()
-    to.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=to) as scratch:
+    with TemporaryDirectory(dir=to) as scratch:
         draft = Path(scratch, "rows")
         number = 0
         with draft.open("wb") as file:

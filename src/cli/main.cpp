@@ -42,6 +42,7 @@ std::string command_help(const Command& command) {
 std::string requested_text(Words words) {
   if (words.empty()) return "";
   if (words[0] == "--version") return "shardtune " SHARDTUNE_VERSION "\n";
+  if (words[0] == "--cache-folder") return cache_folder().string() + "\n";
   if (words[0] == "--options-markdown") return options_markdown();
   const auto asks_for_help = [](const std::string& word) {
     return word == "--help" || word == "-h";

@@ -115,7 +115,7 @@ def test_an_error_is_the_programs_whole_message_and_no_more(ranks):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"reward_funcs": [len]}, "reward_funcs: len is a callable, and no option takes one"),
+        ({"reward_funcs": [len], "reward_command": "judge"}, "reward_command cannot be used"),
         ({"learning_rate": lambda step: 1}, "learning_rate: <lambda> is a callable"),
         ({"seed": object()}, "seed: expected a text, a path, a number or a list of them"),
         ({"class_names": ["a,b", "c"]}, "class_names: 'a,b' holds a comma"),
