@@ -282,6 +282,7 @@ def on_one_device(results: Results, groups: Iterable[str]) -> Records:
 
 
 def sections(results: Results, images: Path) -> dict[str, list[str]]:
+    import grpo_page
     import plots  # matplotlib is slow to load, and needed nowhere else
 
     recent = (*RECENT_MODELS, *WHOLE_MIXTURES)
@@ -325,7 +326,7 @@ def sections(results: Results, images: Path) -> dict[str, list[str]]:
             preference_table(preferences),
             f"{accuracy_setting(preferences)}\n{setting_of(preferences)}".strip(),
         ],
-    }
+    } | grpo_page.sections(results, images)
 
 
 def publish(results: Results, docs: Path = DOCS) -> None:
