@@ -71,7 +71,8 @@ struct LinearArgs {
   Matrix out;     // has room for round_up(cols, 8) columns
   bool fp8 = false;
   Workspace workspace;
-  bool decoding = false;  // The product need not round as training's does.
+  // The call does lora_down too, and `thin` is only room for that.
+  bool decoding = false;
 };
 
 enum class Activation : uint8_t { Silu, Gelu, GeluTanh, Relu, Tanh, Sigmoid };
@@ -166,7 +167,6 @@ struct AttentionArgs {
   AttentionBounds bounds;
   const int32_t* query_offsets = nullptr;  // [segments + 1]
   const int32_t* key_offsets = nullptr;    // [segments + 1]
-  const int32_t* key_counts = nullptr;  // [segments], if cached: how many rows of each are filled
   // [2 * bias_reach + 1, heads]: row clamp(j - p, -reach, reach) + reach is added to the score.
   const float* bias = nullptr;
   const float* sinks = nullptr;  // [heads]: one more score in every softmax, whose value is zero

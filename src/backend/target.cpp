@@ -19,11 +19,18 @@ const char* describe(AttentionMethod method) {
   return method == AttentionMethod::Own ? "own tensor-core kernel" : "tiled kernel in f32";
 }
 
+bool is_made_of_runs(const PackedLayout& layout, DType activations) {
+  if (activations == DType::F32 || layout.cols % kRunCols != 0) return false;
+  if (layout.format == Format::Dense) return layout.dtype == activations;
+  return layout.group % kRunCols == 0 && !layout.has_group_index;
+}
+
 int64_t linear_workspace_bytes(const Target& target, const LinearShape& shape, bool backward) {
   if (target.kind == DeviceKind::Cpu) return cpu::linear_workspace_bytes(shape, backward);
   Carver sizes;
   cuda::carve_linear(sizes, target.dtype, shape, backward);
-  return sizes.used();
+  const bool may_be_few = shape.decoding && !shape.ready_to_multiply;
+  return std::max(sizes.used(), may_be_few ? cuda::few_rows_workspace_bytes(shape) : 0);
 }
 
 int64_t attention_workspace_bytes(const Target& target, const AttentionShape& shape,

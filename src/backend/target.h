@@ -36,6 +36,12 @@ inline bool is_ready_to_multiply(size_t parts, int64_t thin_width, const PackedL
   return parts == 1 && thin_width == 0 && first.format == Format::Dense && first.dtype == dtype;
 }
 
+// In decoding, a GPU multiplies up to this many rows straight from weights that are made of runs.
+// Other calls unpack the weights first, as training does.
+inline constexpr int64_t kFewRows = 256;
+inline constexpr int kRunCols = 32;
+bool is_made_of_runs(const PackedLayout& layout, DType activations);
+
 // The sizes of one call of Kernels::linear or linear_backward.
 struct LinearShape {
   int64_t rows = 0;
@@ -44,6 +50,7 @@ struct LinearShape {
   int64_t thin_width = 0;
   bool ready_to_multiply = false;
   bool fp8 = false;
+  bool decoding = false;
 };
 
 // Each grows with every size, so the room for the largest batch serves all.

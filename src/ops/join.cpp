@@ -17,7 +17,8 @@ bool can_join(const Node& first, const Node& other) {
          linear->projections().may_use_fp8 == first.as<Linear>()->projections().may_use_fp8;
 }
 
-void emit_joined(Graph& graph, const std::vector<const Node*>& members, std::vector<Node>& nodes) {
+void emit_joined(Graph& graph, const std::vector<const Node*>& members, bool decoding,
+                 std::vector<Node>& nodes) {
   const Value x = members[0]->inputs[Linear::kIn];
   const int block = members[0]->block;
   Projections joined{.may_use_fp8 = members[0]->as<Linear>()->projections().may_use_fp8};
@@ -33,17 +34,19 @@ void emit_joined(Graph& graph, const std::vector<const Node*>& members, std::vec
   if (const int64_t width = joined.thin_width(); width > 0) {
     thin = graph.add_value(Projections::thin_type(graph.type(x), width));
     graph.need_spare_cols(x, width);
-    nodes.push_back({std::make_shared<LoraDown>(joined), {x, keys}, {thin}, block});
+    if (!decoding) nodes.push_back({std::make_shared<LoraDown>(joined), {x, keys}, {thin}, block});
   }
   const Value y =
       members.size() == 1 ? outputs[0] : graph.add_value(graph.like(x, joined.out_features()));
-  nodes.push_back({std::make_shared<Linear>(joined), {x, keys, thin, {}}, {y}, block});
+  Node product{std::make_shared<Linear>(joined), {x, keys, {}, {}}, {y}, block};
+  (decoding ? product.outputs.emplace_back() : product.inputs[Linear::kThin]) = thin;
+  nodes.push_back(product);
   if (members.size() > 1) nodes.push_back({std::make_shared<Split>(), {y}, outputs, block});
 }
 
 }  // namespace
 
-void join_linears(Graph& graph) {
+void join_linears(Graph& graph, bool decoding) {
   const auto readers = graph.readers();
   std::vector<bool> joined(graph.nodes.size());
   std::vector<Node> nodes;
@@ -61,7 +64,7 @@ void join_linears(Graph& graph) {
         joined[other] = true;
       }
     }
-    emit_joined(graph, members, nodes);
+    emit_joined(graph, members, decoding, nodes);
   }
   graph.nodes = std::move(nodes);
 }

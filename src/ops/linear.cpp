@@ -32,6 +32,16 @@ class WholeBackward final : public ProjectionOp {
   }
 };
 
+void note_unpacking(Context& context, LinearParts parts) {
+  const Target& target = context.sizing().target;
+  if (target.kind == DeviceKind::Cpu || target.dtype == DType::F32) return;
+  for (const LinearPart& part : parts) {
+    if (!is_made_of_runs(part.weight.layout, target.dtype))
+      context.note(
+          "decoding: some weights are unpacked for every token, which is several times slower");
+  }
+}
+
 }  // namespace
 
 void LoraDown::run(Context& context) const {
@@ -53,14 +63,16 @@ int64_t Linear::workspace_bytes(const Graph& graph, const Node& node, const Sizi
 
 void Linear::run(Context& context) const {
   const std::vector<LinearPart> parts = projections().resolve(context, context.input(kKeys));
+  const bool decoding = context.sizing().decoding;
+  if (decoding) note_unpacking(context, parts);
   const LinearArgs args{parts,
                         context.input(kIn),
-                        context.input(kThin),
+                        decoding ? context.output(1) : context.input(kThin),
                         context.input(kAddend),
                         context.output(0),
                         projections().uses_fp8(context.sizing()),
                         context.workspace(),
-                        context.sizing().decoding};
+                        decoding};
   if (is_backward_) {
     context.backend().linear_backward(args);
   } else {

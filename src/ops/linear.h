@@ -36,7 +36,8 @@ class LoraDownBackward final : public ProjectionOp {
 };
 
 // The product in either direction.
-// A model's Linear has no thin input; join_linears() supplies it.
+// A model's Linear has no thin input; join_linears() supplies it, or in decoding gives it a
+// second output as room to make its own.
 class Linear final : public ProjectionOp {
  public:
   explicit Linear(Projections projections, bool is_backward = false)

@@ -11,8 +11,8 @@ namespace shardtune::ops {
 void share_prefixes(Graph& graph);
 
 // Turns the linears of a block that share an input into one product, and gives each product its
-// LoraDown. Every graph goes through this.
-void join_linears(Graph& graph);
+// LoraDown, unless it is `decoding`. Every graph goes through this.
+void join_linears(Graph& graph, bool decoding = false);
 
 // Moves additions into the op that makes their later operand, and LoRA's thin products into the
 // activation next to them. Comes after differentiation, if there is any.

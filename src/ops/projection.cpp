@@ -71,7 +71,8 @@ int64_t Projections::workspace_bytes(int64_t rows, const Sizing& sizing, bool ba
   const bool is_ready =
       is_ready_to_multiply(parts.size(), thin_width(), first, sizing.target.dtype);
   return linear_workspace_bytes(
-      sizing.target, {rows, first.cols, out_features(), thin_width(), is_ready, uses_fp8(sizing)},
+      sizing.target,
+      {rows, first.cols, out_features(), thin_width(), is_ready, uses_fp8(sizing), sizing.decoding},
       backward);
 }
 

@@ -65,7 +65,7 @@ Graph graph_for(const ProgramSpec& spec, Graph graph) {
   ST_ASSERT(graph.results.size() == spec.results.size());
   if (spec.decoding) ops::draw_tokens(graph, *spec.decoding);
   if (spec.shares_prefixes) ops::share_prefixes(graph);
-  ops::join_linears(graph);
+  ops::join_linears(graph, spec.decoding.has_value());
   if (spec.trains) {
     graph = differentiate(graph, std::make_shared<ops::Add>());
   } else {

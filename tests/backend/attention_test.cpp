@@ -25,27 +25,33 @@ struct AttentionCase {
   std::vector<int32_t> keys = queries;
   double deviation = 1;
 
-  // Room in each segment's cache beyond its keys.
-  static constexpr int32_t kUnfilled = 5;
+  std::vector<int32_t> key_offsets() const { return offsets_of(keys); }
 
-  std::vector<int32_t> key_offsets() const {
-    std::vector<int32_t> room = keys;
-    for (int32_t& count : room) count += shape.cached ? kUnfilled : 0;
-    return offsets_of(room);
+  // Each segment's pages are scattered, and some belong to none.
+  int64_t pages_each() const { return (std::ranges::max(keys) / kPageRows) + 1; }
+  std::vector<int32_t> page_table() const {
+    std::vector<int32_t> table;
+    for (int64_t segment = 0; segment < std::ssize(keys); ++segment) {
+      for (int64_t page = pages_each() - 1; page >= 0; --page)
+        table.push_back(static_cast<int32_t>((page * std::ssize(keys)) + segment));
+    }
+    return table;
   }
 
   // As a bucket has them: rounded up, which leaves rows past the last segment.
   AttentionBounds bounds() const {
+    const int32_t longest = std::ranges::max(queries);
     return {std::ssize(queries), round_up(offsets_of(queries).back() + 1, 64),
-            round_up(key_offsets().back() + 1, 64), round_up(std::ranges::max(queries), 64),
-            round_up(std::ranges::max(keys) + (shape.cached ? kUnfilled : 0), 64)};
+            round_up(key_offsets().back() + 1, 64), longest == 1 ? 1 : round_up(longest, 64),
+            round_up(std::ranges::max(keys), 64)};
   }
 
   // Three matrices, side by side if a joined linear would have made them.
   std::array<Matrix, 3> make_qkv(Rig& rig, const std::string& label) const {
     const int64_t q_cols = shape.heads * shape.head_dim;
     const int64_t k_cols = shape.kv_heads * shape.head_dim;
-    const Matrix joined = rig.blank(label, bounds().key_rows, q_cols + (2 * k_cols), 16);
+    const int64_t rows = shape.cached ? std::ssize(page_table()) * kPageRows : bounds().key_rows;
+    const Matrix joined = rig.blank(label, rows, q_cols + (2 * k_cols), 16);
     const bool self = queries == keys && !shape.cached;
     return {
         self ? joined.column_range(0, q_cols) : rig.blank(label, bounds().query_rows, q_cols, 8),
@@ -55,12 +61,17 @@ struct AttentionCase {
   // Unfilled rows of a cache stay NaN.
   Matrix fill_keys(Rig& rig, const std::string& label, Matrix matrix) const {
     if (!shape.cached) return rig.randomize(label, matrix);
-    const Grid values = normal(label, matrix.rows, matrix.cols).rounded_to(rig.precision());
+    const Grid values = normal(label, bounds().key_rows, matrix.cols).rounded_to(rig.precision());
     const std::vector<int32_t> starts = key_offsets();
-    for (size_t s = 0; s < keys.size(); ++s) {
-      rig.fill(label, matrix.row_range(starts[s], keys[s]),
-               values.block(starts[s], keys[s], 0, matrix.cols));
+    const std::vector<int32_t> pages = page_table();
+    Grid paged(matrix.rows, matrix.cols, NAN);
+    for (int64_t s = 0; s < std::ssize(keys); ++s) {
+      for (int32_t key = 0; key < keys[s]; ++key) {
+        paged.set_block(PageTable{pages.data(), pages_each()}.row_of(s, key), 0,
+                        values.block(starts[s] + key, 1, 0, matrix.cols));
+      }
     }
+    rig.fill(label, matrix, paged);
     rig.note(label, values);
     return matrix;
   }
@@ -82,7 +93,7 @@ struct AttentionCase {
                        .k = fill_keys(rig, "k", k),
                        .v = fill_keys(rig, "v", v)};
     args.key_offsets = rig.upload("key offsets", key_offsets());
-    if (shape.cached) args.key_counts = rig.upload("key counts", keys);
+    if (shape.cached) args.cache = {rig.upload("pages", page_table()), pages_each()};
     if (shape.bias_reach > 0) {
       args.bias = rig.weights("bias", (2 * shape.bias_reach) + 1, shape.heads).as<float>();
     }
@@ -179,7 +190,7 @@ class Attention : public Kernel {
     std::erase_if(cases, [&](const AttentionCase& one) {
       const AttentionMethod method = method_for(one.shape);
       if (!on_gpu() || wanted == AttentionMethod::Tiled) return false;
-      return wanted == AttentionMethod::Own ? method == AttentionMethod::Tiled && !one.shape.cached
+      return wanted == AttentionMethod::Own ? method == AttentionMethod::Tiled
                                             : method != AttentionMethod::Cudnn;
     });
     if (cases.empty()) GTEST_SKIP() << "cuDNN takes none of these cases on this GPU";
@@ -271,11 +282,26 @@ TEST_P(OurAttention, TakesQueriesThatFollowAPrefix) {
 
 TEST_P(OurAttention, ReadsOnlyTheFilledRowsOfACache) {
   check_cases({
-      {"one query each", {4, 2, 64, 0.125F, true, 0, 0, true}, {1, 0, 1, 1}, {300, 7, 1, 33}},
       {"prompt, window", {4, 2, 16, 0.25F, true, 4, 0, true}, {70, 3}, {70, 12}},
       {"bias", {2, 2, 16, 0.25F, true, 0, 5, true}, {1, 2}, {20, 2}},
       {"cross", {2, 2, 16, 0.25F, false, 0, 0, true}, {1, 3}, {40, 2}},
       {"heads of 100", {2, 2, 100, 0.1F, true, 0, 0, true}, {1, 3}, {40, 3}},
+  });
+}
+
+TEST_P(OurAttention, DecodesOneQueryInEachSegment) {
+  std::vector<int32_t> many(on_gpu() ? 700 : 20);
+  for (size_t i = 0; i < many.size(); ++i) many[i] = static_cast<int32_t>(1 + (i * 7 % 40));
+  check_cases({
+      {"split keys", {4, 2, 64, 0.125F, true, 0, 0, true}, {1, 0, 1, 1, 1}, {300, 7, 1, 33, 0}},
+      {"long", {4, 1, 128, 0.09F, true, 0, 0, true}, {1}, {4200}},
+      {"too many to split", {2, 2, 8, 0.35F, true, 0, 0, true}, std::vector(many.size(), 1), many},
+      {"window, sinks", {8, 1, 64, 0.125F, true, 37, 0, true, 0, true}, {1, 1, 1}, {150, 5, 0}},
+      {"cap, heads of 256", {2, 1, 256, 0.06F, true, 0, 0, true, 1.5F}, {1, 1}, {70, 16}},
+      {"bias", {3, 3, 16, 0.25F, true, 0, 5, true}, {1, 1}, {90, 2}},
+      {"cross, a group of 20", {40, 2, 96, 0.1F, false, 0, 0, true}, {1, 1}, {40, 130}},
+      {"heads of 100", {2, 2, 100, 0.1F, true, 0, 0, true}, {1, 1}, {40, 3}},
+      {"heads of 512", {2, 1, 512, 0.04F, true, 0, 0, true}, {1, 1}, {40, 3}},
   });
 }
 

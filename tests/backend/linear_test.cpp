@@ -27,6 +27,7 @@ struct LinearCase {
   Addend addend = Addend::None;
   int64_t gap = 0;
   bool fp8 = false;
+  bool decoding = false;
 
   int64_t out_features() const {
     int64_t sum = 0;
@@ -79,13 +80,20 @@ struct LinearCase {
     const bool ready = made.size() == 1 && thin_columns() == 0 && first.format == Format::Dense &&
                        first.dtype == target.dtype;
     args.workspace = rig.workspace(linear_workspace_bytes(
-        target, {rows, in_features, out_features(), thin_columns(), ready, args.fp8}, backward));
+        target, {rows, in_features, out_features(), thin_columns(), ready, args.fp8, decoding},
+        backward));
+    args.decoding = decoding;
     return args;
   }
 
   void launch(Rig& rig) const {
     std::vector<LinearPart> made = make_parts(rig);
     const LinearArgs forward = make_args(rig, made, false);
+    if (decoding) {
+      if (forward.thin) rig.scratch(forward.thin);
+      rig.output("y", forward.out, tolerance());
+      return rig.launch([&] { rig.backend().linear(forward); });
+    }
     const LinearArgs backward = make_args(rig, made, true);
     int64_t first = 0;
     for (size_t i = 0; i < made.size(); ++i) {
@@ -125,7 +133,7 @@ struct LinearCase {
       if (part.lora_rank > 0) {
         const Grid b = adapter_scale(part.lora_rank) * in.at("b" + n);
         out["thin" + n] = define_down(in, n, x, dropout);
-        out["d_thin" + n] = in.at("d:y").block(0, rows, first, part.width) * b;
+        if (!decoding) out["d_thin" + n] = in.at("d:y").block(0, rows, first, part.width) * b;
         y = y + (out["thin" + n] * b.transposed());
       }
       out["y"].set_block(0, first, y);
@@ -202,6 +210,29 @@ TEST_P(Kernel, LinearJoinsPartsAndAdapters) {
       {"large", 261, 1096, {{1032, kNf4Double, 16}, {136, kNf4, 16, true}}, 0, Addend::InPlace, 8},
       {"long", 2100, 72, {{40, kNf4Double, 16}, {24, kNf4Double, 8}}, 0.1F},
   });
+}
+
+TEST_P(Kernel, LinearDecodesFewRows) {
+  std::vector<LinearCase> cases = {
+      {"one row", 1, 1056, {{264, kNf4Double, 16}, {24, kNf4Double, 16, true}}},
+      {"blocks span rows", 3, 96, {{72, kNf4}, {40, kFp4Double, 4}}},
+      {"two tiles of rows", 13, 512, {{136, kNf4Double, 40}, {8}, {24, kNf4, 8}, {8}}},
+      {"64 rows, in place", 64, 640, {{200, kNf4Double, 16, true}}, 0, Addend::InPlace, 24},
+      {"131 rows, apart", 131, 288, {{72, kNf4, 130}}, 0, Addend::Apart, 8},
+      {"integers", 5, 320, {{72, affine(2, 32), 8}, {8, affine(3, 64)}, {24, affine(4, 128)}}},
+      {"bytes", 33, 288, {{72, affine(8, 0), 16}, {40, kFp8}}},
+      {"odd dense head", 2, 320, {{301, kNative, 8, true}}},
+      {"three formats",
+       20,
+       128,
+       {{72, affine(4, 32), 16}, {24, kNative, 4}, {40, kNf4, 40}},
+       0,
+       Addend::InPlace},
+      {"no runs", 2, 128, {{72, affine(4, 32, true), 16}}},
+      {"too many rows", 300, 64, {{48, kNf4, 16}}},
+  };
+  for (LinearCase& one : cases) one.decoding = true;
+  check_all(cases);
 }
 
 TEST_P(Kernel, LinearInFp8IsWithinFivePercent) {

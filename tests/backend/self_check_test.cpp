@@ -15,7 +15,7 @@ using testing::HasSubstr;
 TEST_P(Kernel, EverySelfCheckPasses) {
   const bool has_fp8 = backend().target().compute_capability == 90 && dtype() != DType::F32;
   const std::vector<KernelCheck> checks = check_kernels(backend(), has_fp8);
-  EXPECT_EQ(checks.size(), has_fp8 ? 24 : 23);
+  EXPECT_EQ(checks.size(), has_fp8 ? 25 : 24);
   for (const KernelCheck& check : checks) {
     EXPECT_TRUE(check.passed()) << check.verdict();
     // No false alarm is near.

@@ -11,7 +11,8 @@ namespace {
 // Segments that end inside tiles, an empty one, and rows to spare after the last.
 const std::vector<int32_t> kOffsets = {0, 70, 70, 73, 204};
 const std::vector<int32_t> kOffsetsWithPrefixes = {0, 90, 95, 98, 250};
-const std::vector<int32_t> kKeyCounts = {80, 2, 3, 140};
+const std::vector<int32_t> kOneQueryEach = {0, 1, 1, 2, 3};
+constexpr int64_t kPagesEach = 10;
 constexpr AttentionBounds kBounds{4, 256, 256, 256, 256};
 
 // The same kind of attention, small enough for the CPU, with a window and a cap that bite.
@@ -22,6 +23,13 @@ AttentionShape shrunk(AttentionShape shape) {
   if (shape.window > 0) shape.window = 50;
   if (shape.soft_cap > 0) shape.soft_cap = 2;
   return shape;
+}
+
+std::vector<int32_t> scattered_pages() {
+  std::vector<int32_t> pages(kBounds.segments * kPagesEach);
+  for (int32_t entry = 0; int32_t & page : pages)
+    page = static_cast<int32_t>(7 * entry++ % (kBounds.key_rows / kPageRows));
+  return pages;
 }
 
 void run(Trial& trial, const AttentionShape& shape, bool backward) {
@@ -37,7 +45,6 @@ void run(Trial& trial, const AttentionShape& shape, bool backward) {
                      .bounds = kBounds,
                      .query_offsets = trial.upload(kOffsets),
                      .key_offsets = trial.upload(has_more_keys ? kOffsetsWithPrefixes : kOffsets),
-                     .key_counts = shape.cached ? trial.upload(kKeyCounts) : nullptr,
                      .bias = trial.floats(2 * shape.bias_reach + 1, shape.heads).as<float>(),
                      .sinks = shape.has_sinks ? trial.floats(1, shape.heads).as<float>() : nullptr,
                      .q = input(q_cols, deviation),
@@ -49,11 +56,18 @@ void run(Trial& trial, const AttentionShape& shape, bool backward) {
                          attention_workspace_bytes(backend.target(), shape, kBounds, backward))};
   const AttentionGrads grads{input(q_cols, 1), trial.output(rows, q_cols),
                              trial.output(rows, k_cols), trial.output(rows, k_cols)};
+  if (shape.cached) args.cache = {trial.upload(scattered_pages()), kPagesEach};
   backend.prepare_attention(args, nullptr);
   if (backward) backend.prepare_attention(args, &grads);
 
   backend.attention(args);
   trial.keep(args.out);
+  if (shape.cached) {
+    args.query_offsets = trial.upload(kOneQueryEach);
+    args.bounds.longest_query = 1;
+    backend.attention(args);
+    trial.keep(args.out);
+  }
   if (!backward) return;
   backend.attention_backward(args, grads);
   for (const Matrix& gradient : {grads.dq, grads.dk, grads.dv}) trial.keep(gradient);

@@ -192,6 +192,34 @@ void run_loss(Trial& trial) {
   trial.keep(scores);
 }
 
+void run_decoding(Trial& trial) {
+  Backend& backend = trial.backend();
+  for (const Quantization quantization :
+       {Quantization::None, Quantization::Nf4, Quantization::Int8}) {
+    const AdaptedLinear linear(trial, quantization);
+    for (const int64_t rows : {1, 40}) {
+      const LinearShape shape{rows, kWidth, kWidth, kLoraRank, false, false, true};
+      const Matrix out = trial.output(rows, kWidth);
+      backend.linear(
+          {.parts = {&linear.part, 1},
+           .in = trial.input(rows, kWidth, 1, kLoraRank),
+           .thin = zeros(trial, rows, kLoraRank),
+           .out = out,
+           .workspace = trial.workspace(linear_workspace_bytes(backend.target(), shape, false)),
+           .decoding = true});
+      trial.keep(out);
+    }
+  }
+  const Matrix log_probs = zeros(trial, kRows, 1);
+  backend.sample({.logits = trial.input(kRows, kWidth, 2),
+                  .filters = {.temperature = 1, .top_k = 50, .top_p = 0.9F},
+                  .keys = reinterpret_cast<const uint32_t*>(trial.floats(kRows, 2).data),
+                  .tokens = trial.upload(std::vector<int32_t>(kRows)),
+                  .log_probs = log_probs.as<float>(),
+                  .workspace = trial.workspace(sample_workspace_bytes(kRows, kWidth))});
+  trial.keep(log_probs);
+}
+
 void run_update(Trial& trial) {
   constexpr int64_t kCount = 8 * kMomentBlock;
   const Matrix params = zeros(trial, 1, kCount);
@@ -287,6 +315,7 @@ std::vector<KernelCheck> check_kernels(Backend& backend, bool fp8) {
   check("experts with LoRA", run_experts);
   check("delta rule", run_delta_rule);
   check("loss", run_loss);
+  check("decoding's products and draws", run_decoding);
   check("losses over examples", run_formula);
   check("optimizer", run_update);
   check("8-bit optimizer", run_8bit_update);

@@ -34,9 +34,7 @@ class Head {
       : args_(args),
         head_(head),
         queries_{args.query_offsets[segment], args.query_offsets[segment + 1]},
-        keys_{args.key_offsets[segment], args.key_counts != nullptr
-                                             ? args.key_offsets[segment] + args.key_counts[segment]
-                                             : args.key_offsets[segment + 1]},
+        keys_{args.key_offsets[segment], args.key_offsets[segment + 1]},
         q_(of_queries(view(args.q))),
         k_(of_keys(view(args.k), head / (args.shape.heads / args.shape.kv_heads))),
         v_(of_keys(view(args.v), head / (args.shape.heads / args.shape.kv_heads))),
@@ -257,7 +255,7 @@ int64_t attention_workspace_bytes(const AttentionShape& shape, const AttentionBo
 }
 
 void CpuKernels::attention(const AttentionArgs& args) {
-  for_each_head(args.cache.pages != nullptr ? without_pages(args) : args,
+  for_each_head(args.shape.cached ? without_pages(args) : args,
                 [](const Head& head) { head.forward(); });
   const int64_t used = args.query_offsets[args.bounds.segments];
   clear_from(view(args.out), used);

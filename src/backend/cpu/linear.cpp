@@ -59,6 +59,7 @@ int64_t linear_workspace_bytes(const LinearShape& shape, bool /*backward*/) {
 
 void CpuKernels::linear(const LinearArgs& args) {
   ST_ASSERT(!args.fp8);
+  if (args.decoding && args.thin) lora_down(args.in, args.parts, args.thin);
   const View x = view(args.in);
   const Store store = start_from(view(args.addend), view(args.out));
   for_each_part(args.parts, view(args.out), view(args.thin),

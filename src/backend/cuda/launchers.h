@@ -105,8 +105,7 @@ void flash_backward_queries(Stream stream, const AttentionArgs& args, const Atte
 void flash_backward_keys(Stream stream, const AttentionArgs& args, const AttentionGrads& grads,
                          const AttentionScratch& scratch);
 
-// attention/pages.cu: copies the cached keys and values to the rows that key_offsets gives them,
-// and pads their heads with zeros to the width that they have there.
+// attention/pages.cu: copies the cached keys and values to the rows that key_offsets gives them.
 void gather_pages(Stream stream, const AttentionArgs& args, Matrix k, Matrix v);
 
 // attention/one_query.cu: for cached segments of at most one query.

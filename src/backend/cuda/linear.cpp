@@ -1,5 +1,7 @@
 // A linear layer in either direction: unpack, then one product.
 
+#include <algorithm>
+
 #include "backend/cuda/matmul.h"
 
 namespace shardtune::cuda {
@@ -15,6 +17,15 @@ void linear(Multiplier& multiplier, Stream stream, const LinearArgs& args, bool 
       .thin_width = thin_cols,
       .ready_to_multiply = is_ready_to_multiply(args.parts.size(), thin_cols, first.layout, dtype),
       .fp8 = args.fp8};
+  if (args.decoding) {
+    const auto has_runs = [&](const LinearPart& part) {
+      return is_made_of_runs(part.weight.layout, dtype);
+    };
+    if (shape.rows <= kFewRows && !shape.ready_to_multiply &&
+        std::ranges::all_of(args.parts, has_runs))
+      return multiply_few_rows(stream, args);
+    if (args.thin) lora_down(stream, args.in, args.parts, args.thin);
+  }
   Carver carver(args.workspace);
   const LinearScratch scratch = carve_linear(carver, dtype, shape, backward);
   if (args.fp8) measure_weights(stream, args.parts, scratch.weight_max, backward);

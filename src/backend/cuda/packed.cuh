@@ -64,7 +64,7 @@ class PackedReader {
       emit(r, load8_any(data_, layout_.dtype, int64_t{row_at(r)} * cols_ + col));
   }
 
- private:
+ protected:
   __host__ __device__ bool is_four_bit() const {
     return layout_.format == Format::Nf4 || layout_.format == Format::Fp4;
   }
@@ -72,6 +72,19 @@ class PackedReader {
   template <typename T>
   __device__ static T at(const void* array, size_t index) {
     return __ldg(static_cast<const T*>(array) + index);
+  }
+
+  __device__ static Floats8 look_up(uint32_t codes, const float* codebook, float scale) {
+    // Byte offsets into the codebook, for the even and the odd elements.
+    const uint32_t offsets[2] = {(codes >> 2) & 0x3c3c3c3cU, (codes << 2) & 0x3c3c3c3cU};
+    Floats8 x;
+#pragma unroll
+    for (int i = 0; i < kVector; ++i) {
+      x.at[i] = *reinterpret_cast<const float*>(reinterpret_cast<const char*>(codebook) +
+                                                __byte_perm(offsets[i % 2], 0, 0x4440 + i / 2)) *
+                scale;
+    }
+    return x;
   }
 
   template <int kRows, typename RowAt, typename Emit>
@@ -103,16 +116,7 @@ class PackedReader {
       // Two roundings, as in bitsandbytes.
       const float scale =
           nested ? __fmul_rn(scale_map[scale_codes[r]], scales[r]) + offset : scales[r];
-      // Byte offsets into the codebook, for the even and the odd elements.
-      const uint32_t offsets[2] = {(codes[r] >> 2) & 0x3c3c3c3cU, (codes[r] << 2) & 0x3c3c3c3cU};
-      Floats8 x;
-#pragma unroll
-      for (int i = 0; i < kVector; ++i) {
-        x.at[i] = *reinterpret_cast<const float*>(reinterpret_cast<const char*>(codebook) +
-                                                  __byte_perm(offsets[i % 2], 0, 0x4440 + i / 2)) *
-                  scale;
-      }
-      emit(r, x);
+      emit(r, look_up(codes[r], codebook, scale));
     }
   }
 
@@ -133,22 +137,22 @@ class PackedReader {
     return {all, all >> (4 * bits)};
   }
 
+  __device__ float affine_value(uint2 codes, int i, float scale, int zero) const {
+    const int bits = layout_.bits;
+    const uint32_t code = ((i < 4 ? codes.x : codes.y) >> (i % 4 * bits)) & ((1U << bits) - 1);
+    if (layout_.has_float_codes) {
+      // In a half's bits an e4m3 is 256 times too small, subnormal or not.
+      const auto half_bits = static_cast<uint16_t>((code & 0x80) << 8 | (code & 0x7f) << 7);
+      return __half2float(__ushort_as_half(half_bits)) * 0x1p8F * scale;
+    }
+    return static_cast<float>(static_cast<int>(code) - zero) * scale;
+  }
+
   template <int kRows, typename RowAt, typename Emit>
   __device__ void read_affine(RowAt row_at, int col, Emit emit) const {
     uint2 codes[kRows];
 #pragma unroll
     for (int r = 0; r < kRows; ++r) codes[r] = affine_codes(row_at(r), col);
-    const int bits = layout_.bits;
-    const auto value = [&](int r, int i, float scale, int zero) {
-      const uint32_t code =
-          ((i < 4 ? codes[r].x : codes[r].y) >> (i % 4 * bits)) & ((1U << bits) - 1);
-      if (layout_.has_float_codes) {
-        // In a half's bits an e4m3 is 256 times too small, subnormal or not.
-        const auto half_bits = static_cast<uint16_t>((code & 0x80) << 8 | (code & 0x7f) << 7);
-        return __half2float(__ushort_as_half(half_bits)) * 0x1p8F * scale;
-      }
-      return static_cast<float>(static_cast<int>(code) - zero) * scale;
-    };
 
     if (!layout_.has_group_index && layout_.group % kVector == 0) {
       float scales[kRows];
@@ -163,7 +167,7 @@ class PackedReader {
       for (int r = 0; r < kRows; ++r) {
         Floats8 x;
 #pragma unroll
-        for (int i = 0; i < kVector; ++i) x.at[i] = value(r, i, scales[r], zeros[r]);
+        for (int i = 0; i < kVector; ++i) x.at[i] = affine_value(codes[r], i, scales[r], zeros[r]);
         emit(r, x);
       }
       return;
@@ -179,8 +183,8 @@ class PackedReader {
       Floats8 x;
 #pragma unroll
       for (int i = 0; i < kVector; ++i)
-        x.at[i] = value(r, i, at<float>(scales_, first + groups[i]),
-                        at<uint16_t>(zeros_, first + groups[i]));
+        x.at[i] = affine_value(codes[r], i, at<float>(scales_, first + groups[i]),
+                               at<uint16_t>(zeros_, first + groups[i]));
       emit(r, x);
     }
   }

@@ -11,7 +11,7 @@ constexpr int64_t kMostCudnnElements = int64_t{1} << 31;
 constexpr int64_t kCudnnOwnBytes = kMiB;
 constexpr int64_t kCudnnBytesPerSegment = 4 * kKiB;
 constexpr int64_t kFewestRowsInAJob = 16;
-// Heads are split only while there are too few keys to fill the card.
+// Work is split only while there is too little to fill the card.
 constexpr int64_t kMostSplitBytes = 16 * kMiB;
 
 struct AttentionSizes {
@@ -52,6 +52,20 @@ void carve_own(Carver& carver, const AttentionSizes& sizes, AttentionScratch& sc
   const int64_t every_head = bounds.key_rows * shape.heads * scratch.head_dim * size_of(dtype);
   for (Workspace& sums : scratch.split_sums)
     sums = carver.take_bytes(std::min(every_head, kMostSplitBytes));
+}
+
+void carve_cached(Carver& carver, const AttentionSizes& sizes, AttentionScratch& scratch) {
+  const auto& [dtype, shape, bounds, backward] = sizes;
+  const int64_t cols = shape.kv_heads * shape.head_dim;
+  for (Matrix& rows : scratch.gathered)
+    rows = carver.take_matrix(dtype, bounds.key_rows, cols, cols);
+  if (scratch.method != AttentionMethod::Own) return;
+  const int64_t whole = bounds.segments * shape.heads;
+  const int64_t split = std::min(
+      whole * most_key_splits(bounds.longest_key),
+      kMostKeySplitBlocks * std::min(shape.heads / shape.kv_heads, kHeadsInAOneQueryBlock));
+  scratch.splits =
+      carver.take_bytes(std::max(whole, split) * (shape.head_dim + 1) * size_of(DType::F32));
 }
 
 // An upper bound, which each plan is checked against when it is built.
@@ -117,10 +131,17 @@ LinearScratch carve_linear(Carver& carver, DType dtype, const LinearShape& shape
   return scratch;
 }
 
+int64_t few_rows_workspace_bytes(const LinearShape& shape) {
+  const int64_t share = std::min(shape.rows, kFewRows) * size_of(DType::F32) *
+                        share_stride(shape.out_features, shape.thin_width);
+  return std::clamp(kMostSplitBytes, share, share * kMostSumSplits);
+}
+
 AttentionScratch carve_attention(Carver& carver, const Target& target, const AttentionShape& shape,
                                  const AttentionBounds& bounds, bool backward) {
   AttentionScratch scratch{.method = attention_method(target, shape), .head_dim = shape.head_dim};
   const AttentionSizes sizes{target.dtype, shape, bounds, backward};
+  if (shape.cached) carve_cached(carver, sizes, scratch);
   if (scratch.method == AttentionMethod::Cudnn) {
     carve_cudnn(carver, sizes, scratch);
   } else if (scratch.method == AttentionMethod::Own) {

@@ -1,6 +1,8 @@
 #pragma once
 // The scratch memory of the CUDA kernels. Plain C++: `plan` needs it in a build without CUDA.
 
+#include <algorithm>
+
 #include "backend/carver.h"
 #include "backend/target.h"
 
@@ -24,6 +26,13 @@ struct LinearScratch {
 
 LinearScratch carve_linear(Carver& carver, DType dtype, const LinearShape& shape, bool backward);
 
+// few_rows.cu splits a product's sum, and each split leaves its share of the result and of thin.
+inline constexpr int kMostSumSplits = 16;
+constexpr int64_t share_stride(int64_t out_features, int64_t thin_width) {
+  return round_up(out_features + thin_width, 32);
+}
+int64_t few_rows_workspace_bytes(const LinearShape& shape);
+
 // The tensors that attention reads or writes. For cuDNN, each has a ragged offset for every
 // segment.
 enum Port : uint8_t { kQ, kK, kV, kOut, kLogSums, kDOut, kDq, kDk, kDv, kPorts };
@@ -43,11 +52,23 @@ struct alignas(8) RowTerms {
   float mean;  // out . d_out
 };
 
+// one_query.cu splits a segment's keys while it has fewer blocks than this.
+inline constexpr int64_t kMostKeySplitBlocks = 2048;
+inline constexpr int64_t kWidestOneQueryHead = 256;
+inline constexpr int64_t kHeadsInAOneQueryBlock = 16;
+constexpr int64_t most_key_splits(int64_t longest_key) {
+  return std::clamp<int64_t>(longest_key / (2 * kPageRows), 1, 128);
+}
+
 struct AttentionScratch {
   AttentionMethod method = AttentionMethod::Tiled;
   int64_t head_dim = 0;  // as the kernel sees it
   // Contiguous copies with padded heads, for the tensors that it may not take as they are.
   Matrix staged[kPorts];
+
+  // Cached.
+  Matrix gathered[2];  // keys and values, out of their pages
+  Workspace splits;    // one_query.cu's
 
   // Tiled.
   float* row_dots = nullptr;  // out . d_out, for each row and head

@@ -46,10 +46,7 @@ AttentionMethod choose_attention(const Target& target, const AttentionShape& sha
       refuse("attention: cudnn cannot run, as {}; set attention: auto", obstacle);
   }
   const std::string obstacle = why_not_own(target, shape);
-  if (obstacle.empty()) {
-    // Padding these heads would copy the whole cache for every token.
-    return shape.cached && shape.head_dim % kOwnHeadMultiple != 0 ? Method::Tiled : Method::Own;
-  }
+  if (obstacle.empty()) return Method::Own;
   if (target.dtype != DType::F32 && shape.head_dim > kWidestHead) {
     refuse(
         "attention heads of size {} are too wide for the tensor-core kernels, which take up to {}; "

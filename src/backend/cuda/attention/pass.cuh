@@ -113,12 +113,9 @@ void launch_tiling(Stream stream, Problem problem, std::array<Matrix, 2> results
   using Chosen = Pass<T, kTiling>;
   static_assert(sizeof(typename Chosen::Shared) <= kTiling.room_kib * kKiB);
   const AttentionShape& shape = problem.args.shape;
-  const float cap = shape.soft_cap / shape.scale;
   problem.heads = static_cast<int>(results[0].cols / shape.head_dim);
   problem.group = static_cast<int>(shape.heads / shape.kv_heads);
-  problem.rule = {
-      band_of(shape, Chosen::kOwns),      shape.scale * kLog2E, cap, cap == 0 ? 0 : 1 / cap,
-      static_cast<int>(shape.bias_reach), problem.scratch.bias};
+  problem.rule = rule_of(shape, Chosen::kOwns, problem.scratch.bias);
   const int64_t jobs =
       list_jobs(stream, problem.args, Chosen::kOwns, Chosen::kOwnedRows, results, problem.scratch);
   launch(stream, run_pass<Pass, T, Table, kIndex>,

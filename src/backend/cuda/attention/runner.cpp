@@ -100,7 +100,22 @@ void AttentionRunner::run_kernels(Stream stream, const Call& call) {
   flash_backward_keys(stream, call.args, call.grads(), scratch);
 }
 
+void AttentionRunner::run_on_pages(Stream stream, AttentionArgs args) {
+  Carver carver(args.workspace);
+  const AttentionScratch scratch = carve_attention(carver, target_, args.shape, args.bounds, false);
+  if (scratch.method == AttentionMethod::Own && args.bounds.longest_query == 1 &&
+      args.shape.head_dim == scratch.head_dim && scratch.head_dim <= kWidestOneQueryHead)
+    return attend_with_one_query(stream, args, scratch);
+  const auto [k, v] = scratch.gathered;
+  gather_pages(stream, args, k, v);
+  args.k = k;
+  args.v = v;
+  args.cache = {};
+  run(stream, args, nullptr);
+}
+
 void AttentionRunner::run(Stream stream, const AttentionArgs& args, const AttentionGrads* grads) {
+  if (args.cache.pages != nullptr) return run_on_pages(stream, args);
   const Call call = arrange(args, grads);
   call.restage(stream, false);
   run_kernels(stream, call);

@@ -25,6 +25,7 @@ class AttentionRunner {
   Call arrange(const AttentionArgs& args, const AttentionGrads* grads) const;
   PendingPlan plan_for(const Call& call);
   void run_kernels(Stream stream, const Call& call);
+  void run_on_pages(Stream stream, AttentionArgs args);
 
   int device_;
   Target target_;

@@ -26,12 +26,26 @@ struct ScoreRule {
   __device__ float probability(float score, float log2_sum) const {
     return power_of_two(score * to_log2 - log2_sum);
   }
+  // The hardware's tanh has 11 bits, and its error would grow with the cap.
+  __device__ float capped(float score) const {
+    return cap - __fdividef(2 * cap, 1 + power_of_two(score * (2 * kLog2E * inverse_cap)));
+  }
   // The derivative of the cap, from its result. It is 0 for a hidden score.
   __device__ float cap_slope(float score) const {
     const float share = score * inverse_cap;
     return fmaxf(0, 1 - share * share);
   }
 };
+
+inline ScoreRule rule_of(const AttentionShape& shape, Owns owns, const float* bias) {
+  const float cap = shape.soft_cap / shape.scale;
+  return {band_of(shape, owns),
+          shape.scale * kLog2E,
+          cap,
+          cap == 0 ? 0 : 1 / cap,
+          static_cast<int>(shape.bias_reach),
+          bias};
+}
 
 // Where a warp's kRows owned rows meet kStep streamed ones.
 template <int kRows, int kStep>
@@ -52,13 +66,8 @@ class Meeting {
   // Caps the scores, adds the bias, and sets the hidden ones to minus infinity.
   __device__ void adjust(Scores& scores, int head) const {
     const int ahead = ahead_ + 2 * lane_pair() - lane_group();
-    if (rule_.cap != 0) {
-      // The hardware's tanh has 11 bits, and its error would grow with the cap.
-      const float rate = 2 * kLog2E * rule_.inverse_cap;
-      scores.for_each([&](float& score, int, int) {
-        score = rule_.cap - __fdividef(2 * rule_.cap, 1 + power_of_two(score * rate));
-      });
-    }
+    if (rule_.cap != 0)
+      scores.for_each([&](float& score, int, int) { score = rule_.capped(score); });
     if (rule_.reach != 0) {
       const float* bias = rule_.bias + head * (2 * rule_.reach + 1) + rule_.reach;
       // Elements on one diagonal share a load.

@@ -15,7 +15,7 @@ struct Segment {
       : first_query(args.query_offsets[index]),
         first_key(args.key_offsets[index]),
         queries(args.query_offsets[index + 1] - first_query),
-        keys(args.key_counts ? args.key_counts[index] : args.key_offsets[index + 1] - first_key) {}
+        keys(args.key_offsets[index + 1] - first_key) {}
 
   __device__ int position(int query) const { return query + keys - queries; }
 };
