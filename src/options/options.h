@@ -85,7 +85,7 @@ struct MemorySettings {
   std::optional<int64_t> memory_limit;  // bytes
   bool cuda_graphs = true;
   std::string micro_batch_tokens = "auto";  // or as_given, or a number
-  bool share_prefixes = false;
+  bool share_prefixes = true;
 };
 
 enum class Strategy : uint8_t { Never, Steps, Epoch };
