@@ -77,6 +77,9 @@ struct LinearArgs {
 
 enum class Activation : uint8_t { Silu, Gelu, GeluTanh, Relu, Tanh, Sigmoid };
 
+// The highest rank of a `next` adapter that costs no further pass over memory.
+inline constexpr int64_t kMostFusedRank = 64;
+
 // out = f(x), or f(x) * multiplier in a gated feed-forward layer.
 struct ActivationArgs {
   Activation kind = Activation::Silu;
@@ -98,6 +101,11 @@ struct ActivationBackwardArgs {
   // Optional: also does lora_down_backward(out, {*next}, d_thin), so `out` need not be kept.
   const LinearPart* next = nullptr;
   Matrix d_thin;
+  // Optional, with `next`: the linears that gave x and the multiplier, one each. Also does their
+  // lora_up_backward, from dx and d_multiplier. No rank may then be over kThinMultiple.
+  LinearParts previous;
+  Matrix previous_thin;
+  Matrix previous_d_thin;
 };
 
 // Rotates element i of each head with element i + pairs(), by position * frequencies[i].

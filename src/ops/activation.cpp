@@ -18,18 +18,26 @@ void Activate::backward(Backward& rule) const {
   const Value dx = rule.new_gradient(kX);
   const Value d_multiplier = rule.new_gradient(kMultiplier);
   rule.emit(std::make_shared<ActivateBackward>(kind_),
-            {rule.input(kX), rule.input(kMultiplier), rule.output_gradient(kOut), {}, {}},
-            {dx, d_multiplier});
+            {rule.input(kX), rule.input(kMultiplier), rule.output_gradient(kOut), {}, {}, {}},
+            {dx, d_multiplier, {}});
   rule.give(kX, dx);
   rule.give(kMultiplier, d_multiplier);
 }
 
+std::vector<WeightId> ActivateBackward::trains() const {
+  std::vector<WeightId> ids = previous_.ids({&Projection::lora_b});
+  for (const Projection& part : next_.parts) ids.push_back(part.lora_a);
+  return ids;
+}
+
 void ActivateBackward::run(Context& context) const {
+  const std::vector<LinearPart> previous = previous_.resolve_adapters(context, {});
   const std::vector<LinearPart> next = next_.resolve_adapters(context, context.input(kKeys));
   context.backend().activation_backward(
       {kind_, context.input(kX), context.input(kMultiplier), context.input(kDOut),
        context.output(kDX), context.output(kDMultiplier), next.empty() ? nullptr : next.data(),
-       context.input(kDThin)});
+       context.input(kDThin), previous, context.input(kPreviousThin),
+       context.output(kPreviousDThin)});
 }
 
 }  // namespace ops

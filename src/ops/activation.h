@@ -1,6 +1,7 @@
 #pragma once
 // Plain and gated activations. With `next`, each also does the LoRA work of the linear that
-// follows, which saves a pass over the widest matrix of a block, and saves keeping it.
+// follows, which saves a pass over the widest matrix of a block, and saves keeping it. With
+// `previous`, the backward pass does the same for the linears that came before.
 
 #include "ops/projection.h"
 
@@ -26,20 +27,23 @@ class Activate final : public Op {
 
 class ActivateBackward final : public Op {
  public:
-  enum InputSlot : uint8_t { kX, kMultiplier, kDOut, kKeys, kDThin };
-  enum OutputSlot : uint8_t { kDX, kDMultiplier };
+  enum InputSlot : uint8_t { kX, kMultiplier, kDOut, kKeys, kDThin, kPreviousThin };
+  enum OutputSlot : uint8_t { kDX, kDMultiplier, kPreviousDThin };
 
-  explicit ActivateBackward(Activation kind, Projections next = {})
-      : kind_(kind), next_(std::move(next)) {}
+  explicit ActivateBackward(Activation kind, Projections next = {}, Projections previous = {})
+      : kind_(kind), next_(std::move(next)), previous_(std::move(previous)) {}
 
   std::string_view name() const override { return "activation"; }
-  std::vector<WeightId> trains() const override { return next_.ids({&Projection::lora_a}); }
-  std::vector<int> may_overwrite(int output) const override { return {output}; }
+  std::vector<WeightId> trains() const override;
+  std::vector<int> may_overwrite(int output) const override {
+    return output == kPreviousDThin ? std::vector<int>() : std::vector{output};
+  }
   void run(Context& context) const override;
 
  private:
   Activation kind_;
   Projections next_;
+  Projections previous_;
 };
 
 }  // namespace shardtune::ops

@@ -2,6 +2,7 @@
 
 #include "ops/activation.h"
 #include "ops/add.h"
+#include "ops/columns.h"
 #include "ops/linear.h"
 #include "ops/passes.h"
 
@@ -51,6 +52,28 @@ bool is_backward_of(const Node& backward, const Node& activation) {
          backward.inputs[ActivateBackward::kMultiplier] == activation.inputs[Activate::kMultiplier];
 }
 
+// LoRA's backward pass of the linears whose outputs are just the activation's inputs, one each and
+// of a low rank. Null if there is none.
+Node* up_backward_after(Graph& graph, const std::vector<std::vector<int>>& readers,
+                        const Node& backward) {
+  std::vector<Value> gradients = {backward.outputs[ActivateBackward::kDX]};
+  if (backward.inputs[ActivateBackward::kMultiplier])
+    gradients.push_back(backward.outputs[ActivateBackward::kDMultiplier]);
+  Value dy = gradients[0];
+  if (dy && gradients.size() > 1) {
+    const Node* concat = only_reader<Concat>(graph, readers[dy.id]);
+    dy = concat != nullptr && concat->inputs == gradients ? concat->outputs[0] : Value{};
+  }
+  Node* up = dy ? only_reader<LoraUpBackward>(graph, readers[dy.id]) : nullptr;
+  if (up == nullptr || up->block != backward.block) return nullptr;
+  const std::vector<Projection>& parts = up->as<LoraUpBackward>()->projections().parts;
+  const auto fits = [&](const Projection& part) {
+    return thin_width(part.lora_rank) == kThinMultiple &&
+           part.layout.rows == graph.type(gradients[0]).cols;
+  };
+  return parts.size() == gradients.size() && std::ranges::all_of(parts, fits) ? up : nullptr;
+}
+
 void fuse_lora_into_activations(Graph& graph) {
   const auto readers = graph.readers();
   for (Node& node : graph.nodes) {
@@ -59,15 +82,22 @@ void fuse_lora_into_activations(Graph& graph) {
     const std::vector<int>& of_output = readers[node.outputs[Activate::kOut].id];
     Node* down = only_reader<LoraDown>(graph, of_output);
     if (down == nullptr || down->block != node.block) continue;
-    // A higher rank would need the activation computed once for each tile of it.
     const Projections next = down->as<LoraDown>()->projections();
-    if (next.parts.size() != 1 || next.thin_width() != kThinMultiple) continue;
+    if (next.parts.size() != 1 || next.thin_width() > kMostFusedRank) continue;
 
     const Activation kind = activation->kind();
     Node* down_backward = only_reader<LoraDownBackward>(graph, of_output);
     Node* backward = only_reader<ActivateBackward>(graph, readers[node.inputs[Activate::kX].id]);
     if (down_backward != nullptr && backward != nullptr && is_backward_of(*backward, node)) {
-      backward->op = std::make_shared<ActivateBackward>(kind, next);
+      Projections previous;
+      if (Node* up = up_backward_after(graph, readers, *backward);
+          up != nullptr && next.thin_width() == kThinMultiple) {
+        previous = up->as<LoraUpBackward>()->projections();
+        backward->inputs[ActivateBackward::kPreviousThin] = up->inputs[LoraUpBackward::kThin];
+        backward->outputs[ActivateBackward::kPreviousDThin] = up->outputs[0];
+        absorb(*up);
+      }
+      backward->op = std::make_shared<ActivateBackward>(kind, next, previous);
       backward->inputs[ActivateBackward::kKeys] = down_backward->inputs[LoraDownBackward::kKeys];
       backward->inputs[ActivateBackward::kDThin] = down_backward->inputs[LoraDownBackward::kThin];
       absorb(*down_backward);

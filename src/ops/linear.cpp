@@ -7,19 +7,6 @@ namespace shardtune {
 namespace ops {
 namespace {
 
-// From dy and thin to d_thin. Adds to B's gradient.
-class LoraUpBackward final : public ProjectionOp {
- public:
-  using ProjectionOp::ProjectionOp;
-  std::string_view name() const override { return "lora"; }
-  std::vector<WeightId> trains() const override { return projections().ids({&Projection::lora_b}); }
-  void run(Context& context) const override {
-    context.backend().lora_up_backward(context.input(kIn),
-                                       projections().resolve_adapters(context, {}),
-                                       context.input(kThin), context.output(0));
-  }
-};
-
 class WholeBackward final : public ProjectionOp {
  public:
   enum InputSlot : uint8_t { kX, kDY };
@@ -48,6 +35,12 @@ void LoraDown::run(Context& context) const {
   context.backend().lora_down(context.input(kIn),
                               projections().resolve_adapters(context, context.input(kKeys)),
                               context.output(0));
+}
+
+void LoraUpBackward::run(Context& context) const {
+  context.backend().lora_up_backward(context.input(kIn),
+                                     projections().resolve_adapters(context, {}),
+                                     context.input(kThin), context.output(0));
 }
 
 void LoraDownBackward::run(Context& context) const {

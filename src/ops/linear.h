@@ -26,6 +26,15 @@ class LoraDown final : public ProjectionOp {
   void run(Context& context) const override;
 };
 
+// From dy and thin to d_thin. Adds to B's gradient.
+class LoraUpBackward final : public ProjectionOp {
+ public:
+  using ProjectionOp::ProjectionOp;
+  std::string_view name() const override { return "lora"; }
+  std::vector<WeightId> trains() const override { return projections().ids({&Projection::lora_b}); }
+  void run(Context& context) const override;
+};
+
 // Adds to A's gradient, from x and d_thin.
 class LoraDownBackward final : public ProjectionOp {
  public:

@@ -36,6 +36,45 @@ struct ActivationCase {
   int64_t lora_rank = 0;
   float dropout = 0;
   double deviation = 2;
+  int64_t previous_rank = 0;
+
+  std::vector<std::string> input_names() const {
+    if (gated) return {"x", "multiplier"};
+    return {"x"};
+  }
+
+  // The linears that gave the inputs.
+  std::vector<LinearPart> make_previous(Rig& rig, ActivationBackwardArgs& backward) const {
+    const int64_t width = std::ssize(input_names()) * kThinMultiple;
+    backward.previous_d_thin = rig.blank_of(DType::F32, "previous d_thin", rows, width);
+    Grid thin(rows, width);
+    std::vector<LinearPart> parts;
+    for (const std::string& input : input_names()) {
+      const int64_t first = std::ssize(parts) * kThinMultiple;
+      LinearPart& part = parts.emplace_back();
+      part.weight.layout = {.rows = cols, .cols = 8};
+      part.adapter = random_adapter(rig, " of " + input, previous_rank, rows, 8, cols, 0);
+      part.adapter.b_grad = rig.accumulator("d:b of " + input, cols, previous_rank, kProduct);
+      const Grid own = normal("thin of " + input, rows, previous_rank).rounded_to(DType::F32);
+      rig.note("thin of " + input, own);
+      thin.set_block(0, first, own);
+      thin_output(rig, "d:thin of " + input, backward.previous_d_thin, first, previous_rank);
+      rig.note("fixed update of " + input, update_of(rig.inputs(), input));
+    }
+    backward.previous_thin = rig.weights("previous thin", thin);
+    return parts;
+  }
+
+  Grid update_of(const Grids& in, const std::string& input) const {
+    return adapter_scale(previous_rank) *
+           (in.at("thin of " + input) * in.at("b of " + input).transposed());
+  }
+
+  // An input holds its adapter's update already, so only a change in that is added.
+  Grid value_of(const Grids& in, const std::string& input) const {
+    if (!in.contains("fixed update of " + input)) return in.at(input);
+    return in.at(input) + update_of(in, input) + (-1 * in.at("fixed update of " + input));
+  }
 
   void launch(Rig& rig) const {
     // As a joined linear leaves them: side by side.
@@ -69,6 +108,9 @@ struct ActivationCase {
       // d_out already holds the adapter's share of the gradient, so `thin` must not pass it again.
       rig.note("fixed y", define_y(rig.inputs()));
     }
+    const std::vector<LinearPart> previous =
+        previous_rank > 0 ? make_previous(rig, backward) : std::vector<LinearPart>();
+    backward.previous = previous;
     rig.launch([&] {
       rig.backend().activation(forward);
       rig.backend().activation_backward(backward);
@@ -76,8 +118,8 @@ struct ActivationCase {
   }
 
   Grid define_y(const Grids& in) const {
-    const Grid& x = in.at("x");
-    const Grid multiplier = gated ? in.at("multiplier") : Grid(rows, cols, 1);
+    const Grid x = value_of(in, "x");
+    const Grid multiplier = gated ? value_of(in, "multiplier") : Grid(rows, cols, 1);
     return Grid::of(rows, cols, [&](int64_t i, int64_t j) {
       return activate(kind, x(i, j)) * multiplier(i, j);
     });
@@ -117,10 +159,21 @@ TEST_P(Kernel, ActivationsFeedTheNextAdapter) {
       {"rank 4", Silu, 67, 136, true, false, 4},
       {"rank 8, not gated, in place", Gelu, 67, 136, false, true, 8},
       {"rank 40, in place", GeluTanh, 67, 136, true, true, 40},
+      {"rank 64 with dropout", Silu, 131, 328, true, true, 64, 0.1F},
       {"rank 130", Relu, 67, 136, false, false, 130},
       {"dropout", Silu, 131, 328, true, true, 16, 0.25F},
       {"large, in place", Silu, 301, 1096, true, true, 16},
       {"long", Gelu, 2100, 72, false, true, 16, 0.1F},
+  });
+}
+
+TEST_P(Kernel, ActivationsServeThePreviousAdapters) {
+  using enum Activation;
+  check_all<ActivationCase>({
+      {"one row", Silu, 1, 64, true, false, 16, 0, 2, 16},
+      {"rank 5, not gated", Gelu, 67, 136, false, true, 8, 0, 2, 5},
+      {"large, with dropout", Silu, 301, 1096, true, true, 16, 0.25F, 2, 16},
+      {"long", GeluTanh, 9000, 72, true, true, 4, 0, 2, 8},
   });
 }
 

@@ -187,6 +187,11 @@ void CpuKernels::activation_backward(const ActivationBackwardArgs& args) {
   parallel_for(x.rows, kWorkPerElement * x.cols, [&](int64_t row) {
     activate(args.kind, {x.cols, x[row], multiplier[row], d_out[row], dx[row], d_multiplier[row]});
   });
+  for (int64_t index = 0; index < std::ssize(args.previous); ++index) {
+    lora_up_backward(index == 0 ? args.dx : args.d_multiplier, args.previous.subspan(index, 1),
+                     args.previous_thin.column_range(index * kThinMultiple, kThinMultiple),
+                     args.previous_d_thin.column_range(index * kThinMultiple, kThinMultiple));
+  }
 }
 
 void CpuKernels::gate_experts(const GateArgs& args) {

@@ -10,55 +10,92 @@ namespace {
 
 constexpr int kThreads = 128;
 
-// Inputs: x, the multiplier.
-struct Forward {
-  static constexpr int kWarps = 8;
-  static constexpr int kStages = 2;
-  static constexpr bool kComputes = true;
-  Matrix inputs[2];
-  Activation kind;
-  Matrix out;
+// Applies a source's rule to each vector. The kind is chosen outside, so that its code is one run.
+template <typename Source, typename T, int kInputs>
+__device__ void compute_each(const Source& source, thin::Piece<T> (&pieces)[kInputs],
+                             const thin::Place& place) {
+  with_activation(source.kind, [&]<Activation kKind>() {
+#pragma unroll
+    for (int v = 0; v < thin::kLaneVectors; ++v) {
+      Packed8<T> vectors[kInputs];
+#pragma unroll
+      for (int i = 0; i < kInputs; ++i) vectors[i] = pieces[i][v];
+      source.template apply<kKind>(vectors);
+#pragma unroll
+      for (int i = 0; i < kInputs; ++i) pieces[i][v] = vectors[i];
+    }
+  });
+#pragma unroll
+  for (int v = 0; v < thin::kLaneVectors; ++v) {
+#pragma unroll
+    for (int i = 0; i < Source::kOutputs; ++i) {
+      const Matrix& output = source.outputs[i];
+      if (output.data && place.has(v)) store_packed(place.in<T>(output, v), pieces[i][v]);
+    }
+  }
+}
 
-  template <typename T>
-  __device__ Packed8<T> compute(const Packed8<T> (&loaded)[2], int64_t row, int col,
-                                bool is_inside) const {
+// The multiplier, or ones if there is none.
+template <typename T>
+__device__ Floats8 or_ones(const Matrix& matrix, Packed8<T> loaded) {
+  const Packed8<T> ones = pack8<T>({1, 1, 1, 1, 1, 1, 1, 1});
+#pragma unroll
+  for (int w = 0; w < 2 * static_cast<int>(sizeof(T)); ++w)
+    loaded.words[w] = matrix.data ? loaded.words[w] : ones.words[w];
+  return unpack8(loaded);
+}
+
+// From x and the multiplier to the output.
+struct Forward {
+  static constexpr int kWarps = 4;
+  static constexpr int kStages = 3;
+  static constexpr int kOutputs = 1;
+  Activation kind;
+  Matrix inputs[2];
+  Matrix outputs[kOutputs];
+
+  template <Activation kKind, typename T>
+  __device__ void apply(Packed8<T> (&x)[2]) const {
     Floats8 value;
     Floats8 unused;
-    evaluate8(kind, unpack8(loaded[0]), value, unused);
-    if (inputs[1].data) value = value * unpack8(loaded[1]);
-    const Packed8<T> result = pack8<T>(value);
-    if (is_inside) store_packed(element<T>(out, row, col), result);
-    return result;
+    evaluate_each<kKind>(unpack8(x[0]), value, unused);
+    x[0] = pack8<T>(value * or_ones(inputs[1], x[1]));
+  }
+  template <typename T>
+  __device__ void compute(thin::Piece<T> (&x)[2], const thin::Place& place) const {
+    compute_each(*this, x, place);
   }
 };
 
-// Inputs: x, the multiplier, d_out.
+// From x, the multiplier and d_out to dx, d_multiplier and the forward pass's output.
 struct Backward {
   static constexpr int kWarps = 4;
-  static constexpr int kStages = 2;
-  static constexpr bool kComputes = true;
-  Matrix inputs[3];
+  static constexpr int kStages = 3;
+  static constexpr int kOutputs = 2;
   Activation kind;
-  Matrix dx;
-  Matrix d_multiplier;
+  Matrix inputs[3];
+  Matrix outputs[kOutputs];
 
-  template <typename T>
-  __device__ Packed8<T> compute(const Packed8<T> (&loaded)[3], int64_t row, int col,
-                                bool is_inside) const {
+  template <Activation kKind, typename T>
+  __device__ void apply(Packed8<T> (&x)[3]) const {
     Floats8 value;
     Floats8 slope;
-    evaluate8(kind, unpack8(loaded[0]), value, slope);
-    const Floats8 d_out = unpack8(loaded[2]);
-    if (inputs[1].data) {
-      const Floats8 multiplier = unpack8(loaded[1]);
-      if (is_inside) store8(element<T>(d_multiplier, row, col), d_out * value);
-      slope = slope * multiplier;
-      value = value * multiplier;
-    }
-    if (is_inside) store8(element<T>(dx, row, col), d_out * slope);
-    return pack8<T>(value);
+    evaluate_each<kKind>(unpack8(x[0]), value, slope);
+    const Floats8 multiplier = or_ones(inputs[1], x[1]);
+    const Floats8 d_out = unpack8(x[2]);
+    x[0] = pack8<T>(d_out * (slope * multiplier));
+    x[1] = pack8<T>(d_out * value);
+    x[2] = pack8<T>(value * multiplier);
+  }
+  template <typename T>
+  __device__ void compute(thin::Piece<T> (&x)[3], const thin::Place& place) const {
+    compute_each(*this, x, place);
   }
 };
+
+constexpr thin::Role kOfNext{.accumulates = true, .operand = 2};
+constexpr thin::Role kOfX{.projects = true, .accumulates = true, .operand = 0};
+constexpr thin::Role kOfMultiplier{.projects = true, .accumulates = true, .operand = 1};
 
 // The output alone, an element at a time, for the plain kernels.
 struct Recomputed {
@@ -82,12 +119,16 @@ __global__ void run_alone(const __grid_constant__ Source source) {
   const int col = (blockIdx.x % across * kThreads + threadIdx.x) * kVector;
   if (col >= source.inputs[0].cols) return;
   constexpr int kInputs = sizeof(source.inputs) / sizeof(Matrix);
-  Packed8<T> loaded[kInputs];
+  Packed8<T> loaded[kInputs] = {};
 #pragma unroll
   for (int i = 0; i < kInputs; ++i) {
     if (source.inputs[i].data) loaded[i] = load_packed(element<T>(source.inputs[i], row, col));
   }
-  source.compute(loaded, row, col, true);
+  with_activation(source.kind, [&]<Activation kKind>() { source.template apply<kKind>(loaded); });
+#pragma unroll
+  for (int i = 0; i < Source::kOutputs; ++i) {
+    if (source.outputs[i].data) store_packed(element<T>(source.outputs[i], row, col), loaded[i]);
+  }
 }
 
 template <typename Source>
@@ -97,10 +138,19 @@ void launch_alone(Stream stream, const Source& source) {
   with_type(x.dtype, [&]<typename T>(T) { launch(stream, run_alone<T, Source>, grid, source); });
 }
 
-// A fused pass writes as it goes, so it can serve only one tile of ranks.
+// A fused pass writes as it goes, so it can serve only one job.
 bool can_fuse(const Matrix& x, const LinearPart* next) {
-  return next != nullptr && x.dtype != DType::F32 &&
-         thin_width(next->adapter.lora_rank) == kThinMultiple;
+  static_assert(kMostFusedRank == thin::Four<thin::kProject>::kCount * kThinMultiple);
+  return next != nullptr && x.dtype != DType::F32 && next->adapter.lora_rank > 0 &&
+         next->adapter.lora_rank <= kMostFusedRank;
+}
+
+template <thin::Role kRole, typename Source>
+void launch_fused(Stream stream, const std::vector<ThinTile>& tiles, const Source& source,
+                  Matrix thin_out) {
+  if (tiles.size() == 1)
+    return run_thin_pass<thin::Roles<kRole>>(stream, in_jobs_of(1, tiles), source, thin_out);
+  run_thin_pass<thin::Four<kRole>>(stream, in_jobs_of(4, tiles), source, thin_out);
 }
 
 }  // namespace
@@ -108,11 +158,10 @@ bool can_fuse(const Matrix& x, const LinearPart* next) {
 void activation(Stream stream, const ActivationArgs& args) {
   ST_ASSERT(is_whole_vectors(args.x) && is_whole_vectors(args.multiplier) &&
             is_whole_vectors(args.out));
-  const Forward source{{args.x, args.multiplier}, args.kind, args.out};
+  const Forward source{args.kind, {args.x, args.multiplier}, {args.out}};
   if (can_fuse(args.x, args.next)) {
-    return with_half_type(args.x.dtype, [&]<typename T>(T) {
-      run_thin_pass<T, 1, true, false>(stream, tiles_of_a({args.next, 1}), source, {}, args.thin);
-    });
+    return launch_fused<thin::kProject>(stream, tiles_of_a({args.next, 1}, {}, args.thin), source,
+                                        args.thin);
   }
   launch_alone(stream, source);
   if (args.next != nullptr) lora_down(stream, args.out, {args.next, 1}, args.thin);
@@ -122,18 +171,29 @@ void activation_backward(Stream stream, const ActivationBackwardArgs& args) {
   ST_ASSERT(is_whole_vectors(args.x) && is_whole_vectors(args.multiplier) &&
             is_whole_vectors(args.dx));
   const Backward source{
-      {args.x, args.multiplier, args.d_out}, args.kind, args.dx, args.d_multiplier};
-  if (can_fuse(args.x, args.next)) {
-    return with_half_type(args.x.dtype, [&]<typename T>(T) {
-      run_thin_pass<T, 1, false, true>(stream, tiles_of_a({args.next, 1}), source, args.d_thin, {});
-    });
+      args.kind, {args.x, args.multiplier, args.d_out}, {args.dx, args.d_multiplier}};
+  std::vector<ThinTile> tiles =
+      tiles_of_a({args.next, args.next != nullptr ? 1U : 0U}, args.d_thin, {});
+  if (!can_fuse(args.x, args.next)) {
+    // Before dx, which may overwrite x.
+    run_plain_thin_pass(stream, tiles, Recomputed{args.kind, args.x, args.multiplier}, args.x.rows);
+    launch_alone(stream, source);
+    for (int64_t index = 0; index < std::ssize(args.previous); ++index) {
+      lora_up_backward(stream, source.outputs[index], args.previous.subspan(index, 1),
+                       args.previous_thin.column_range(index * kThinMultiple, kThinMultiple),
+                       args.previous_d_thin.column_range(index * kThinMultiple, kThinMultiple));
+    }
+    return;
   }
-  // Before dx, which may overwrite x.
-  if (args.next != nullptr) {
-    run_plain_thin_pass(stream, tiles_of_a({args.next, 1}),
-                        Recomputed{args.kind, args.x, args.multiplier}, args.d_thin, {});
-  }
-  launch_alone(stream, source);
+  if (args.previous.empty()) return launch_fused<kOfNext>(stream, tiles, source, {});
+
+  using Job = thin::Roles<kOfNext, kOfX, kOfMultiplier>;
+  tiles = in_jobs_of(1, tiles);
+  for (const ThinTile& tile : tiles_of_b(args.previous, args.previous_thin, args.previous_d_thin))
+    tiles.push_back(tile);
+  ST_ASSERT(tiles.size() == 1 + args.previous.size());
+  tiles.resize(Job::kCount);
+  run_thin_pass<Job>(stream, tiles, source, args.previous_d_thin);
 }
 
 }  // namespace shardtune::cuda

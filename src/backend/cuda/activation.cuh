@@ -5,9 +5,18 @@
 
 namespace shardtune::cuda {
 
-__device__ inline float sigmoid(float x) {
-  return __fdividef(1.0F, 1.0F + __expf(fminf(-x, 80.0F)));
+// One instruction each. __expf and __fdividef spend several more on subnormal numbers.
+__device__ inline float exponential(float x) {
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x * 1.44269504F));
+  return x;
 }
+
+__device__ inline float reciprocal(float x) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+__device__ inline float sigmoid(float x) { return reciprocal(1.0F + exponential(-x)); }
 
 // f(x) and f'(x).
 template <Activation kKind>
@@ -18,8 +27,8 @@ __device__ float2 evaluate(float x) {
   } else if constexpr (kKind == Activation::Gelu) {
     // Abramowitz and Stegun's 7.1.26 is within 1.5e-7 of erf, and shares its exponential with the
     // derivative. With erff this kernel would be bound by arithmetic.
-    const float bell = __expf(-0.5F * x * x);
-    const float t = __fdividef(1.0F, 1.0F + 0.23164189F * fabsf(x));
+    const float bell = exponential(-0.5F * x * x);
+    const float t = reciprocal(1.0F + 0.23164189F * fabsf(x));
     const float tail =
         bell * t *
         (0.127414796F +
@@ -52,22 +61,28 @@ __device__ void evaluate_each(const Floats8& x, Floats8& value, Floats8& slope) 
   }
 }
 
-__device__ __forceinline__ void evaluate8(Activation kind, const Floats8& x, Floats8& value,
-                                          Floats8& slope) {
+// Calls body.operator()<kind>().
+template <typename Body>
+__device__ __forceinline__ void with_activation(Activation kind, Body body) {
   switch (kind) {
     case Activation::Silu:
-      return evaluate_each<Activation::Silu>(x, value, slope);
+      return body.template operator()<Activation::Silu>();
     case Activation::Gelu:
-      return evaluate_each<Activation::Gelu>(x, value, slope);
+      return body.template operator()<Activation::Gelu>();
     case Activation::GeluTanh:
-      return evaluate_each<Activation::GeluTanh>(x, value, slope);
+      return body.template operator()<Activation::GeluTanh>();
     case Activation::Relu:
-      return evaluate_each<Activation::Relu>(x, value, slope);
+      return body.template operator()<Activation::Relu>();
     case Activation::Sigmoid:
-      return evaluate_each<Activation::Sigmoid>(x, value, slope);
+      return body.template operator()<Activation::Sigmoid>();
     default:
-      return evaluate_each<Activation::Tanh>(x, value, slope);
+      return body.template operator()<Activation::Tanh>();
   }
+}
+
+__device__ __forceinline__ void evaluate8(Activation kind, const Floats8& x, Floats8& value,
+                                          Floats8& slope) {
+  with_activation(kind, [&]<Activation kKind>() { evaluate_each<kKind>(x, value, slope); });
 }
 
 __device__ inline Floats8 operator*(Floats8 a, const Floats8& b) {

@@ -230,6 +230,16 @@ void launch(Stream stream, void (*kernel)(Params...), const Grid& grid,
   check(cudaLaunchKernelEx(&config, kernel, args...), "launching a kernel");
 }
 
+// How many blocks of a kernel the whole card runs at once.
+template <typename... Params>
+int64_t resident_blocks(void (*kernel)(Params...), int threads, size_t shared_bytes) {
+  allow_shared_bytes(reinterpret_cast<const void*>(kernel), shared_bytes);
+  int per_sm = 0;
+  check(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&per_sm, kernel, threads, shared_bytes),
+        "sizing a grid");
+  return int64_t{per_sm} * current_card().multiprocessors;
+}
+
 // Calls `body` with a value of the element type.
 template <typename Body>
 void with_half_type(DType dtype, Body body) {

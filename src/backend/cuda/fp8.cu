@@ -9,6 +9,8 @@ namespace {
 constexpr int kMeasureBlocks = 64;
 constexpr int kThreads = 256;
 constexpr int kMostThreads = 1024;
+constexpr int kFewItems = 4;
+constexpr int kManyItems = 16;
 
 struct Measured {
   struct Array {
@@ -32,9 +34,11 @@ __global__ void measure(const __grid_constant__ Measured measured, float* larges
 }
 
 // A block holds a row in registers, so it is read once. The thin columns follow the others.
+// With few registers two of the widest blocks fit an SM, and one loads while the other stores.
 template <typename T, int kItems>
-__global__ __launch_bounds__(kMostThreads) void quantize_rows(Matrix x, Matrix thin, Matrix out,
-                                                              float* scales) {
+__global__ __maxnreg__(kItems == kFewItems ? 32 : 64) void quantize_rows(Matrix x, Matrix thin,
+                                                                         Matrix out,
+                                                                         float* scales) {
   await_previous_kernel();
   const int64_t row = blockIdx.x;
   const auto col_of = [](int item) { return (item * blockDim.x + threadIdx.x) * kVector; };
@@ -48,19 +52,20 @@ __global__ __launch_bounds__(kMostThreads) void quantize_rows(Matrix x, Matrix t
       held[item] = pack8<T>(load8(element<float>(thin, row, col - x.cols)));
     }
   }
-  float most = 0;
+  // Magnitudes order as their bits do.
+  uint32_t largest = 0;
 #pragma unroll
-  for (int item = 0; item < kItems; ++item) {
-    const Floats8 values = unpack8(held[item]);
-#pragma unroll
-    for (int i = 0; i < kVector; ++i) most = fmaxf(most, fabsf(values.at[i]));
-  }
+  for (int i = 0; i < kItems * 4; ++i)
+    largest = __vmaxu2(largest, held[i / 4].words[i % 4] & 0x7fff7fffU);
+  const float2 pair = unpack_pair<T>(largest);
+  const float most = fmaxf(pair.x, pair.y);
   const float scale = fp8_scale(reduce_row(most, Max{}));
   if (threadIdx.x == 0) scales[row] = scale;
+  const float factor = __fdividef(1, scale);
 #pragma unroll
   for (int item = 0; item < kItems; ++item) {
     if (col_of(item) < out.cols)
-      store_fp8(element<uint8_t>(out, row, col_of(item)), unpack8(held[item]), 1 / scale);
+      store_fp8(element<uint8_t>(out, row, col_of(item)), unpack8(held[item]), factor);
   }
 }
 
@@ -89,8 +94,6 @@ void measure_weights(Stream stream, LinearParts parts, float* weight_max, bool b
 }
 
 void quantize_input(Stream stream, const LinearArgs& args, const LinearScratch& scratch) {
-  constexpr int kFewItems = 4;
-  constexpr int kManyItems = 16;
   const int64_t vectors = scratch.in.cols / kVector;
   const bool is_wide = vectors > kFewItems * kMostThreads;
   const auto threads =

@@ -33,8 +33,10 @@ void norm_weight_backward(Stream stream, const Norm& norm, Matrix x, Matrix dy, 
 void lora_down(Stream stream, Matrix x, LinearParts parts, Matrix thin);
 void lora_up_backward(Stream stream, Matrix dy, LinearParts parts, Matrix thin, Matrix d_thin);
 void lora_down_backward(Stream stream, Matrix x, LinearParts parts, Matrix d_thin);
-// dx += dropout(d_thin * a), for the adapters that have dropout. The others are folded in.
-void add_masked_lora(Stream stream, LinearParts parts, Matrix d_thin, Matrix dx);
+
+// masked_lora.cu: returns what a backward product must add. That is args.addend, or if adapters
+// have dropout it is args.out, set to args.addend + dropout(thin * a).
+Matrix with_masked_lora(Stream stream, const LinearArgs& args);
 
 // adapters.cu
 void row_norms(Stream stream, const LinearPart& part, float* norms);

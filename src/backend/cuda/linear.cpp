@@ -35,7 +35,7 @@ void linear(Multiplier& multiplier, Stream stream, const LinearArgs& args, bool 
                   .b = scratch.weights,
                   .transpose_b = args.fp8 || !backward,
                   .out = args.out,
-                  .addend = args.addend};
+                  .addend = backward ? with_masked_lora(stream, args) : args.addend};
   product.a.cols = round_up(args.in.cols, kDenseRowMultiple) + thin_cols;
   product.out.cols = round_up(args.out.cols, kDenseRowMultiple);
   if (!scratch.weights) {
@@ -53,7 +53,6 @@ void linear(Multiplier& multiplier, Stream stream, const LinearArgs& args, bool 
     product.col_scales = scratch.weight_scales;
   }
   multiplier.multiply(stream, product);
-  if (backward) add_masked_lora(stream, args.parts, args.thin, args.out);
 }
 
 }  // namespace shardtune::cuda

@@ -18,7 +18,7 @@ __device__ float masked(const ThinTile& tile, const Elements& elements, int64_t 
 
 // A block for each row, and in it a warp for each rank.
 template <typename Elements>
-__global__ void project(ThinTile tile, Elements elements, Matrix thin_out) {
+__global__ void project(ThinTile tile, Elements elements) {
   await_previous_kernel();
   const int rank = threadIdx.y;
   float sum = 0;
@@ -28,38 +28,37 @@ __global__ void project(ThinTile tile, Elements elements, Matrix thin_out) {
   }
   sum = reduce_lanes(sum);
   if (threadIdx.x == 0)
-    *element<float>(thin_out, blockIdx.x, tile.thin_col + rank) = sum * tile.scale;
+    tile.thin_out[int64_t{blockIdx.x} * tile.thin_stride + rank] = sum * tile.scale;
 }
 
 // A thread for each column and rank, over a block's rows.
 template <typename Elements>
-__global__ void accumulate(ThinTile tile, Elements elements, Matrix thin_in) {
+__global__ void accumulate(ThinTile tile, Elements elements, int64_t rows) {
   await_previous_kernel();
   const int rank = threadIdx.y;
   const int col = blockIdx.x * kWarp + threadIdx.x;
   if (col >= tile.cols || rank >= tile.ranks) return;
   const int64_t first_row = int64_t{blockIdx.y} * kBlockRows;
   float sum = 0;
-  for (int64_t row = first_row; row < min(thin_in.rows, first_row + kBlockRows); ++row) {
-    sum += masked(tile, elements, row, col) * *element<float>(thin_in, row, tile.thin_col + rank);
+  for (int64_t row = first_row; row < min(rows, first_row + kBlockRows); ++row) {
+    sum += masked(tile, elements, row, col) * tile.thin_in[row * tile.thin_stride + rank];
   }
   atomicAdd(tile.factor_grad + col * tile.col_step + rank * tile.rank_step, sum * tile.scale);
 }
 
 }  // namespace plain_thin
 
-// Either thin matrix is empty if its product is not wanted.
 template <typename Elements>
 void run_plain_thin_pass(Stream stream, const std::vector<ThinTile>& tiles,
-                         const Elements& elements, Matrix thin_in, Matrix thin_out) {
+                         const Elements& elements, int64_t rows) {
   const dim3 threads(kWarp, kThinMultiple);
   for (const ThinTile& tile : tiles) {
-    launch(stream, plain_thin::project<Elements>, {blocks_for(thin_out.rows, 1), threads}, tile,
-           elements, thin_out);
-    launch(
-        stream, plain_thin::accumulate<Elements>,
-        {{blocks_for(tile.cols, kWarp), blocks_for(thin_in.rows, plain_thin::kBlockRows)}, threads},
-        tile, elements, thin_in);
+    if (tile.thin_out != nullptr)
+      launch(stream, plain_thin::project<Elements>, {blocks_for(rows, 1), threads}, tile, elements);
+    if (tile.thin_in == nullptr) continue;
+    launch(stream, plain_thin::accumulate<Elements>,
+           {{blocks_for(tile.cols, kWarp), blocks_for(rows, plain_thin::kBlockRows)}, threads},
+           tile, elements, rows);
   }
 }
 

@@ -32,6 +32,17 @@ __device__ inline void copy_async(uint32_t to_shared, const void* from, bool is_
   }
 }
 
+// The same for four bytes.
+__device__ inline void copy_word_async(uint32_t to_shared, const uint32_t* from, bool is_inside) {
+  if constexpr (kCopiesAsync) {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(to_shared), "l"(from),
+                 "r"(is_inside ? 4 : 0)
+                 : "memory");
+  } else {
+    *static_cast<uint32_t*>(__cvta_shared_to_generic(to_shared)) = is_inside ? *from : 0;
+  }
+}
+
 __device__ inline void commit_copies() {
   if constexpr (kCopiesAsync) asm volatile("cp.async.commit_group;" ::: "memory");
 }
@@ -56,6 +67,12 @@ __device__ uint4 load_fragments(uint32_t row) {
                  : "r"(row)
                  : "memory");
   }
+  return x;
+}
+
+// An 8 x 8 matrix that the warp holds as a fragment.
+__device__ inline uint32_t transpose_fragment(uint32_t x) {
+  asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(x));
   return x;
 }
 

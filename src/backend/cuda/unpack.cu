@@ -67,7 +67,7 @@ __device__ Floats8 scaled_b(const Unpacking& job, int row, int thin_col) {
   return x;
 }
 
-// A row of A, or null where it is zero. An adapter with dropout adds its own masked term later.
+// A row of A, or null where it is zero. An adapter with dropout has a masked term of its own.
 __device__ const float* row_of_a(const Unpacking& job, int thin_col) {
   const Part& part = job.part_of_thin_col(thin_col);
   const int rank = thin_col - part.thin_col;
