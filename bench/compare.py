@@ -7,12 +7,14 @@ Runs are named WORKLOAD/STACK/VARIANT, and chosen by shell patterns such as 'tin
 import argparse
 import json
 import os
+import random
 import select
 import signal
 import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from dataclasses import asdict, replace
 from fnmatch import fnmatch
@@ -33,10 +35,10 @@ OFFLINE = {
 
 
 class PeerProcess:
-    def __init__(self, stack: str, args: argparse.Namespace) -> None:
+    def __init__(self, name: str, stack: str, args: argparse.Namespace) -> None:
         self.time_limit = args.time_limit
-        self.log = args.scratch / f"{stack}.log"
-        folders = [args.packages / name for name in (stack, "common")] if args.packages else []
+        self.log = args.scratch / f"{name}.log"
+        folders = [args.packages / one for one in (stack, "common")] if args.packages else []
         paths = [str(folder.resolve()) for folder in folders] + [os.environ.get("PYTHONPATH", "")]
         # The libraries print freely, so replies get a pipe of their own.
         ours, theirs = os.pipe()
@@ -81,6 +83,21 @@ class PeerProcess:
         return self.reply()
 
 
+def prompted_rows(work: Workload, count: int) -> list[Row]:
+    """Pairs with a prompt each, or rows that all begin with one. Only answers are trained."""
+    generator = random.Random(0)
+
+    def tokens(length: int = work.length - work.prompt_length) -> list[int]:
+        return generator.choices(range(4, work.config["vocab_size"] - 1), k=length)
+
+    if work.on_pairs:
+        prompts = [tokens(work.prompt_length) for _ in range(count)]
+        return [{"prompt_ids": p, "chosen_ids": tokens(), "rejected_ids": tokens()} for p in prompts]
+    prompt = tokens(work.prompt_length)
+    answers = [tokens() for _ in range(count)]
+    return [{"input_ids": prompt + one, "labels": [-100] * len(prompt) + one} for one in answers]
+
+
 class Comparison:
     def __init__(self, args: argparse.Namespace, runs: list[Run], stack: ExitStack) -> None:
         """Peers import while the models are written, and all are idle before anything is timed."""
@@ -89,30 +106,52 @@ class Comparison:
         self.shardtune = Shardtune(args.program, args.time_limit)
         self.version = self.shardtune.version()
         self.peers: dict[str, PeerProcess] = {}
-        for name in {run.stack for run in runs} - {OURS}:
-            self.peers[name] = PeerProcess(name, args)
+        first_runs = {self.process_of(run): run for run in reversed(runs) if run.stack != OURS}
+        for name, run in first_runs.items():
+            self.peers[name] = PeerProcess(name, run.stack, args)
             stack.callback(self.peers[name].stop)
 
         self.works = {run.workload: self.workload(run.workload) for run in runs}
         self.folders = {name: model_folder(args.scratch, work) for name, work in self.works.items()}
-        self.examples = args.scratch / "instructions.jsonl"
-        if "instructions" in self.works:
-            self.tokenize(self.works["instructions"])
+        self.files = {name: self.write_examples(name) for name in self.works}
         for name, peer in self.peers.items():
             try:
                 peer.reply()
             except RunError as error:
                 print(f"{name} did not start: {error}", flush=True)
+        if args.load_together:
+            with ThreadPoolExecutor() as threads:
+                list(threads.map(self.warm_up, first_runs.values()))
+
+    def process_of(self, run: Run) -> str:
+        return f"{run.stack}-{run.workload}" if self.args.load_together else run.stack
+
+    def warm_up(self, run: Run) -> None:
+        start = time.monotonic()
+        try:
+            self.ask_peer(run, keep_loaded=True, steps=1)
+            outcome = "is ready"
+        except RunError as error:
+            outcome = f"did not load: {error}"
+        print(f"{run.name} ({time.monotonic() - start:.0f} s) {outcome}", flush=True)
 
     def workload(self, name: str) -> Workload:
         work = workloads.WORKLOADS[name]
         return replace(work.shrunk(), device=self.args.tiny) if self.args.tiny else work
 
-    def tokenize(self, work: Workload) -> None:
-        folder = tokenizer_folder(self.args.scratch, work, self.args.tokenizer)
-        rows = self.shardtune.tokenize(folder, self.args.instructions, work.length)
+    def write_examples(self, name: str) -> Path | None:
+        """None where each trainer draws its own random tokens."""
+        work = self.works[name]
         needed = work.batch * (workloads.WARM_UP_STEPS + work.steps)
-        write_rows(self.examples, [rows[index % len(rows)] for index in range(needed)])
+        if work.on_instructions:
+            folder = tokenizer_folder(self.args.scratch, work, self.args.tokenizer)
+            rows = self.shardtune.tokenize(folder, self.args.instructions, work.length)
+        elif work.prompt_length:
+            rows = prompted_rows(work, needed)
+        else:
+            return None
+        path = self.args.scratch / f"{name}.jsonl"
+        return write_rows(path, [rows[index % len(rows)] for index in range(needed)])
 
     def measure_ours(self, run: Run) -> Row:
         work = self.works[run.workload]
@@ -132,13 +171,10 @@ class Comparison:
             options |= {"task": "token_classification", "num_labels": len(work.config["id2label"])}
         if work.target_length:
             options["max_target_length"] = work.target_length
-        if work.on_instructions:
-            options |= {"train_file": self.examples, "shuffle": False}
-        if run.name == workloads.AT_PEER_PEAK:
-            peak = self.results.newest().get(workloads.LEANEST_PEER, {}).get("peak_memory_bytes")
-            if not peak:
-                raise RunError(f"it needs the peak memory of {workloads.LEANEST_PEER}")
-            options["memory_limit"] = f"{peak // 2**20}MiB"
+        if work.on_pairs:
+            options["objective"] = "dpo"
+        if file := self.files[run.workload]:
+            options |= {"train_file": file, "shuffle": False}
         (record,) = self.shardtune.run("bench", options)
         if record["skipped_steps"] > 0:
             raise RunError(f"{record['skipped_steps']} steps had no finite gradient")
@@ -151,15 +187,19 @@ class Comparison:
         if run.stack == OURS:
             return self.measure_ours(run)
         same = following and (following.workload, following.stack) == (run.workload, run.stack)
-        work = self.works[run.workload]
+        return self.ask_peer(run, bool(same), self.works[run.workload].steps)
+
+    def ask_peer(self, run: Run, keep_loaded: bool, steps: int) -> Row:
+        work = replace(self.works[run.workload], steps=steps)
+        file = self.files[run.workload]
         job = {
             "workload": asdict(replace(work, quantized=False) if run.variant == "bf16" else work),
             "folder": str(self.folders[run.workload]),
-            "examples": str(self.examples),
+            "examples": file and str(file),
             "variant": run.variant,
-            "keep_loaded": bool(same),
+            "keep_loaded": keep_loaded,
         }
-        return self.peers[run.stack].ask(job)
+        return self.peers[self.process_of(run)].ask(job)
 
     def run_all(self, runs: list[Run]) -> int:
         """Returns the number of runs that failed."""
@@ -189,7 +229,12 @@ def parse_arguments() -> argparse.Namespace:
     add("--list", action="store_true", help="print the chosen runs' names and stop")
     add("--program", default=str(ROOT / "build/shardtune"))
     add("--packages", type=Path, help="a folder whose STACK/ and common/ go on a peer's PYTHONPATH")
-    add("--instructions", type=Path, help="an Alpaca-style file, for instructions/*")
+    add(
+        "--load-together",
+        action="store_true",
+        help="load and compile all peers at once, before any is timed; they must fit side by side",
+    )
+    add("--instructions", type=Path, help="an Alpaca-style file, for the runs on real rows")
     add("--tokenizer", type=Path, help="a tokenizer's folder, of up to 32,000 tokens, to read it")
     add("--time-limit", type=float, default=300, help="seconds for each run (default: 300)")
     add(
@@ -220,10 +265,9 @@ def main() -> None:
     if args.list or not runs:
         print("\n".join(run.name for run in runs))
         return
-    if any(run.workload == "instructions" for run in runs) and not (
-        args.instructions and args.tokenizer
-    ):
-        sys.exit("instructions/* needs --instructions and --tokenizer; or --skip 'instructions/*'")
+    real = [run.workload for run in runs if workloads.WORKLOADS[run.workload].on_instructions]
+    if real and not (args.instructions and args.tokenizer):
+        sys.exit(f"{real[0]}/* needs --instructions and --tokenizer; or --skip '{real[0]}/*'")
     publishes = not args.results and not args.tiny
     args.scratch = args.scratch.resolve()
     args.scratch.mkdir(parents=True, exist_ok=True)

@@ -10,14 +10,17 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import format_tables
-from program import ROOT, Row
+from program import ROOT, Row, spelled
 from results import DEFAULT_PATH, Results
 from workloads import (
+    LEANEST_PEER,
+    LEAST_MEMORY,
     LIMITS,
     MEMORY_CASES,
     OURS,
     OWN_ATTENTION,
     PEERS,
+    PEERS_WAIT_ON_HOST,
     RECENT_MODELS,
     SETTINGS,
     SIMULATED,
@@ -58,7 +61,10 @@ def ratio(ours: Row, peers: Iterable[Row]) -> str:
     best = max(peers, key=speed, default=None)
     if best is None:
         return ""
-    return f"**{speed(ours) / speed(best):.2f}×**" + ("" if best["stamp"] == ours["stamp"] else "†")
+    apart = "" if best["stamp"] == ours["stamp"] else "†"
+    waits = best["name"].split("/")[0] in PEERS_WAIT_ON_HOST
+    remark = ", over a peer that waits on its host" if waits else ""
+    return f"**{speed(ours) / speed(best):.2f}×**{apart}{remark}"
 
 
 def peers_of(records: Records, workload: str, variants: Iterable[str]) -> list[Row]:
@@ -100,12 +106,10 @@ def memory_table(records: Records) -> str:
     rows = []
     for record in sorted(ours, key=lambda one: one["peak_memory_bytes"]):
         variant = record["name"].split("/")[2]
-        label = {
-            "off": "`gradient_checkpointing: false`",
-            "on": "`gradient_checkpointing: true`",
-            "fp8": "`fp8: true`",
-        }.get(variant, f"`memory_limit: {record['memory_limit']}`")
-        rivals = [records.get("mistral-7b/unsloth/on")] if variant == "unsloth-peak" else []
+        if variant in ("off", "on"):  # The first table has them.
+            continue
+        label = "`fp8: true`" if variant == "fp8" else f"`memory_limit: {variant}`"
+        rivals = [records.get(LEANEST_PEER)] if variant == LEAST_MEMORY else []
         rows.append(
             [
                 label,
@@ -117,7 +121,7 @@ def memory_table(records: Records) -> str:
             ]
         )
     header = ["setting", "tokens/s (peak GiB)", "planned GiB", "launch to step 1, s"]
-    return table([*header, "÷ fastest peer", "÷ Unsloth in that memory"], rows)
+    return table([*header, "÷ fastest peer", "÷ Unsloth with recompute"], rows)
 
 
 def planned(record: Row) -> str:
@@ -147,14 +151,15 @@ def mixtures_table(records: Records) -> str:
     return table(["model", "`memory_limit`", "tokens/s (peak GiB)", "planned GiB"], rows)
 
 
-def settings_table(records: Records) -> str:
-    found = {name: records.get(f"settings/{OURS}/{name}") for name in SETTINGS}
-    rows = [
-        [f"`{name}`", summary(record), ratio(record, filter(None, [found["plain"]]))]
-        for name, record in found.items()
-        if record
-    ]
-    return table(["setting", "tokens/s (peak GiB)", "÷ plain"], rows)
+def settings_table(records: Records, workload: str) -> str:
+    rows = []
+    first = records.get(f"{workload}/{OURS}/{next(iter(SETTINGS[workload]))}")
+    for variant, options in SETTINGS[workload].items():
+        if record := records.get(f"{workload}/{OURS}/{variant}"):
+            label = ", ".join(f"`{key}: {spelled(value)}`" for key, value in options.items())
+            gain = ratio(record, [first]) if first and record is not first else ""
+            rows.append([label or "none", summary(record), gain])
+    return table(["setting", "tokens/s (peak GiB)", "÷ the first"], rows)
 
 
 def long_table(records: Records) -> str:
@@ -286,9 +291,9 @@ def sections(results: Results, images: Path) -> dict[str, list[str]]:
     import plots  # matplotlib is slow to load, and needed nowhere else
 
     recent = (*RECENT_MODELS, *WHOLE_MIXTURES)
-    apart = {"cpu", "sharded", "settings", *OWN_ATTENTION, *recent}
+    apart = {"cpu", "sharded", *SETTINGS, *OWN_ATTENTION, *recent}
     gpu = on_one_device(results, set(WORKLOADS) - apart)
-    settings = on_one_device(results, ["settings"])
+    settings = on_one_device(results, SETTINGS)
     models = on_one_device(results, recent)
     own = on_one_device(results, OWN_ATTENTION)
     sharded = on_one_device(results, ["sharded"])
@@ -299,14 +304,16 @@ def sections(results: Results, images: Path) -> dict[str, list[str]]:
     preferences = list(on_one_device(results, ["preferences"]).values())
     return {
         "speed": [
-            speed_table(gpu, ["mistral-7b", "tinyllama", "instructions", "esm2-650m"]),
+            speed_table(gpu, ["mistral-7b", "dpo", "tinyllama", "instructions", "esm2-650m"]),
             setting_of(gpu.values()),
         ],
         "own-attention": [speed_table(own, OWN_ATTENTION), setting_of(own.values())],
         "models": [models_table(models), setting_of(models.values())],
         "mixtures": [mixtures_table(models)],
         "memory": [memory_table(gpu), plots.speed_against_memory(gpu, images)],
-        "settings": [settings_table(settings), setting_of(settings.values())],
+        "settings": [settings_table(settings, "settings"), setting_of(settings.values())],
+        "short-rows": [settings_table(settings, "short-rows")],
+        "shared-prompt": [settings_table(settings, "shared-prompt")],
         "long": [long_table(gpu)],
         "kernels": [kernel_table(gpu)],
         "cpu": [cpu_table(cpu), setting_of(cpu.values())],

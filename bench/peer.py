@@ -88,10 +88,13 @@ def load_with_peft(work: Workload, folder: str, stack: str) -> Any:
     return model
 
 
-def batch_of(work: Workload, examples: list[Row], step: int) -> tuple[dict[str, Any], int]:
+def batch_of(work: Workload, examples: list[Row], step: int, trainer: Any) -> tuple[Row, int]:
     """The inputs of a step, and how many of their tokens are real."""
-    if work.on_instructions:
-        rows = examples[step * work.batch : (step + 1) * work.batch]
+    rows = examples[step * work.batch : (step + 1) * work.batch]
+    if work.on_pairs:
+        batch = {key: ids.to(work.device) for key, ids in trainer.data_collator(rows).items()}
+        return batch, 2 * work.batch * work.length
+    if rows:
         return torch_side.padded(rows, work.device), sum(len(row["input_ids"]) for row in rows)
     # The special tokens lie at the ends of the vocabulary.
     ids = torch.randint(4, work.config["vocab_size"] - 1, (work.batch, work.length)).to(work.device)
@@ -102,16 +105,16 @@ def batch_of(work: Workload, examples: list[Row], step: int) -> tuple[dict[str, 
     return {"input_ids": ids, "labels": labels}, ids.numel()
 
 
-def time_steps(model: Any, work: Workload, examples: list[Row]) -> Row:
+def time_steps(model: Any, work: Workload, examples: list[Row], trainer: Any) -> Row:
     model.train()
     optimizer = torch.optim.AdamW(torch_side.trainable(model), LEARNING_RATE, fused=True)
     torch_side.release_memory()
     timed = []
     for step in range(WARM_UP_STEPS + work.steps):
-        batch, tokens = batch_of(work, examples, step)
+        batch, tokens = batch_of(work, examples, step, trainer)
         torch_side.wait_for(work.device)
         start = time.perf_counter()
-        loss = torch_side.train_step(model, optimizer, batch, work.device)
+        loss = torch_side.train_step(model, optimizer, batch, work.device, trainer)
         torch_side.wait_for(work.device)
         if step >= WARM_UP_STEPS:
             timed.append((tokens, time.perf_counter() - start))
@@ -132,15 +135,16 @@ class Peer:
     def __init__(self, stack: str) -> None:
         self.stack = stack
         self.model: Any = None
+        self.trainer: Any = None
         self.loaded: object = None
 
     def unload(self) -> None:
-        self.model = self.loaded = None
+        self.model = self.trainer = self.loaded = None
         torch_side.release_memory()
 
     def prepare(self, work: Workload, folder: str, recompute: bool) -> None:
         # Unsloth chooses its recompute as it loads.
-        wanted = (folder, work.quantized, recompute and self.stack == "unsloth")
+        wanted = (folder, work.quantized, work.on_pairs, recompute and self.stack == "unsloth")
         if wanted != self.loaded:
             self.unload()
             if self.stack == "unsloth":
@@ -164,6 +168,8 @@ class Peer:
             # transformers would go on without it, ten times slower.
             importlib.import_module("fla.ops.gated_delta_rule")
             packages = [*packages, "fla-core"]
+        if work.on_pairs:
+            packages = [*packages, "trl"]
         record = {
             "device": torch_side.describe(work.device),
             "versions": torch_side.versions(*packages),
@@ -171,8 +177,14 @@ class Peer:
         if self.stack == LIMITS:
             return record | {"profile": limit_seconds(work)}
         self.prepare(work, job["folder"], job["variant"] == "on")
-        examples = read_rows(Path(job["examples"])) if work.on_instructions else []
-        return record | time_steps(self.model, work, examples)
+        examples = read_rows(Path(job["examples"])) if job["examples"] else []
+        if work.on_pairs and not self.trainer:
+            import trl_side
+
+            self.trainer = trl_side.dpo_trainer_to_time(
+                self.model, job["folder"], examples, work.device
+            )
+        return record | time_steps(self.model, work, examples, self.trainer)
 
 
 def main() -> None:
@@ -192,6 +204,7 @@ def main() -> None:
         # The device is shared with whoever runs next.
         if "error" in reply or not job["keep_loaded"]:
             peer.unload()
+        torch_side.release_memory()
         print(json.dumps(reply), file=replies, flush=True)
 
 

@@ -88,10 +88,12 @@ def trainable(model: Any) -> list[Any]:
     return [parameter for parameter in model.parameters() if parameter.requires_grad]
 
 
-def train_step(model: Any, optimizer: Any, batch: dict[str, Any], device: str) -> Any:
+def train_step(
+    model: Any, optimizer: Any, batch: dict[str, Any], device: str, trainer: Any = None
+) -> Any:
     """Forward, backward, clipping and the update. Returns the loss, still on the device."""
     with mixed_precision(device):
-        loss = model(**batch).loss
+        loss = trainer.compute_loss(model, batch) if trainer else model(**batch).loss
     loss.backward()
     torch.nn.utils.clip_grad_norm_(optimizer.param_groups[0]["params"], 1.0)
     optimizer.step()

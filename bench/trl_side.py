@@ -67,6 +67,28 @@ def make_trainer(
     return trainer
 
 
+class TokenizedDPOTrainer(trl.DPOTrainer):  # type: ignore[misc]
+    def _prepare_dataset(self, dataset: Any, *_: Any) -> Any:
+        return dataset
+
+
+def dpo_trainer_to_time(model: Any, folder: str, pairs: list[Row], device: str) -> Any:
+    """Only its collator and its loss are used, so the time leaves its own loop out."""
+    config = trl.DPOConfig(
+        report_to="none",
+        gradient_checkpointing=False,
+        max_length=None,
+        bf16=device == "cuda",
+        use_cpu=device == "cpu",
+    )
+    return TokenizedDPOTrainer(
+        model=model,
+        args=config,
+        processing_class=transformers.AutoTokenizer.from_pretrained(folder),
+        train_dataset=datasets.Dataset.from_list(pairs),
+    )
+
+
 def rows_in_order(trainer: Any, rows: list[Row]) -> list[Row]:
     """KTO's trainer shuffles its rows once, and its loss depends on their order."""
     if not isinstance(trainer, trl.KTOTrainer):

@@ -38,6 +38,8 @@ class Workload:
     on_instructions: bool = False  # real examples, of at most `length` tokens
     has_weights: bool = True  # if not, only shardtune can run it
     target_length: int = 0  # of an encoder-decoder
+    prompt_length: int = 0  # the same in every row, or on pairs in a pair's two sides
+    on_pairs: bool = False  # DPO, where `batch` counts pairs
 
     @property
     def has_experts(self) -> bool:
@@ -74,7 +76,8 @@ class Workload:
         }
         config = {key: sizes.get(key, value) for key, value in self.config.items()}
         length = self.length if self.on_instructions else 32
-        return replace(self, shape=f"tiny-{self.shape}", config=config, length=length, steps=2)
+        small = replace(self, shape=f"tiny-{self.shape}", config=config, length=length, steps=2)
+        return replace(small, prompt_length=self.prompt_length * length // self.length)
 
 
 def decoder(family: str, **sizes: Any) -> dict[str, Any]:
@@ -196,6 +199,11 @@ WORKLOADS = {
     "instructions": Workload(
         "tinyllama", TINYLLAMA, 16, 512, ATTENTION, steps=40, on_instructions=True
     ),
+    "dpo": Workload("mistral-7b", MISTRAL, 4, 1536, prompt_length=1024, on_pairs=True),
+    "shared-prompt": Workload("settings", MISTRAL, 16, 1280, prompt_length=1024, has_weights=False),
+    "short-rows": Workload(
+        "settings", MISTRAL, 16, 512, steps=40, on_instructions=True, has_weights=False
+    ),
     "long-131k": Workload("long", LONG_MISTRAL, 1, 131_072, steps=1, has_weights=False),
     "long-400k": Workload("long", LONG_MISTRAL, 1, 400_000, steps=1, has_weights=False),
     "sharded": Workload("sharded", MISTRAL, 4, 2048, has_weights=False),
@@ -227,9 +235,11 @@ def our_runs(workload: str) -> list[Run]:
     ]
 
 
-# The run of this name takes its memory limit from the other's measured peak.
-AT_PEER_PEAK = "mistral-7b/shardtune/unsloth-peak"
+# Here a peer's GPU idles between launches, so its speed is that of the host's processor.
+PEERS_WAIT_ON_HOST = ("tinyllama", "instructions", "esm2-650m", "flan-t5-large")
+
 LEANEST_PEER = "mistral-7b/unsloth/on"
+LEAST_MEMORY = "6.5GiB"  # about what that peer needs
 
 # These show our own attention. The first is for a program that was built with CUDAARCHS=80-virtual.
 OWN_ATTENTION = ("compute_80", "flan-t5-large")
@@ -238,26 +248,34 @@ RECENT_MODELS = ("qwen3-moe-12", "gemma-3-4b", "qwen3.5-9b-16")
 WHOLE_MIXTURES = ("qwen3-30b-a3b", "gpt-oss-20b")
 ON_EXPERTS = {"lora_target_modules": ALL_LINEARS, "optim": "adamw_8bit"}
 
-UNCUT = {"micro_batch_tokens": "as_given"}
 SIMULATED = {"sharding": "full", "world_size": 8, "simulated_link_gbps": 25}
 
-# Each is compared with the first.
-SETTINGS: dict[str, dict[str, Any]] = {
-    "plain": {},
-    "rank-64": {"lora_r": 64},
-    "dropout": {"lora_dropout": 0.05},
-    "dora": {"use_dora": True},
+# Our own runs of a workload, each of which is compared with the first.
+SETTINGS: dict[str, dict[str, dict[str, Any]]] = {
+    "settings": {
+        "plain": {},
+        "rank-64": {"lora_r": 64},
+        "dropout": {"lora_dropout": 0.05},
+        "dora": {"use_dora": True},
+    },
+    "short-rows": {
+        "16x1": {"per_device_train_batch_size": 16},
+        "1x16": {"per_device_train_batch_size": 1, "gradient_accumulation_steps": 16},
+    },
+    "shared-prompt": {"apart": {"share_prefixes": False}, "shared": {"share_prefixes": True}},
 }
 
 RUNS = [
     *our_runs("mistral-7b"),
     *peer_runs("mistral-7b", peft="off on", liger="off on", unsloth="off on", compile="off"),
-    Run("mistral-7b", OURS, "30GiB", {"memory_limit": "30GiB"}),
-    Run("mistral-7b", OURS, "unsloth-peak"),
+    *(
+        Run("mistral-7b", OURS, limit, {"memory_limit": limit})
+        for limit in ["30GiB", "12.5GiB", LEAST_MEMORY]
+    ),
     Run("mistral-7b", OURS, "fp8", {"fp8": True, "profile": True}),
-    Run("mistral-7b", OURS, "20GiB", {"memory_limit": "20GiB"} | UNCUT),
-    Run("mistral-7b", OURS, "12GiB", {"memory_limit": "12GiB"} | UNCUT),
     Run("mistral-7b", LIMITS, "bf16"),
+    Run("dpo", OURS, "off", {"gradient_checkpointing": False}),
+    *peer_runs("dpo", peft="off", liger="off", compile="off"),
     *our_runs("tinyllama"),
     *peer_runs("tinyllama", peft="off on", unsloth="off on", compile="off"),
     Run("instructions", OURS, "off", {"gradient_checkpointing": False}),
@@ -278,7 +296,11 @@ RUNS = [
     Run("qwen3-30b-a3b", OURS, "20GiB", {"memory_limit": "20GiB"}),
     Run("qwen3-30b-a3b", OURS, "24GiB", {"memory_limit": "24GiB"} | ON_EXPERTS),
     Run("gpt-oss-20b", OURS, "14GiB", {"memory_limit": "14GiB"}),
-    *(Run("settings", OURS, name, {"profile": True} | more) for name, more in SETTINGS.items()),
+    *(
+        Run(workload, OURS, variant, options)
+        for workload, variants in SETTINGS.items()
+        for variant, options in variants.items()
+    ),
     Run("sharded", OURS, "alone", {"gradient_checkpointing": False}),
     Run("sharded", OURS, "simulated", {"gradient_checkpointing": False} | SIMULATED),
     Run("long-131k", OURS, "78GiB", {"memory_limit": "78GiB"}),
