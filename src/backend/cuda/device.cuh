@@ -31,6 +31,14 @@ __device__ T* element(const Matrix& matrix, int64_t row, int64_t col = 0) {
   return static_cast<T*>(matrix.data) + row * matrix.stride + col;
 }
 
+// An element further down a column, in one multiplication: for kernels with none to spare.
+template <typename T>
+__device__ T* below(T* top, unsigned rows, int64_t stride) {
+  using Byte = std::conditional_t<std::is_const_v<T>, const char, char>;
+  const auto row_bytes = static_cast<unsigned>(stride * sizeof(T));
+  return reinterpret_cast<T*>(reinterpret_cast<Byte*>(top) + uint64_t{rows} * row_bytes);
+}
+
 template <typename T>
 __device__ float2 unpack_pair(uint32_t word) {
   if constexpr (std::is_same_v<T, __half>) {

@@ -16,12 +16,16 @@ __device__ inline uint32_t pack_fp8(float a, float b, float c, float d) {
   return low | high << 16;
 }
 
-__device__ inline void store_fp8(uint8_t* to, const Floats8& x, float factor) {
+__device__ inline uint2 pack8_fp8(const Floats8& x, float factor) {
   const auto word = [&](int i) {
     return pack_fp8(x.at[i] * factor, x.at[i + 1] * factor, x.at[i + 2] * factor,
                     x.at[i + 3] * factor);
   };
-  *reinterpret_cast<uint2*>(to) = {word(0), word(4)};
+  return {word(0), word(4)};
+}
+
+__device__ inline void store_fp8(uint8_t* to, const Floats8& x, float factor) {
+  *reinterpret_cast<uint2*>(to) = pack8_fp8(x, factor);
 }
 
 }  // namespace shardtune::cuda

@@ -9,6 +9,7 @@ namespace {
 struct Stored {
   static constexpr int kWarps = 8;
   static constexpr int kStages = 4;
+  static constexpr int kOutputs = 0;
   Matrix inputs[1];
 
   // Clears the elements past an odd width.
@@ -37,6 +38,9 @@ void pass_over(Stream stream, Matrix x, const std::vector<ThinTile>& tiles, Matr
   // Turing's shared memory has no room for more.
   if (longest == 2 || current_card().code_version < kAmpere)
     return run(thin::Roles<kRole, kRole>());
+  if constexpr (!kRole.projects || !kRole.accumulates) {
+    if (longest == 3) return run(thin::Roles<kRole, kRole, kRole>());
+  }
   run(thin::Four<kRole>());
 }
 

@@ -22,14 +22,6 @@ static_assert(kThinMultiple == 16);
 __device__ inline int row_of(int vector) { return vector % 2 * 8 + lane_group(); }
 __device__ inline int col_of(int vector) { return vector / 2 * 32 + lane_pair() * kVector; }
 
-// As element(), in one multiplication. These passes have few instructions to spare.
-template <typename T>
-__device__ T* below(T* top, unsigned rows, int64_t stride) {
-  using Byte = std::conditional_t<std::is_const_v<T>, const char, char>;
-  const auto row_bytes = static_cast<unsigned>(stride * sizeof(T));
-  return reinterpret_cast<T*>(reinterpret_cast<Byte*>(top) + uint64_t{rows} * row_bytes);
-}
-
 // Where a warp's step lies in the matrix.
 struct Place {
   int first_row;

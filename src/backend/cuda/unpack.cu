@@ -195,8 +195,17 @@ __device__ __forceinline__ void unpack_block(const Unpacking& job) {
     // An odd matrix's last row is repeated to the next whole vector. It meets only zeros of dy, and
     // makes columns of y that nothing reads.
     const bool is_inside = first_row < part.weight.rows() && col < job.in_features;
+    using Stored = std::conditional_t<kFp8, uint8_t, T>;
+    Stored* top = element<Stored>(job.scratch.weights, part.first_row + first_row, col);
     part.weight.read<kRowsPerThread>(first_row, col, [&](int r, const Floats8& x) {
-      if (is_inside) store_weights<T, kFp8>(job, part.first_row + first_row + r, col, x, factor);
+      Stored* to = below(top, r, job.scratch.weights.stride);
+      if constexpr (kFp8) {
+        const uint2 packed = pack8_fp8(x, factor);
+        if (is_inside) *reinterpret_cast<uint2*>(to) = packed;
+      } else {
+        const Packed8<T> packed = pack8<T>(x);
+        if (is_inside) store_packed(to, packed);
+      }
     });
   }
 }
