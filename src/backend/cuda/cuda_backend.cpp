@@ -8,6 +8,7 @@
 #include "backend/backend.h"
 #include "backend/cpu/host_memory.h"
 #include "backend/cuda/attention/runner.h"
+#include "backend/cuda/high_rank.h"
 #include "backend/cuda/matmul.h"
 #include "backend/cuda/process_memory.h"
 #include "core/error.h"
@@ -50,7 +51,9 @@ class CudaBackend final : public Backend {
         target_{DeviceKind::Cuda, dtype, gpu.compute_capability, attention},
         context_bytes_(process_memory_bytes(gpu.uuid)),
         cublas_workspace_(allocate(kCublasWorkspaceBytes, Space::Device)),
-        multiplier_({cublas_workspace_.get(), kCublasWorkspaceBytes}),
+        multiplier_({cublas_workspace_.get(), kCublasWorkspaceBytes / 2}),
+        thin_products_(multiplier_, {cublas_workspace_.get() + kCublasWorkspaceBytes / 2,
+                                     kCublasWorkspaceBytes / 2}),
         attention_(device, target_) {
     int least = 0;
     int greatest = 0;
@@ -174,14 +177,14 @@ class CudaBackend final : public Backend {
     cuda::norm_weight_backward(stream_, norm, x, dy, gain_grad, bias_grad);
   }
   void lora_down(Matrix x, LinearParts parts, Matrix thin) override {
-    cuda::lora_down(stream_, x, parts, thin);
+    thin_products_.lora_down(stream_, x, parts, thin);
   }
   void linear(const LinearArgs& args) override { cuda::linear(multiplier_, stream_, args, false); }
   void lora_up_backward(Matrix dy, LinearParts parts, Matrix thin, Matrix d_thin) override {
-    cuda::lora_up_backward(stream_, dy, parts, thin, d_thin);
+    thin_products_.lora_up_backward(stream_, dy, parts, thin, d_thin);
   }
   void lora_down_backward(Matrix x, LinearParts parts, Matrix d_thin) override {
-    cuda::lora_down_backward(stream_, x, parts, d_thin);
+    thin_products_.lora_down_backward(stream_, x, parts, d_thin);
   }
   void linear_backward(const LinearArgs& args) override {
     cuda::linear(multiplier_, stream_, args, true);
@@ -264,8 +267,9 @@ class CudaBackend final : public Backend {
   std::atomic<int64_t> peak_bytes_ = 0;
   std::array<Handle<Stream, cudaStreamDestroy>, 3> streams_;
   Stream stream_ = nullptr;
-  Memory cublas_workspace_;
+  Memory cublas_workspace_;  // Half is the library's own, and half takes operands rounded for it.
   Multiplier multiplier_;
+  ThinProducts thin_products_;
   AttentionRunner attention_;
 };
 

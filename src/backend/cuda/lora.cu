@@ -35,13 +35,13 @@ void pass_over(Stream stream, Matrix x, const std::vector<ThinTile>& tiles, Matr
   };
   const int longest = longest_job(tiles);
   if (longest == 1) return run(thin::Roles<kRole>());
-  // Turing's shared memory has no room for more.
-  if (longest == 2 || current_card().code_version < kAmpere)
-    return run(thin::Roles<kRole, kRole>());
+  // More would not fit in the registers with both products, or in Turing's shared memory.
   if constexpr (!kRole.projects || !kRole.accumulates) {
-    if (longest == 3) return run(thin::Roles<kRole, kRole, kRole>());
+    const bool has_room = current_card().code_version >= kAmpere;
+    if (has_room && longest == 3) return run(thin::Roles<kRole, kRole, kRole>());
+    if (has_room && longest > 3) return run(thin::Four<kRole>());
   }
-  run(thin::Four<kRole>());
+  run(thin::Roles<kRole, kRole>());
 }
 
 }  // namespace

@@ -1,4 +1,7 @@
-// Kernels that move or add whole rows. A block takes a row, 16 bytes a thread.
+// Kernels that move or add whole rows. A block takes a row, or several narrow ones, 16 bytes a
+// thread.
+
+#include <algorithm>
 
 #include "backend/cuda/device.cuh"
 
@@ -21,14 +24,15 @@ struct RowMove {
 };
 
 template <typename T>
-__global__ void move_rows(RowMove move) {
+__global__ void move_rows(RowMove move, int64_t rows) {
   await_previous_kernel();
-  const int64_t row = blockIdx.x;
+  const int64_t row = int64_t{blockIdx.x} * blockDim.y + threadIdx.y;
+  if (row >= rows) return;
   const int64_t from = move.from_rows ? move.from_rows[row] : row;
   const int64_t to = move.to_rows ? move.to_rows[row] : row;
   if (to < 0) return;
   const float scale = move.row_scales ? move.row_scales[row] : move.scale;
-  for (int64_t col = threadIdx.x * kVector; col < move.out.cols; col += kThreads * kVector) {
+  for (int64_t col = threadIdx.x * kVector; col < move.out.cols; col += blockDim.x * kVector) {
     Floats8 x{};
     if (from >= 0 && move.x.data)
       x = load8_any(move.x.data, move.x.dtype, from * move.x.stride + col);
@@ -73,8 +77,10 @@ __global__ void sum_columns(Matrix x, float* sums) {
 void run(Stream stream, int64_t rows, const RowMove& move) {
   ST_ASSERT(is_whole_vectors(move.x) && is_whole_vectors(move.addend) &&
             is_whole_vectors(move.out));
+  const unsigned across = std::clamp<unsigned>(blocks_for(move.out.cols, kVector), 1, kThreads);
+  const unsigned down = kThreads / across;
   with_type(move.out.dtype, [&]<typename T>(T) {
-    launch(stream, move_rows<T>, {blocks_for(rows, 1), kThreads}, move);
+    launch(stream, move_rows<T>, {blocks_for(rows, down), {across, down}}, move, rows);
   });
 }
 
@@ -88,13 +94,7 @@ void add(Stream stream, Matrix x, float scale, Matrix addend, Matrix out) {
   launch(stream, add_unaligned, {blocks_for(out.rows, 1), kThreads}, x, scale, addend, out);
 }
 
-void clear(Stream stream, Matrix x) {
-  // A contiguous matrix may be narrow, so it is cleared in rows that keep a block busy.
-  constexpr int64_t kWide = kThreads * kVector;
-  if (const int64_t count = x.rows * x.cols; x.stride == x.cols && count % kWide == 0)
-    x = {x.data, x.dtype, count / kWide, kWide, kWide};
-  run(stream, x.rows, {.out = x});
-}
+void clear(Stream stream, Matrix x) { run(stream, x.rows, {.out = x}); }
 
 void pick_rows(Stream stream, Matrix x, const int32_t* indices, Matrix out) {
   run(stream, out.rows, {.x = x, .from_rows = indices, .out = out});

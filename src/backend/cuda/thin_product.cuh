@@ -74,7 +74,7 @@ struct Layout {
   using Shares = Share[Source::kWarps];
 
   static constexpr int kRegisters =
-      16 * (kInputs + Job::kProjecting) + 32 * Job::kAccumulating + 48;
+      16 * (kInputs + Job::kProjecting) + 36 * Job::kAccumulating + 48;
   static constexpr int kBlocksPerSm = std::clamp(65536 / (kThreads * kRegisters), 1, 4);
 
   __host__ __device__ static constexpr size_t bytes_with(int stages) {
