@@ -110,7 +110,7 @@ TEST_F(Generating, TheBenchmarkTimesStepsApartFromPromptsInThePlannedMemory) {
   EXPECT_NEAR(result.figure("prompt_tokens_per_s") * result.figure("prompt_s"), 96, 1e-6);
   EXPECT_EQ(result.figure("captured_graphs"), 1);
   EXPECT_THAT(result.json().get<JsonObject>("profile").keys(),
-              testing::IsSupersetOf({"attention", "linear", "lora", "head", "sampling"}));
+              testing::IsSupersetOf({"attention", "linear", "head", "sampling"}));
 
   const JsonObject planned = succeed("plan --json" + flags).json();
   const auto shape = JsonObject::read(path("shape/config.json"));
@@ -133,7 +133,9 @@ TEST_F(Generating, ACacheThatDoesNotFitHoldsFewerRowsBeforeTheBaseIsSharded) {
   EXPECT_THAT(refusal("bench --decode --model_name_or_path models/qwen2 --max_length 200 "
                       "--per_device_eval_batch_size 64 --memory_limit 1MiB"),
               HasSubstr("try per_device_eval_batch_size"));
-  EXPECT_THAT(refusal("predict --model_name_or_path models/t5 --input_file rows.jsonl --max_new_tokens 1000000 --memory_limit 1MiB"), HasSubstr("try max_new_tokens"));
+  EXPECT_THAT(refusal("predict --model_name_or_path models/t5 --input_file rows.jsonl "
+                      "--max_new_tokens 1000000 --memory_limit 1MiB"),
+              HasSubstr("try max_new_tokens"));
 }
 
 // The tiny Llama, with an adapter that has learnt two conversations by heart.

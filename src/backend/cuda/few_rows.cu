@@ -13,10 +13,11 @@
 namespace shardtune::cuda {
 namespace {
 
-constexpr int kWarps = 4;
+constexpr int kWarps = 8;
 constexpr int kThreads = kWarps * kWarp;
-constexpr int kWarpFeatures = 32;
-constexpr int kBlockFeatures = kWarps * kWarpFeatures;
+constexpr int kLaneFeatures = 4;
+constexpr int kWarpFeatures = 8 * kLaneFeatures;
+static_assert(kWarps * kWarpFeatures == kShareBlockCols);
 // The four lanes that share a row of a fragment take a run each. A sum may go in any order, as
 // long as x follows it.
 constexpr int kStepCols = 4 * kRunCols;
@@ -26,7 +27,6 @@ constexpr int kTileRows = 8;
 struct Part {
   int features;
   int first_col;  // of the output
-  int thin_col;   // of the shares
   int first_block;
   int first_rank_block;
   const float* bias;
@@ -43,20 +43,19 @@ struct Problem {
   int rank_blocks;
   int splits;
   int split_cols;
-  Matrix shares;  // f32 [splits * rows, out's columns and then thin's]
+  // [splits, rows, share_stride]. Each block of features has its columns, and then each of ranks.
+  float* shares;
+  int share_stride;
 
   __device__ int part_of(int block, int Part::*first) const {
-    int index = part_count - 1;
-    while (parts[index].*first > block) --index;
+    int index = 0;
+#pragma unroll
+    for (int later = 1; later < kMostParts; ++later)
+      index += later < part_count && parts[later].*first <= block;
     return index;
   }
-  __device__ float sum_of_shares(int row, int col) const {
-    const float* share = element<float>(shares, row, col);
-    float sum = 0;
-#pragma unroll
-    for (int split = 0; split < kMostSumSplits; ++split)
-      sum += split < splits ? share[split * x.rows * shares.stride] : 0;
-    return sum;
+  __device__ int col_of_ranks(int rank_block) const {
+    return feature_blocks * kShareBlockCols + rank_block * kThinMultiple;
   }
 };
 
@@ -69,15 +68,14 @@ struct Readers {
 template <typename T, int kRows>
 struct Slice {
   const Problem& problem;
-  int first_row = static_cast<int>(blockIdx.z) * kRows;
-  int first_col = static_cast<int>(blockIdx.y) * problem.split_cols;
-  Rows<T> x = Rows<T>(problem.x, 0, static_cast<int>(problem.x.rows), 0,
+  int split;
+  int first_row = static_cast<int>(blockIdx.y) * kRows;
+  int first_col = split * problem.split_cols;
+  Rows<T> x = Rows<T>(problem.x, 0, min(static_cast<int>(problem.x.rows), first_row + kRows), 0,
                       min(static_cast<int>(problem.x.cols), first_col + problem.split_cols))
                   .from(first_row, first_col);
 
-  __device__ float& share(int row, int col) const {
-    return *element<float>(problem.shares, blockIdx.y * problem.x.rows + first_row + row, col);
-  }
+  float* shares = problem.shares + (split * problem.x.rows + first_row) * problem.share_stride;
 };
 
 // sums += [upper; lower] * x^T, where each holds the same eight columns of a lane's row.
@@ -88,28 +86,36 @@ __device__ void add_products(float4& sums, const Packed8<T>& upper, const Packed
   mma<T>(sums, {upper.words[2], lower.words[2], upper.words[3], lower.words[3]}, {x.z, x.w});
 }
 
-template <int kRows>
-using Tile = TileBytes<kRows, kStepCols>;
+template <int kRows, typename Reader>
+struct Shared {
+  static constexpr int kFetchedRows = std::max(kRows, kThreads* kVector / kStepCols);
+  typename Reader::Tables tables;
+  union {
+    TileBytes<kFetchedRows, kStepCols> x[2];
+    float of_warps[kWarps][kRows][kThinMultiple];
+  };
+};
 
 template <typename T, int kRows, typename Reader>
-__device__ void multiply_weights(const Slice<T, kRows>& slice, const Part& part,
-                                 const Reader& reader, Tile<kRows> (&tiles)[2]) {
-  __shared__ typename Reader::Tables tables;
-  constexpr int kLaneFeatures = kWarpFeatures / 8;
+__device__ void multiply_weights(const Slice<T, kRows>& slice, const Part& part, int block,
+                                 const Reader reader, Shared<kRows, Reader>& shared) {
   const Rows<T>& x = slice.x;
-  const int feature = (blockIdx.x - part.first_block) * kBlockFeatures +
-                      threadIdx.x / kWarp * kWarpFeatures + lane_group();
+  const int place_in_block = threadIdx.x / 4 * kLaneFeatures;
+  const int feature = (block - part.first_block) * kShareBlockCols + place_in_block;
+  const int last_feature = part.features - 1;
 
-  Fetch<kRows, kStepCols, kThreads> fetch;
-  typename Reader::Run next[kLaneFeatures];
   // Past the edges x is zero, and any weight will do.
-  const auto request = [&](int col, Tile<kRows>& tile) {
+  typename Reader::Run next[kLaneFeatures];
+  const auto request_weights = [&](int col) {
 #pragma unroll
     for (int f = 0; f < kLaneFeatures; ++f) {
-      next[f] = reader.load(min(feature + 8 * f, part.features - 1),
+      next[f] = reader.load(min(feature + f, last_feature),
                             slice.first_col + min(col + lane_pair() * kRunCols, x.cols - kRunCols));
     }
-    // Vector v of lane p's run lies at 2 p + v % 2 + 8 (v / 2), where no two lanes share a bank.
+  };
+  // Vector v of lane p's run lies at 2 p + v % 2 + 8 (v / 2), where no two lanes share a bank.
+  Fetch<shared.kFetchedRows, kStepCols, kThreads> fetch;
+  const auto request_x = [&](int col, Place<kStepCols> tile) {
     fetch.gather(
         [&](int, int row, int tile_col) {
           const int place = tile_col / kVector;
@@ -118,45 +124,61 @@ __device__ void multiply_weights(const Slice<T, kRows>& slice, const Part& part,
         },
         tile);
   };
-  request(0, tiles[0]);
-  reader.fill(tables);
+  await_previous_kernel();
+  request_weights(0);
+  request_x(0, shared.x[0]);
+  reader.template fill<T>(shared.tables);
+  __syncthreads();
 
   Sums<kWarpFeatures, kRows> sums{};
   for (int col = 0, turn = 0; col < x.cols; col += kStepCols, turn ^= 1) {
-    typename Reader::Run runs[kLaneFeatures];
+    const bool is_last = col + kStepCols >= x.cols;
+    decltype(reader.template settle<T>(next[0])) runs[kLaneFeatures];
 #pragma unroll
-    for (int f = 0; f < kLaneFeatures; ++f) runs[f] = next[f];
-    fetch.finish(tiles[turn]);
-    __syncthreads();
-    if (col + kStepCols < x.cols) request(col + kStepCols, tiles[turn ^ 1]);
-    const Place<kStepCols> mine = Place(tiles[turn]).moved(lane_group(), 2 * lane_pair());
+    for (int f = 0; f < kLaneFeatures; ++f) runs[f] = reader.template settle<T>(next[f]);
+    if (!is_last) request_weights(col + kStepCols);
+    __syncwarp();  // Or the compiler would decode first, and leave no time for those to arrive.
+    // All of it ahead of the barrier: between the products, each lookup would be waited for.
+    Packed8<T> weights[kRunVectors][kLaneFeatures];
 #pragma unroll
     for (int vector = 0; vector < kRunVectors; ++vector) {
-      Packed8<T> weights[kLaneFeatures];
 #pragma unroll
       for (int f = 0; f < kLaneFeatures; ++f)
-        weights[f] = reader.template decode<T>(runs[f], vector, tables);
+        weights[vector][f] = reader.template decode<T>(runs[f], vector, shared.tables);
+    }
+    fetch.finish(shared.x[turn]);
+    __syncthreads();
+    if (!is_last) request_x(col + kStepCols, shared.x[turn ^ 1]);
+
+    const Place<kStepCols> mine = Place(shared.x[turn]).moved(lane_group(), 2 * lane_pair());
+#pragma unroll
+    for (int vector = 0; vector < kRunVectors; ++vector) {
 #pragma unroll
       for (int n = 0; n < kRows / kTileRows; ++n) {
         const uint4 row =
             *mine.moved(kTileRows * n, vector % 2 + vector / 2 * 8).template words<uint4>();
 #pragma unroll
         for (int m = 0; m < kLaneFeatures / 2; ++m)
-          add_products(sums.at[m][n], weights[2 * m], weights[2 * m + 1], row);
+          add_products(sums.at[m][n], weights[vector][2 * m], weights[vector][2 * m + 1], row);
       }
     }
   }
-  sums.for_each([&](float sum, int r, int c) {
+  float* shares = slice.shares + block * kShareBlockCols + place_in_block;
+#pragma unroll
+  for (int c = 0; c < sums.kLaneCols; ++c) {
     const int row = 2 * lane_pair() + sums.col_of(c);
-    const int col = feature + sums.row_of(r);
-    if (row < x.count && col < part.features) slice.share(row, part.first_col + col) = sum;
-  });
+    if (row < x.count) {
+      reinterpret_cast<float4&>(shares[row * slice.problem.share_stride]) = {
+          sums(0, c), sums(1, c), sums(2, c), sums(3, c)};
+    }
+  }
 }
 
 // Sixteen rows of an adapter's A. The warps take its columns in turn.
 template <typename T, int kRows>
 __device__ void multiply_adapter(const Slice<T, kRows>& slice, const Part& part, int block,
                                  float (&of_warps)[kWarps][kRows][kThinMultiple]) {
+  await_previous_kernel();
   const Rows<T>& x = slice.x;
   const int warp = threadIdx.x / kWarp;
   const int first_rank = (block - part.first_rank_block) * kThinMultiple;
@@ -175,7 +197,8 @@ __device__ void multiply_adapter(const Slice<T, kRows>& slice, const Part& part,
 #pragma unroll
     for (int n = 0; n < kRows / kTileRows; ++n) {
       const int row = kTileRows * n + lane_group();
-      add_products(sums.at[0][n], a[0], a[1], load_or_zeros(x.at(row, col), row < x.count));
+      add_products(sums.at[0][n], a[0], a[1],
+                   *reinterpret_cast<const uint4*>(x.at(min(row, x.count - 1), col)));
     }
   }
   sums.for_each([&](float sum, int r, int c) {
@@ -183,94 +206,152 @@ __device__ void multiply_adapter(const Slice<T, kRows>& slice, const Part& part,
   });
   __syncthreads();
   const int rank = threadIdx.x % kThinMultiple;
-  for (int row = threadIdx.x / kThinMultiple; row < min(kRows, x.count);
-       row += kThreads / kThinMultiple) {
+  for (int row = threadIdx.x / kThinMultiple; row < x.count; row += kThreads / kThinMultiple) {
     float sum = 0;
 #pragma unroll
     for (int other = 0; other < kWarps; ++other) sum += of_warps[other][row][rank];
-    slice.share(row, part.thin_col + first_rank + rank) = sum;
+    slice.shares[row * slice.problem.share_stride + slice.problem.col_of_ranks(block) + rank] = sum;
   }
 }
 
 // How many blocks should fit the registers of a multiprocessor.
 template <typename Reader>
 constexpr int blocks_at_once(int rows) {
-  return sizeof(typename Reader::Run) > sizeof(FourBitRuns::Run) ? (rows > 16 ? 2 : 3)
-                                                                 : (rows > 16 ? 3 : 5);
+  return rows == kTileRows && std::is_same_v<Reader, FourBitRuns> ? 2 : 1;
 }
 
-// The grid is blocks of features and then of ranks, by splits, by rows.
+// The grid is the splits of each block of features and then of ranks, by rows. Ranks take little
+// time, so they come last and need no place of their own.
 template <typename T, int kRows, typename Reader>
 __global__ __launch_bounds__(kThreads, blocks_at_once<Reader>(kRows)) void multiply(
     const __grid_constant__ Problem problem, const __grid_constant__ Readers<Reader> readers) {
-  __shared__ union {
-    Tile<kRows> tiles[2];
-    float of_warps[kWarps][kRows][kThinMultiple];
-  } shared;
-  await_previous_kernel();
+  extern __shared__ __align__(128) uint4 memory[];
+  auto& shared = *reinterpret_cast<Shared<kRows, Reader>*>(memory);
+  static_assert(sizeof(shared) <= kTuringRoomKib * kKiB);
   if constexpr (kHasTensorCoresFor<T>) {
-    const Slice<T, kRows> slice{problem};
-    if (const int block = blockIdx.x - problem.feature_blocks; block >= 0) {
-      const Part& part = problem.parts[problem.part_of(block, &Part::first_rank_block)];
-      multiply_adapter(slice, part, block, shared.of_warps);
+    const Slice<T, kRows> slice{problem, static_cast<int>(blockIdx.x % problem.splits)};
+    const int block = blockIdx.x / problem.splits;
+    if (const int rank_block = block - problem.feature_blocks; rank_block >= 0) {
+      const Part& part = problem.parts[problem.part_of(rank_block, &Part::first_rank_block)];
+      multiply_adapter(slice, part, rank_block, shared.of_warps);
     } else {
-      const int index = problem.part_of(blockIdx.x, &Part::first_block);
-      multiply_weights(slice, problem.parts[index], readers.of[index], shared.tiles);
+      const int index = problem.part_of(block, &Part::first_block);
+      multiply_weights(slice, problem.parts[index], block, readers.of[index], shared);
     }
   } else {
     __trap();
   }
 }
 
-// A thread takes one feature of kRows rows. The grid is blocks of features by rows.
-template <typename T, int kRows>
-__global__ __launch_bounds__(kThreads) void add_up(const __grid_constant__ Problem problem) {
-  static_assert(kThreads == kBlockFeatures && kRows * kThinMultiple <= kThreads);
-  __shared__ float b[kBlockFeatures][kThinMultiple + 1];
-  __shared__ __align__(16) float thin[kRows][kThinMultiple];
-  await_previous_kernel();
-  const Part& part = problem.parts[problem.part_of(blockIdx.x, &Part::first_block)];
-  const Adapter& adapter = part.adapter;
-  const int first_feature = (blockIdx.x - part.first_block) * kBlockFeatures;
-  const auto feature_at = [&](int i) { return min(first_feature + i, part.features - 1); };
-  const auto row_at = [&](int r) {
-    return min(static_cast<int>(blockIdx.y) * kRows + r, static_cast<int>(problem.x.rows) - 1);
-  };
-  const int col = part.first_col + feature_at(threadIdx.x);
+constexpr int kAddingWarps = 4;
+constexpr int kAddedCols = kLaneFeatures * kWarp;
 
-  float sums[kRows];
+__device__ void add_scaled(float4& sum, float factor, float4 x) {
+  sum = {sum.x + factor * x.x, sum.y + factor * x.y, sum.z + factor * x.z, sum.w + factor * x.w};
+}
+
+// A warp's rows of the shares. A lane sums four features, and one rank.
+template <int kRows>
+struct Totals {
+  float4 features[kRows] = {};
+  float ranks[kRows] = {};
+
+  // Either column is negative if it is not wanted.
+  __device__ void add_shares(const Problem& problem, int first_row, int col, int rank_col) {
+    constexpr int kAtOnce = kMostSumSplits / kRows;
+    const int rows = static_cast<int>(problem.x.rows);
+    const float* shares[kRows];
 #pragma unroll
-  for (int r = 0; r < kRows; ++r) {
-    sums[r] =
-        problem.sum_of_shares(row_at(r), col) +
-        (part.bias != nullptr ? part.bias[feature_at(threadIdx.x)] : 0) +
-        (problem.addend.data ? static_cast<float>(*element<T>(problem.addend, row_at(r), col)) : 0);
+    for (int r = 0; r < kRows; ++r)
+      shares[r] = problem.shares + min(first_row + r, rows - 1) * problem.share_stride;
+    const int step = rows * problem.share_stride;
+#pragma unroll 1
+    for (int left = problem.splits; left > 0; left -= kAtOnce) {
+#pragma unroll
+      for (int i = 0; i < kAtOnce * kRows; ++i) {
+        const int r = i % kRows;
+        const bool is_there = i / kRows < left;
+        add_scaled(
+            features[r], 1,
+            is_there && col >= 0 ? *reinterpret_cast<const float4*>(shares[r] + col) : float4{});
+        ranks[r] += is_there && rank_col >= 0 ? shares[r][rank_col] : 0;
+        shares[r] += step;
+      }
+    }
   }
-  for (int first = 0; first < adapter.lora_rank; first += kThinMultiple) {
-    const int line = threadIdx.x / kThinMultiple;
-    const int place = threadIdx.x % kThinMultiple;
+};
+
+// The grid is features by rows. Its time is that of a few trips to memory, so loads come first.
+template <typename T, int kRows>
+__global__ __launch_bounds__(kAddingWarps* kWarp,
+                             4) void add_up(const __grid_constant__ Problem problem) {
+  __shared__ __align__(16) float b[kThinMultiple][kAddedCols + 4];
+  const int first_col = blockIdx.x * kAddedCols;
+  const Part part = problem.parts[problem.part_of(first_col / kShareBlockCols, &Part::first_block)];
+  const int lora_rank = static_cast<int>(part.adapter.lora_rank);
+  const int first_feature = first_col - part.first_block * kShareBlockCols;
+  const int feature = first_feature + lane_index() * kLaneFeatures;
+  const int first_row = (blockIdx.y * kAddingWarps + threadIdx.x / kWarp) * kRows;
+  const int rank = threadIdx.x % kThinMultiple;
+  const auto is_mine = [&](int r) {
+    return feature < part.features && first_row + r < problem.x.rows;
+  };
+  const auto four_of = [&](const Matrix& matrix, int r) {
+    return reinterpret_cast<uint2*>(element<T>(matrix, first_row + r, part.first_col + feature));
+  };
+  await_previous_kernel();
+
+  const auto bias = [&](int f) {
+    return part.bias != nullptr && feature + f < part.features ? part.bias[feature + f] : 0;
+  };
+  const float4 biases{bias(0), bias(1), bias(2), bias(3)};
+  uint2 addends[kRows];
+#pragma unroll
+  for (int r = 0; r < kRows; ++r)
+    addends[r] =
+        problem.addend.data != nullptr && is_mine(r) ? *four_of(problem.addend, r) : uint2{};
+
+  // Each turn takes sixteen ranks, and the first one the product too.
+  Totals<kRows> totals;
+#pragma unroll 1
+  for (int first = 0; first == 0 || first < lora_rank; first += kThinMultiple) {
+    constexpr int kLines = kAddingWarps * kWarp / kThinMultiple;
+    float held[kAddedCols / kLines];
+#pragma unroll
+    for (int i = 0; i < kAddedCols / kLines; ++i) {
+      const int row = first_feature + i * kLines + threadIdx.x / kThinMultiple;
+      const bool is_inside = row < part.features && first + rank < lora_rank;
+      held[i] = is_inside ? __ldg(part.adapter.b + (row * lora_rank + first + rank)) : 0;
+    }
+    totals.add_shares(
+        problem, first_row, first == 0 ? first_col + lane_index() * kLaneFeatures : -1,
+        lora_rank > 0 ? problem.col_of_ranks(part.first_rank_block) + first + rank : -1);
     if (first > 0) __syncthreads();
 #pragma unroll
-    for (int i = 0; i < kBlockFeatures; i += kThreads / kThinMultiple) {
-      b[line + i][place] = first + place < adapter.lora_rank
-                               ? adapter.b[feature_at(line + i) * adapter.lora_rank + first + place]
-                               : 0;
-    }
-    if (line < kRows) {
-      thin[line][place] =
-          adapter.scale * problem.sum_of_shares(row_at(line), part.thin_col + first + place);
-    }
+    for (int i = 0; i < kAddedCols / kLines; ++i)
+      b[rank][i * kLines + threadIdx.x / kThinMultiple] = part.adapter.scale * held[i];
     __syncthreads();
+#pragma unroll 4
+    for (int other = 0; other < kThinMultiple; ++other) {
+      const float4 column = reinterpret_cast<const float4*>(b[other])[lane_index()];
 #pragma unroll
-    for (int rank = 0; rank < kThinMultiple; ++rank) {
-#pragma unroll
-      for (int r = 0; r < kRows; ++r) sums[r] += thin[r][rank] * b[threadIdx.x][rank];
+      for (int r = 0; r < kRows; ++r)
+        add_scaled(totals.features[r], __shfl_sync(kAllLanes, totals.ranks[r], other), column);
     }
+#pragma unroll
+    for (float& sum : totals.ranks) sum = 0;
   }
+
 #pragma unroll
   for (int r = 0; r < kRows; ++r) {
-    if (first_feature + threadIdx.x < part.features && blockIdx.y * kRows + r < problem.x.rows)
-      *element<T>(problem.out, row_at(r), col) = static_cast<T>(sums[r]);
+    float4& sum = totals.features[r];
+    add_scaled(sum, 1, biases);
+    const float2 low = unpack_pair<T>(addends[r].x);
+    const float2 high = unpack_pair<T>(addends[r].y);
+    if (is_mine(r)) {
+      *four_of(problem.out, r) = {pack_pair<T>(sum.x + low.x, sum.y + low.y),
+                                  pack_pair<T>(sum.z + high.x, sum.w + high.y)};
+    }
   }
 }
 
@@ -278,31 +359,26 @@ Problem problem_of(const LinearArgs& args) {
   Problem problem{.x = args.in, .addend = args.addend, .out = args.out};
   int first_col = 0;
   for (const LinearPart& part : args.parts) {
-    ST_ASSERT(!part.adapter.dropout.active());
+    ST_ASSERT(!part.adapter.dropout.active() && first_col % kVector == 0);
     const auto features = static_cast<int>(part.weight.layout.rows);
     problem.parts[problem.part_count++] = {
-        features,
-        first_col,
-        static_cast<int>(args.out.cols + problem.rank_blocks * kThinMultiple),
-        problem.feature_blocks,
-        problem.rank_blocks,
-        part.bias,
-        part.adapter};
+        features, first_col, problem.feature_blocks, problem.rank_blocks, part.bias, part.adapter};
     first_col += features;
-    problem.feature_blocks += blocks_for(features, kBlockFeatures);
+    problem.feature_blocks += blocks_for(features, kShareBlockCols);
     problem.rank_blocks += blocks_for(part.adapter.lora_rank, kThinMultiple);
   }
-  const int64_t width = share_stride(args.out.cols, problem.rank_blocks * kThinMultiple);
-  problem.shares = {args.workspace.data, DType::F32,
-                    args.workspace.bytes / (width * size_of(DType::F32)), width, width};
+  problem.shares = reinterpret_cast<float*>(args.workspace.data);
+  problem.share_stride =
+      static_cast<int>(share_stride(args.out.cols, problem.rank_blocks * kThinMultiple));
   return problem;
 }
 
-// As many splits as give every block a place at once.
-void split_sum(Problem& problem, int64_t blocks, int64_t places) {
+// As many splits as give every block a place at once, and fit in `bytes`.
+void split_sum(Problem& problem, int64_t blocks, int64_t places, int64_t bytes) {
   const int64_t steps = ceil_div(problem.x.cols, kStepCols);
-  const int64_t most = std::min({int64_t{kMostSumSplits}, ceil_div(steps, kFewestSteps),
-                                 problem.shares.rows / problem.x.rows});
+  const int64_t most =
+      std::min({int64_t{kMostSumSplits}, ceil_div(steps, kFewestSteps),
+                bytes / (problem.x.rows * problem.share_stride * size_of(DType::F32))});
   ST_ASSERT(most > 0);
   const int64_t steps_each = ceil_div(steps, std::clamp<int64_t>(places / blocks, 1, most));
   problem.splits = static_cast<int>(ceil_div(steps, steps_each));
@@ -314,18 +390,20 @@ void launch_both(Stream stream, const LinearArgs& args) {
   Problem problem = problem_of(args);
   Readers<Reader> readers;
   for (int i = 0; i < problem.part_count; ++i) readers.of[i] = Reader(args.parts[i].weight);
-  const unsigned across = problem.feature_blocks + problem.rank_blocks;
   const unsigned down = blocks_for(args.in.rows, kRows);
-  split_sum(problem, across * down,
-            int64_t{current_card().multiprocessors} * blocks_at_once<Reader>(kRows));
+  split_sum(problem, problem.feature_blocks * down,
+            int64_t{current_card().multiprocessors} * blocks_at_once<Reader>(kRows),
+            args.workspace.bytes);
   launch(stream, multiply<T, kRows, Reader>,
-         {{across, static_cast<unsigned>(problem.splits), down}, kThreads}, problem, readers);
+         {dim3((problem.feature_blocks + problem.rank_blocks) * problem.splits, down), kThreads,
+          sizeof(Shared<kRows, Reader>)},
+         problem, readers);
 
-  const bool is_short = args.in.rows <= kTileRows;
-  launch(stream, is_short ? add_up<T, 1> : add_up<T, kTileRows>,
-         {{static_cast<unsigned>(problem.feature_blocks),
-           blocks_for(args.in.rows, is_short ? 1 : kTileRows)},
-          kThreads},
+  constexpr int kAddedRows = kRows == kTileRows ? 1 : 4;
+  launch(stream, add_up<T, kAddedRows>,
+         {dim3(problem.feature_blocks * kShareBlockCols / kAddedCols,
+               blocks_for(args.in.rows, kAddingWarps * kAddedRows)),
+          kAddingWarps * kWarp},
          problem);
 }
 
@@ -340,7 +418,8 @@ void launch_with(Stream stream, const LinearArgs& args) {
 }  // namespace
 
 void multiply_few_rows(Stream stream, const LinearArgs& args) {
-  ST_ASSERT(starts_on_vectors(args.in) && !args.fp8);
+  ST_ASSERT(starts_on_vectors(args.in) && starts_on_vectors(args.out) &&
+            starts_on_vectors(args.addend) && !args.fp8);
   if (args.in.rows == 0) return;
   const auto kind_of = [](const LinearPart& part) {
     const Format format = part.weight.layout.format;

@@ -1,71 +1,132 @@
 #pragma once
 // Reads packed matrices in runs of kRunCols columns that have one scale; see is_made_of_runs. A run
-// is loaded long before it is decoded, eight columns at a time, to the values of packed.cuh.
+// is loaded long before it is decoded, eight columns at a time.
 
 #include "backend/cuda/packed.cuh"
+#include "backend/cuda/tensor_core.cuh"
 
 namespace shardtune::cuda {
 
 inline constexpr int kRunVectors = kRunCols / kVector;
 
-// Each reader's Tables lie in shared memory. All threads of a block fill them, ahead of a barrier.
+// Asks for the bytes that follow too, since memory is slow at pieces as short as a run.
+__device__ inline uint4 load_ahead(const void* from) {
+  uint4 x;
+  if constexpr (kCodeVersion >= kAmpere) {
+    asm volatile("ld.global.nc.L1::no_allocate.L2::256B.v4.u32 {%0,%1,%2,%3}, [%4];"
+                 : "=r"(x.x), "=r"(x.y), "=r"(x.z), "=r"(x.w)
+                 : "l"(from));
+  } else {
+    x = __ldg(static_cast<const uint4*>(from));
+  }
+  return x;
+}
 
+// A reader's Tables lie in shared memory; all threads of a block fill them, ahead of a barrier.
+// settle() does the further loads that a run's own call for. This base needs neither.
+class PlainRuns : public PackedReader {
+ public:
+  using PackedReader::PackedReader;
+
+  struct Tables {};
+  template <typename T>
+  __device__ void fill(Tables& /*tables*/) const {}
+  template <typename T, typename Run>
+  __device__ Run settle(const Run& run) const {
+    return run;
+  }
+};
+
+// Decoding is most of the work here, so a byte's two values come from one lookup, and are scaled
+// in 16 bits. That rounds them twice more than training does.
 class FourBitRuns : public PackedReader {
  public:
   using PackedReader::PackedReader;
 
   struct Tables {
-    float codebook[16];
-    float scale_map[kNestedBlock];
-    float scale_offset;
+    uint32_t pairs[256][kWarp];  // a copy in each lane's own bank
   };
   struct Run {
-    uint32_t codes[kRunVectors];
+    uint4 codes;
     float scale;
     uint32_t scale_code;
   };
+  struct Settled {
+    uint32_t codes[kRunVectors];
+    uint32_t scales;
+  };
 
+  template <typename T>
   __device__ void fill(Tables& tables) const {
-    const auto& header = *reinterpret_cast<const PackedHeader*>(data_);
-    for (int i = threadIdx.x; i < kNestedBlock; i += blockDim.x)
-      tables.scale_map[i] = header.scale_map[i];
-    if (threadIdx.x < 16) tables.codebook[threadIdx.x] = header.codebook[threadIdx.x];
-    if (threadIdx.x == 0) tables.scale_offset = header.scale_offset;
+#pragma unroll 1
+    for (int byte = threadIdx.x; byte < 256; byte += blockDim.x) {
+      const uint32_t pair =
+          pack_pair<T>(__ldg(header().codebook + byte / 16), __ldg(header().codebook + byte % 16));
+#pragma unroll
+      for (int i = 0; i < kWarp / 4; ++i)
+        reinterpret_cast<uint4*>(tables.pairs[byte])[(byte + i) % 8] = {pair, pair, pair, pair};
+    }
   }
 
   __device__ Run load(int row, int col) const {
     const unsigned index = static_cast<unsigned>(row) * cols_ + col;
     const unsigned block = index >> group_shift_;
-    const uint4 codes = at<uint4>(codes_, index / kRunCols);
     const bool nested = layout_.double_quant;
-    return {{codes.x, codes.y, codes.z, codes.w},
-            nested ? at<float>(nested_scales_, block / unsigned{kNestedBlock})
-                   : at<float>(scales_, block),
+    return {load_ahead(codes_ + index / 2),
+            at<float>(nested ? nested_scales_ : scales_,
+                      nested ? block / unsigned{kNestedBlock} : block),
             nested ? at<uint8_t>(scales_, block) : 0U};
   }
 
   template <typename T>
-  __device__ Packed8<T> decode(const Run& run, int vector, const Tables& tables) const {
-    const float scale =
-        layout_.double_quant
-            ? __fmul_rn(tables.scale_map[run.scale_code], run.scale) + tables.scale_offset
-            : run.scale;
-    return pack8<T>(look_up(run.codes[vector], tables.codebook, scale));
+  __device__ Settled settle(const Run& run) const {
+    const float scale = layout_.double_quant
+                            ? at<float>(header().scale_map, run.scale_code) * run.scale +
+                                  at<float>(&header().scale_offset, 0)
+                            : run.scale;
+    Settled settled{{run.codes.x, run.codes.y, run.codes.z, run.codes.w},
+                    pack_pair<T>(scale, scale)};
+    // Left for later, this would wait for the loads of the next run too.
+    asm volatile("" : "+r"(settled.scales));
+    return settled;
+  }
+
+  template <typename T>
+  __device__ Packed8<T> decode(const Settled& run, int vector, const Tables& tables) const {
+    using Pair = std::conditional_t<std::is_same_v<T, __half>, __half2, __nv_bfloat162>;
+    const uint32_t own_bank = shared_address(&tables.pairs[0][lane_index()]);
+    Packed8<T> x;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      // One instruction picks the byte and turns it into an address.
+      const uint32_t entry =
+          __dp4a(run.codes[vector], unsigned{sizeof(tables.pairs[0])} << 8 * i, own_bank);
+      reinterpret_cast<Pair&>(x.words[i]) =
+          *static_cast<const Pair*>(__cvta_shared_to_generic(entry)) *
+          reinterpret_cast<const Pair&>(run.scales);
+    }
+    return x;
+  }
+
+ private:
+  __device__ const PackedHeader& header() const {
+    return *reinterpret_cast<const PackedHeader*>(data_);
   }
 };
 
-class AffineRuns : public PackedReader {
+class AffineRuns : public PlainRuns {
  public:
-  using PackedReader::PackedReader;
+  using PlainRuns::PlainRuns;
 
-  struct Tables {};
   struct Run {
     uint2 codes[kRunVectors];
     float scale;
     int zero;
   };
 
-  __device__ void fill(Tables& /*tables*/) const {}
+  __device__ const void* address(int row, int col) const {
+    return codes_ + int64_t{row} * row_bytes_ + col / kVector * layout_.bits;
+  }
 
   __device__ Run load(int row, int col) const {
     const int group = row * groups_per_row_ + group_of(col);
@@ -87,16 +148,17 @@ class AffineRuns : public PackedReader {
 };
 
 // Of the activations' own 16-bit type.
-class DenseRuns : public PackedReader {
+class DenseRuns : public PlainRuns {
  public:
-  using PackedReader::PackedReader;
+  using PlainRuns::PlainRuns;
 
-  struct Tables {};
   struct Run {
     uint4 vectors[kRunVectors];
   };
 
-  __device__ void fill(Tables& /*tables*/) const {}
+  __device__ const void* address(int row, int col) const {
+    return data_ + (int64_t{row} * cols_ + col) * 2;
+  }
 
   __device__ Run load(int row, int col) const {
     Run run;

@@ -28,8 +28,9 @@ LinearScratch carve_linear(Carver& carver, DType dtype, const LinearShape& shape
 
 // few_rows.cu splits a product's sum, and each split leaves its share of the result and of thin.
 inline constexpr int kMostSumSplits = 16;
+inline constexpr int kShareBlockCols = 256;  // Each part starts a block.
 constexpr int64_t share_stride(int64_t out_features, int64_t thin_width) {
-  return round_up(out_features + thin_width, 32);
+  return round_up(out_features + (int64_t{kMostParts} * kShareBlockCols) + thin_width, 32);
 }
 int64_t few_rows_workspace_bytes(const LinearShape& shape);
 
