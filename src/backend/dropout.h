@@ -1,5 +1,6 @@
 #pragma once
-// LoRA's dropout mask, as a pure function that every back end shares.
+// LoRA's dropout mask, as a pure function that every back end shares. Stored runs resume with it,
+// so its bits must not change.
 
 #include <cstdint>
 
@@ -9,8 +10,6 @@
 namespace shardtune {
 
 struct Dropout {
-  static constexpr uint32_t kLargestDraw = 0x7fff;
-
   float probability = 0;
   uint32_t layer_key = 0;
   // One a row, from the seed, the step, the example and the position in it.
@@ -19,22 +18,16 @@ struct Dropout {
   ST_HOST_DEVICE bool active() const { return probability > 0; }
   // What a kept element is multiplied by.
   ST_HOST_DEVICE float gain() const { return 1 / (1 - probability); }
-  ST_HOST_DEVICE uint32_t threshold() const {
-    return static_cast<uint32_t>(probability * (kLargestDraw + 1));
-  }
+  ST_HOST_DEVICE uint32_t threshold() const { return static_cast<uint32_t>(probability * 65536); }
   ST_HOST_DEVICE uint32_t key_of_row(int64_t row) const { return mixed(row_keys[row]); }
   ST_HOST_DEVICE uint32_t mixed(uint32_t row_key) const { return mix32(row_key + layer_key); }
-  // Odd and large, so that every bit of a row's key reaches both halves of their product.
-  ST_HOST_DEVICE static uint32_t key_of_pair(uint32_t pair) { return mix32(~pair) | 0x80000001U; }
 
-  // Draws for a pair of columns, in the low and the high half. One below threshold() is dropped.
-  // Both keys are well mixed already, so one multiplication is all that an element costs.
-  ST_HOST_DEVICE static uint32_t draws(uint32_t row_key, uint32_t pair_key) {
-    const uint64_t product = uint64_t{row_key} * pair_key;
-    return static_cast<uint32_t>(product ^ (product >> 32)) & (kLargestDraw * 0x10001U);
+  // Draws for columns 2 * pair (low half) and 2 * pair + 1. One below threshold() is dropped.
+  ST_HOST_DEVICE static constexpr uint32_t draws(uint32_t row_key, uint32_t pair) {
+    return mix32(row_key ^ (pair * 0x9e3779b9U));
   }
   ST_HOST_DEVICE bool keeps(uint32_t row_key, int64_t column) const {
-    const uint32_t both = draws(row_key, key_of_pair(static_cast<uint32_t>(column / 2)));
+    const uint32_t both = draws(row_key, static_cast<uint32_t>(column / 2));
     return (column % 2 == 0 ? both & 0xffff : both >> 16) >= threshold();
   }
 };

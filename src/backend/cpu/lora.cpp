@@ -24,7 +24,7 @@ ST_VECTORIZED void mask(Dropout dropout, int64_t first_row, int64_t first_column
     float* x = tile[row];
 #pragma omp simd
     for (int32_t pair = 0; pair < pairs; ++pair) {
-      const uint32_t draws = Dropout::draws(key, Dropout::key_of_pair(first_pair + pair));
+      const uint32_t draws = Dropout::draws(key, first_pair + pair);
       x[2L * pair] *= (draws & 0xffff) >= threshold ? gain : 0;
       x[(2L * pair) + 1] *= (draws >> 16) >= threshold ? gain : 0;
     }

@@ -47,10 +47,9 @@ __device__ void add_term(const ThinTile& tile, const StepRows& rows, const Piece
   const uint32_t keys[] = {tile.dropout.mixed(rows.keys[0]), tile.dropout.mixed(rows.keys[1])};
   const uint32_t threshold = tile.dropout.threshold();
   const auto add_pair = [&](int v, int w, float low, float high) {
-    const uint32_t draws =
-        Dropout::draws(keys[v % 2], Dropout::key_of_pair((first_col + col_of(v)) / 2U + w));
-    if (draws << 16 >= threshold << 16) sums[v].at[2 * w] += low * tile.scale;
-    if (draws >= threshold << 16) sums[v].at[2 * w + 1] += high * tile.scale;
+    const uint2 draws = draws_of_pair(keys[v % 2], (first_col + col_of(v)) / 2U + w);
+    if (draws.x >= threshold) sums[v].at[2 * w] += low * tile.scale;
+    if (draws.y >= threshold) sums[v].at[2 * w + 1] += high * tile.scale;
   };
   for_each_word([&](int v, int w) {
     if (v % 2 != 0) return;

@@ -48,12 +48,22 @@ __device__ __forceinline__ void for_each_word(Body body) {
   for (int i = 0; i < kLaneVectors * kWords; ++i) body(i / kWords, i % kWords);
 }
 
-// A draw that reaches the threshold keeps the top bit of its half, which then fills that half.
+// The two halves of Dropout::draws(). The hash's first step is taken on each key alone, which lets
+// the compiler lift it out of the loops.
+__host__ __device__ constexpr uint2 draws_of_pair(uint32_t row_key, uint32_t pair) {
+  const uint32_t pair_key = pair * 0x9e3779b9U;
+  uint32_t x = ((row_key ^ row_key >> 16) ^ (pair_key ^ pair_key >> 16)) * 0x7feb352dU;
+  x = (x ^ x >> 15) * 0x846ca68bU;
+  return {(x ^ x >> 16) & 0xffff, x >> 16};
+}
+static_assert((draws_of_pair(0xdeadbeef, 77).x | draws_of_pair(0xdeadbeef, 77).y << 16) ==
+              Dropout::draws(0xdeadbeef, 77));
+
+// A draw that is kept leaves a negative difference, whose upper half is all ones.
 __device__ inline uint32_t mask_of_pair(const Dropout& dropout, uint32_t row_key, int col) {
-  const uint32_t draws = Dropout::draws(row_key, Dropout::key_of_pair(col / 2U));
-  uint32_t mask = (draws | 0x80008000U) - dropout.threshold() * 0x10001U;
-  asm("prmt.b32 %0, %0, 0, 0xbb99;" : "+r"(mask));
-  return mask;
+  const uint2 draws = draws_of_pair(row_key, col / 2U);
+  const uint32_t last_dropped = dropout.threshold() - 1;
+  return __byte_perm(last_dropped - draws.x, last_dropped - draws.y, 0x7632);
 }
 
 // F for a warp's columns. Vector v has the columns of X's vector v, and rank 2 * group + v % 2.
