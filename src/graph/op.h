@@ -85,8 +85,8 @@ class Op {
   virtual bool is_loss() const { return false; }
   // Whether it is worth running twice to save its output: one pass over memory, and no product.
   virtual bool is_cheap() const { return false; }
-  // Whether its output is too small to drop, or a choice that a second run might make otherwise.
-  virtual bool is_never_recomputed() const { return false; }
+  // Whether an output is too small to drop, or a choice that a second run might make otherwise.
+  virtual bool is_never_recomputed(int /*output*/) const { return false; }
 
   // How often it multiplies the rows of input 0 by its matrices, for estimates of time.
   virtual int products(const Node& /*node*/) const { return 0; }

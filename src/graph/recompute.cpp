@@ -17,13 +17,14 @@ class Recomputer {
     const auto readers = graph.readers();
     for (const Node& node : graph.nodes) {
       if (node.phase != Phase::Forward || node.block == kNoBlock) continue;
-      if (node.op->is_never_recomputed()) continue;
       const Keep kept = keep[node.block];
       if (kept == Keep::Everything || (kept == Keep::Costly && !node.op->is_cheap())) continue;
       const auto is_inside = [&](int reader) { return graph.nodes[reader].block == node.block; };
-      for (const Value output : node.outputs) {
+      for (int slot = 0; slot < std::ssize(node.outputs); ++slot) {
+        const Value output = node.outputs[slot];
+        if (!output || node.op->is_never_recomputed(slot)) continue;
         // What leaves the block is the next one's input, and stays.
-        if (output) dropped_[output.id] = std::ranges::all_of(readers[output.id], is_inside);
+        dropped_[output.id] = std::ranges::all_of(readers[output.id], is_inside);
       }
     }
   }

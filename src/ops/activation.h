@@ -17,6 +17,8 @@ class Activate final : public Op {
 
   std::string_view name() const override { return "activation"; }
   bool is_cheap() const override { return next_.parts.empty(); }
+  // It is mostly all that the backward pass needs of this op.
+  bool is_never_recomputed(int output) const override { return output == kThin; }
   void run(Context& context) const override;
   void backward(Backward& rule) const override;
 

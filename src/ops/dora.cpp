@@ -15,7 +15,7 @@ class RowNorms final : public ops::ProjectionOp {
   using ProjectionOp::ProjectionOp;
   std::string_view name() const override { return "dora"; }
   std::vector<WeightId> weights() const override { return projections().all_weights(); }
-  bool is_never_recomputed() const override { return true; }
+  bool is_never_recomputed(int /*output*/) const override { return true; }
   void run(Context& context) const override {
     context.backend().row_norms(projections().resolve(context, {}).front(),
                                 context.output(0).as<float>());

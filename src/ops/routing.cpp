@@ -10,7 +10,7 @@ class Route final : public ops::RoutedOp {
  public:
   using RoutedOp::RoutedOp;
   std::string_view name() const override { return "routing"; }
-  bool is_never_recomputed() const override { return true; }
+  bool is_never_recomputed(int /*output*/) const override { return true; }
   void run(Context& context) const override {
     context.backend().route(context.input(0), routes_in(context.output(0)));
   }

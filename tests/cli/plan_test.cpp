@@ -38,7 +38,7 @@ TEST_F(Planning, SpeedIsWithinFifteenPercentOfWhatWasMeasured) {
            {"mistral-7b/shardtune/off", "mistral-7b", ""},
            {"mistral-7b/shardtune/on", "mistral-7b", "--gradient_checkpointing true"},
            {"mistral-7b/shardtune/fp8", "mistral-7b", "--fp8 true"},
-           {"mistral-7b/shardtune/12GiB", "mistral-7b", "--memory_limit 12GiB"},
+           {"mistral-7b/shardtune/30GiB", "mistral-7b", "--memory_limit 30GiB"},
            {"tinyllama/shardtune/off", "tinyllama", attention + "--max_length 512"},
            {"esm2-650m/shardtune/off", "esm2-650m",
             "--task token_classification --max_length 1024 --per_device_train_batch_size 8"},

@@ -55,6 +55,20 @@ TEST(Passes, RecomputeSkipsTheProductThatOnlyTheNextBlockReads) {
             3 * 4);
 }
 
+TEST(Passes, RecomputeSkipsAnActivationThatDoesItsAdaptersWork) {
+  EXPECT_EQ(count_nodes(training_program({}, Recompute::On).graph, "activation", Phase::Recompute),
+            0);
+}
+
+TEST(Passes, AnActivationTakesOverMoreOfLoraTheLowerTheRank) {
+  const auto lora_nodes = [](int64_t rank) {
+    return count_nodes(training_program({.lora_rank = rank}, Recompute::Off).graph, "lora",
+                       Phase::Backward);
+  };
+  EXPECT_EQ(lora_nodes(128) - lora_nodes(64), Toy().blocks);
+  EXPECT_EQ(lora_nodes(64) - lora_nodes(16), Toy().blocks);
+}
+
 TEST(Passes, AnAdapterThatTheLossDoesNotReachIsRefused) {
   EXPECT_THAT(refusal_of([] { training_program({.has_unused_linear = true}, Recompute::Off); }),
               HasSubstr("stray_proj.lora_A.weight would get no gradient"));
