@@ -1,5 +1,8 @@
 // The shardtune program: finds the command, reads its options and runs it as a job.
 
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <cstdio>
 #include <string>
@@ -91,7 +94,16 @@ int run_command(const Command& command, const Options& options, Job& job) {
   return status;
 }
 
+// Else the next file or socket to be opened would be taken for the closed stream. One that is
+// opened as a path can be neither read nor written.
+void hold_closed_streams() {
+  for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    if (::fcntl(stream, F_GETFD) < 0) ::open("/dev/null", O_PATH);
+  }
+}
+
 int run(Words words) {
+  hold_closed_streams();
   if (const std::string text = requested_text(words); !text.empty()) {
     std::fputs(text.c_str(), stdout);
     return kExitDone;

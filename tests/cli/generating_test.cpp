@@ -209,6 +209,14 @@ TEST_F(Chatting, AloneTakesItsSettingsFromTheModel) {
   EXPECT_THAT(refusal("chat " + own), HasSubstr("generation_config.json"));
 }
 
+TEST_F(Chatting, AClosedStandardInputIsAnErrorAndNoHang) {
+  if (on_gpu()) GTEST_SKIP() << "nothing here depends on the device";
+  Process process(Words{"sh", "-c", R"(exec timeout 30 env "$@" <&-)", "sh"} +
+                  command("chat --model_name_or_path models/llama"));
+  EXPECT_EQ(process.wait(), 1);
+  EXPECT_THAT(process.errors(), HasSubstr("cannot read standard input"));
+}
+
 TEST_F(Chatting, OnATerminalCtrlCStopsAnAnswerAndThenTheChat) {
   if (on_gpu()) GTEST_SKIP() << "nothing here depends on the device";
   // It has no end token, and room to go on for minutes.
