@@ -225,6 +225,36 @@ TEST_F(ForeignFile, TrlsPreferenceFileIsToldToNameItsObjective) {
               AllOf(HasSubstr("2 things"), Not(HasSubstr("did you mean"))));
 }
 
+TEST_F(ForeignFile, TrlsGrpoFileKeepsItsMeaningOrIsToldWhatToWrite) {
+  const std::string file = R"(model_name_or_path: m
+use_peft: true
+dataset_name: rows.jsonl
+reward_funcs: [number_match]
+use_vllm: true
+vllm_gpu_memory_utilization: 0.7
+ds3_gather_for_generation: false
+log_completions: true
+wandb_log_unique_prompts: true
+logging_first_step: true
+disable_dropout: false
+do_eval: false
+max_prompt_length: 256
+shuffle_dataset: false
+gradient_accumulation_steps: 4
+)";
+  EXPECT_THAT(refusal(file), AllOf(HasSubstr("add objective: grpo"), Not(HasSubstr("things"))));
+  const std::string named = file + "objective: grpo\n";
+  EXPECT_THAT(read(named + "steps_per_generation: 4"),
+              AllOf(HasSubstr("max_length: 256"), HasSubstr("shuffle: false"),
+                    HasSubstr("eval_strategy: \"no\"")));
+  EXPECT_THAT(read(named + "eval_strategy: steps", "--max_length 64 --validation_split 0.1"),
+              AllOf(HasSubstr("max_length: 64"), HasSubstr("eval_strategy: steps")));
+  EXPECT_THAT(refusal(named + "steps_per_generation: 8\ngeneration_batch_size: 64\n"
+                              "vllm_guided_decoding_regex: a+\nsystem_prompt: Think."),
+              AllOf(HasSubstr("4 things"), HasSubstr("`global_batch_size`"),
+                    HasSubstr("`reward_pattern`"), HasSubstr("`system` column")));
+}
+
 TEST_F(ForeignFile, ATemplatesVariablesKeepTheirTypes) {
   EXPECT_EQ(parse("chat_template_kwargs: {a: False, b: 'false', c: [1, 2.0, x], d: null}")
                 .data.chat_template_kwargs,

@@ -123,9 +123,14 @@ void translate_objective(Translation& file) {
     file.set(*stage, "loss_type", "ipo");
   }
   // With TRL it is the command that says so.
-  if (const auto beta = file.find("beta"); beta && !stage && file.find("use_peft")) {
-    file.reject(*beta,
-                "add the objective that it is for: objective: dpo, orpo, simpo, kto or grpo");
+  if (!stage && file.find("use_peft")) {
+    if (const auto sign = file.find("reward_funcs num_generations")) {
+      file.reject(*sign, "add objective: grpo, which it is for");
+      replace(*sign, "grpo");  // so that the other keys are judged as GRPO's
+    } else if (const auto beta = file.find("beta")) {
+      file.reject(*beta,
+                  "add the objective that it is for: objective: dpo, orpo, simpo, kto or grpo");
+    }
   }
   const std::optional<Setting> loss = file.take("pref_loss");
   if (loss && name == "dpo" && has_word("orpo simpo", loss->text())) {
@@ -135,7 +140,30 @@ void translate_objective(Translation& file) {
   }
 }
 
+// Keys that mean more in TRL's GRPO than in its other trainers.
+void translate_grpo(Translation& file) {
+  const std::optional<Setting> stage = file.find("stage rl objective");
+  if (!stage || lower_case(stage->text()) != "grpo") return;
+  for (const auto& [theirs, ours] :
+       {std::pair{"max_prompt_length", "max_length"}, {"shuffle_dataset", "shuffle"}}) {
+    if (const auto given = file.take(theirs)) file.set(*given, ours, given->text());
+  }
+  const std::optional<Setting> steps = file.find("steps_per_generation");
+  const std::optional<Setting> accumulation = file.find("gradient_accumulation_steps");
+  if (steps && steps->text() == (accumulation ? accumulation->text() : "1"))
+    file.take("steps_per_generation");
+}
+
 void translate_switches(Translation& file) {
+  if (const auto evaluates = file.take("do_eval");
+      evaluates && !file.is_on(evaluates) &&
+      !file.find("eval_strategy evaluation_strategy eval_steps")) {
+    file.set(*evaluates, "eval_strategy", "no");
+  }
+  if (const auto off = file.take("disable_dropout"), dropout = file.find("lora_dropout");
+      file.is_on(off) && dropout && parse_number(dropout->text()) > 0) {
+    log::warn("{} has no effect; set lora_dropout to 0 for that", off->describe());
+  }
   if (const auto inputs = file.take("train_on_inputs train_on_prompt"); file.is_on(inputs)) {
     file.set(*inputs, "train_on", "all");
   }
@@ -247,10 +275,11 @@ std::vector<Setting> Translation::result() && {
 std::vector<Setting> translate_foreign_settings(std::vector<Setting> settings, Problems& problems) {
   Translation file(std::move(settings), problems);
   // The first few look at keys that later ones take.
-  for (const auto rule : {open_sections, require_lora, imply_plain_base, translate_quantization,
-                          translate_rank, translate_targets, translate_template, translate_data,
-                          translate_objective, translate_switches, translate_trackers,
-                          translate_intervals, translate_special_tokens, translate_plugins}) {
+  for (const auto rule :
+       {open_sections, require_lora, imply_plain_base, translate_quantization, translate_rank,
+        translate_targets, translate_template, translate_data, translate_objective, translate_grpo,
+        translate_switches, translate_trackers, translate_intervals, translate_special_tokens,
+        translate_plugins}) {
     rule(file);
   }
   return std::move(file).result();
