@@ -2,6 +2,7 @@
 `reward_command` relays its completions to them."""
 
 import asyncio
+import functools
 import inspect
 import json
 import math
@@ -14,7 +15,6 @@ import sys
 import tempfile
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -130,15 +130,23 @@ def _names_first(weights: Any, rewards: list[Any]) -> list[Any]:
     return [weights[index] for index in order] + weights[len(rewards) :]
 
 
+@functools.cache
+def _event_loop() -> asyncio.AbstractEventLoop:
+    """One for all calls, since a client or a semaphore stays bound to the first that it meets. It
+    has a thread of its own, because a notebook's already runs a loop."""
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, daemon=True).start()
+    return loop
+
+
 def _awaited(result: Any) -> Any:
     if not inspect.iscoroutine(result):
         return result
-    # A notebook's own thread already runs a loop.
-    pool = ThreadPoolExecutor(1)
+    future = asyncio.run_coroutine_threadsafe(result, _event_loop())
     try:
-        return pool.submit(asyncio.run, result).result()
+        return future.result()
     finally:
-        pool.shutdown(wait=False)
+        future.cancel()
 
 
 def _scores_of(result: Any, count: int) -> list[float | None]:

@@ -1,10 +1,12 @@
 """Reward functions run in the caller's process, whatever they are and however they fail."""
 
+import asyncio
 import functools
 import json
 import os
 import signal
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -65,6 +67,31 @@ def test_names_and_every_kind_of_callable_mix_in_the_order_of_their_weights(rank
     assert "- `pattern`: 1.0000, from 1.0000" in card
     assert "_relay" not in card
     assert "<h2>Completions</h2>" in Path("output/report.html").read_text()
+
+
+def test_an_async_reward_keeps_its_loop_and_is_cancelled_when_it_is_late():
+    one_at_a_time = asyncio.Semaphore(1)
+    was_cancelled = threading.Event()
+    calls = []
+
+    async def ask(ids):
+        async with one_at_a_time:
+            await asyncio.sleep(60 if len(calls) == 3 else 0.01)
+            return ids[0]
+
+    async def judge(completion_ids, **_):
+        calls.append(1)
+        try:
+            return await asyncio.gather(*map(ask, completion_ids))
+        except asyncio.CancelledError:
+            was_cancelled.set()
+            raise
+
+    job = {**GRPO, "reward_funcs": judge, "reward_timeout": 3}
+    with pytest.raises(shardtune.Error, match="reward_timeout"):
+        shardtune.train(**job)
+    assert was_cancelled.wait(10)
+    assert [row["step"] for row in shardtune.train(**job).metrics] == [1, 2, 3]
 
 
 def interrupt(_):
