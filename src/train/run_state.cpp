@@ -46,7 +46,7 @@ RunState run_state_of(const Checkpoint& checkpoint) {
           .health = {value_or<int64_t>(checkpoint.integers, kBrokenSteps, 0),
                      value_or(checkpoint.numbers, "first_loss", Health().first_loss)},
           .evaluated_step = value_or(checkpoint.integers, "evaluated_step", kNoStep),
-          .best_step = value_or(checkpoint.integers, "best_step", kNoStep),
+          .best_step = value_or(checkpoint.integers, kBestStep, kNoStep),
           .best_metric = value_or(checkpoint.numbers, "best_metric", 0.0),
           .progress = {value_or(checkpoint.numbers, "metric_to_beat", Progress().best_metric),
                        value_or<int64_t>(checkpoint.integers, "evaluations_since_best", 0)},
@@ -99,7 +99,7 @@ void Snapshot::write_to(Checkpoint& checkpoint, const RunState& state) const {
   checkpoint.integers[kBrokenSteps] = state.health.broken_in_a_row;
   checkpoint.numbers["first_loss"] = state.health.first_loss;
   checkpoint.integers["evaluated_step"] = state.evaluated_step;
-  checkpoint.integers["best_step"] = state.best_step;
+  checkpoint.integers[kBestStep] = state.best_step;
   checkpoint.integers["unlogged_labels"] = state.terms;
   checkpoint.integers["updates"] = step_state()->updates;
   checkpoint.integers["steps_since_overflow"] = step_state()->steps_since_overflow;

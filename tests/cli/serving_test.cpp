@@ -82,6 +82,13 @@ TEST_F(Serving, ARunsFolderSaysThatTheRunHasGonePastItsAdapter) {
   train("longer", "--max_steps 4");
   fs::copy(path("longer/checkpoints/step-000004.h5"), path("run/checkpoints"));
   EXPECT_THAT(succeed(command).errors, HasSubstr("of step 2, but the run has reached step 4"));
+
+  train("best",
+        "--max_steps 4 --validation_file train.jsonl --eval_steps 1 "
+        "--load_best_model_at_end --greater_is_better");
+  ASSERT_LT(adapter("best").info.value().step, 4);
+  EXPECT_THAT(succeed("export --checkpoint best --to chosen").errors,
+              Not(HasSubstr("has reached")));
 }
 
 TEST_F(Serving, StartingAfreshKeepsTheAdapterThatItStartsFrom) {

@@ -36,11 +36,21 @@ std::optional<Path> newest_checkpoint(const Path& folder) {
   return newest_trainer_checkpoint(folder);
 }
 
+bool has_best_step(const Path& checkpoint, int64_t step) {
+  try {
+    const std::map<std::string, int64_t> integers = read_checkpoint(checkpoint).integers;
+    return integers.contains(kBestStep) && integers.at(kBestStep) == step;
+  } catch (const InputError&) {
+    return false;  // The adapter is usable all the same.
+  }
+}
+
 // A finished run that is continued keeps its adapter/ until it finishes again.
 void warn_of_later_steps(const Path& run) {
   const std::vector<CheckpointFile> saved = list_checkpoints(run / "checkpoints");
   const std::optional<AdapterInfo> info = read_adapter_settings(run / "adapter").info;
   if (saved.empty() || !info || info->step == 0 || saved.back().step <= info->step) return;
+  if (has_best_step(saved.back().path, info->step)) return;
   log::warn(
       "{} is used, which is of step {}, but the run has reached step {}. Name that folder if it is "
       "the one you mean, or else {}",
