@@ -168,6 +168,7 @@ TEST_F(Grpo, ARunWithNoSignalWarnsEarlyAndOnceAndIsNotBroken) {
   EXPECT_EQ(count_occurrences(errors, "warning: "), 1) << errors;
   EXPECT_LT(errors.find("no signal"), errors.find("step 5/"));
   EXPECT_THAT(logged("flat", "grad_norm"), ElementsAre(0, 0, 0));
+  EXPECT_THAT(logged("flat", "groups/no_signal_ratio"), ElementsAre(1, 1, 1));
   const JsonObject row = lines_in(completions("flat")).front();
   EXPECT_EQ(row.get<int64_t>("step"), 5);
   EXPECT_EQ(row.get<double>("advantage"), 0);
@@ -178,6 +179,13 @@ TEST_F(Grpo, ARunWithNoSignalWarnsEarlyAndOnceAndIsNotBroken) {
                     "--mask_truncated_completions")
                   .errors,
               HasSubstr("no completion ends within max_completion_length"));
+}
+
+TEST_F(Grpo, GroupsWithNoSignalAreCountedWhateverScalesTheRewards) {
+  if (on_gpu()) GTEST_SKIP() << "nothing here depends on the device";
+  write("train.jsonl", prompt_rows({"flat", "void", "plain", "flat"}));
+  train("run", "--scale_rewards batch");
+  EXPECT_THAT(logged("run", "groups/no_signal_ratio"), ElementsAre(0.75));
 }
 
 TEST_F(Grpo, ARunThatDivergesWritesNoAdapter) {

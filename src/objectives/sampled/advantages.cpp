@@ -9,6 +9,8 @@ namespace {
 
 constexpr double kLeastDeviation = 1e-4;
 constexpr std::string_view kOfOneReward = "rewards/";
+// TRL's frac_reward_zero_std misses groups of nulls, and nearly all under RewardScale::Batch.
+constexpr const char* kNoSignal = "groups/no_signal_ratio";
 
 // Of the scores that there are. What too few of them leave undefined is NaN.
 struct Spread {
@@ -63,11 +65,13 @@ std::vector<double> advantages_of(const Rollout& rollout, int64_t group_size, Re
   const Spread batch(totals);
   std::vector<double> advantages;
   Tally::Figure flat_groups;
+  Tally::Figure idle_groups;
   for (int64_t first = 0; first < std::ssize(totals); first += group_size) {
     const auto scores = std::span(totals).subspan(first, group_size);
     const Spread group(scores);
     const double deviation = scale == RewardScale::Batch ? batch.deviation : group.deviation;
     flat_groups.add(deviation == 0 ? 1 : 0);
+    idle_groups.add(group.deviation > 0 ? 0 : 1);
     for (const std::optional<double>& score : scores) {
       const double gain = score ? *score - group.mean : 0;
       advantages.push_back(
@@ -78,6 +82,7 @@ std::vector<double> advantages_of(const Rollout& rollout, int64_t group_size, Re
   add_if_defined("reward", batch.mean, tally);
   add_if_defined("reward_std", batch.deviation, tally);
   tally.add("frac_reward_zero_std", flat_groups.mean());
+  tally.add(kNoSignal, idle_groups.mean());
   for (const rewards::Reward& reward : rollout.rewards) {
     const Spread own(reward.scores);
     add_if_defined(name_of_figure(reward.name, "mean"), own.mean, tally);
@@ -92,7 +97,8 @@ Metrics rollout_metrics(const Tally& tally) {
   const auto report = [&](const std::string& name) {
     all.emplace_back(name, tally.figure(name).mean());
   };
-  std::ranges::for_each(std::array{"reward", "reward_std", "frac_reward_zero_std"}, report);
+  std::ranges::for_each(std::array{"reward", "reward_std", "frac_reward_zero_std", kNoSignal},
+                        report);
   if (tally.figures.empty()) report(name_of_figure(kAnyName, "mean"));
   for (const auto& [name, figure] : tally.figures) {
     if (name.starts_with(kOfOneReward)) report(name);

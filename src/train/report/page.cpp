@@ -197,7 +197,7 @@ std::vector<Panel> reward_panels(Runs runs) {
     panels.push_back({"rewards/" + name + "/mean", "Reward: " + name, false, true});
   panels.insert(
       panels.end(),
-      {{"frac_reward_zero_std", "Share of groups with no signal", true, true},
+      {{"groups/no_signal_ratio", "Share of groups with no signal", true, true},
        {"completions/mean_length", "Tokens in a completion", true, true},
        {"completions/clipped_ratio", "Share of completions cut short", true, true},
        {"sampling/sampling_logp_difference/mean", "Sampler's gap in log-probability, per token"}});
@@ -207,11 +207,11 @@ std::vector<Panel> reward_panels(Runs runs) {
 std::string charts_html(Runs runs) {
   std::vector<Panel> panels = reward_panels(runs);
   panels.insert(panels.end(), {{"loss", "Loss", false, true},
-                            {"learning_rate", "Learning rate"},
-                            {"grad_norm", "Gradient norm, before clipping"},
-                            {"tokens_per_s", "Tokens per second"},
-                            {"peak_memory_bytes", "Peak memory, GiB"},
-                            {"loss_scale", "Loss scale"}});
+                               {"learning_rate", "Learning rate"},
+                               {"grad_norm", "Gradient norm, before clipping"},
+                               {"tokens_per_s", "Tokens per second"},
+                               {"peak_memory_bytes", "Peak memory, GiB"},
+                               {"loss_scale", "Loss scale"}});
   // An objective's own figures, then those of evaluation.
   Names others;
   for (const History& run : runs) {
@@ -225,7 +225,8 @@ std::string charts_html(Runs runs) {
   for (const Names& names : {others, evaluation_metrics(runs)}) {
     for (const std::string& metric : names) {
       const bool is_dashed_above = std::ranges::any_of(panels, [&](const Panel& panel) {
-        return panel.with_validation && panel.metric != "loss" && metric == std::string(kEvalPrefix) + panel.metric;
+        return panel.with_validation && panel.metric != "loss" &&
+               metric == std::string(kEvalPrefix) + panel.metric;
       });
       if (!is_dashed_above) panels.push_back({metric, metric, false});
     }
@@ -276,8 +277,8 @@ std::string page_html(Runs runs) {
 <body><h1>{0}</h1>
 {3}{4}{5}{6}{7}{8}</body></html>
 )",
-                     title, kStyle, colours, summary_html(runs), obstacles_html(runs), charts_html(runs), samples_html(runs),
-                     classes_html(runs), options_html(runs));
+                     title, kStyle, colours, summary_html(runs), obstacles_html(runs),
+                     charts_html(runs), samples_html(runs), classes_html(runs), options_html(runs));
 }
 
 }  // namespace shardtune::report

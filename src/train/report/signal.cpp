@@ -17,8 +17,9 @@ struct Obstacle {
 };
 
 constexpr auto kObstacles = std::to_array<Obstacle>({
-    {"frac_reward_zero_std", 0.8,
-     "In {1:.0f}% of the groups all completions get the same reward, which teaches nothing. If "
+    {"groups/no_signal_ratio", 0.8,
+     "In {1:.0f}% of the groups all completions get the same reward or none, which teaches "
+     "nothing. If "
      "that reward is high, the prompts are too easy by now. If it is low, give partial credit, or "
      "raise num_generations."},
     {"completions/clipped_ratio", 0.5,

@@ -101,16 +101,19 @@ TEST(Page, UsersTextStaysText) {
 // 300 steps of two groups. The reward rises, until most groups have no signal.
 History run_with_rewards() {
   const TemporaryFolder folder;
-  std::string metrics = R"({"step": 0, "eval_reward": 0.125})" "\n";
+  std::string metrics = R"({"step": 0, "eval_reward": 0.125})"
+                        "\n";
   std::string completions;
   for (int step = 1; step <= 300; ++step) {
     metrics += Json{{"step", step},
                     {"reward", step <= 150 ? 0.25 : 0.75},
                     {"rewards/<i>/mean", 0.5},
-                    {"frac_reward_zero_std", step <= 150 ? 0.0 : 0.9},
+                    {"groups/no_signal_ratio", step <= 150 ? 0.0 : 0.9},
                     {"completions/mean_length", 9},
                     {"completions/clipped_ratio", step <= 150 ? 0.9 : 0.1},
-                    {"sampling/sampling_logp_difference/mean", 0.01}}.dump() + "\n";
+                    {"sampling/sampling_logp_difference/mean", 0.01}}
+                   .dump() +
+               "\n";
     for (int index = 0; index < 8; ++index) {
       const int advantage = index < 4 ? 0 : 2 * index - 11;
       completions += Json{{"step", step},
@@ -118,7 +121,9 @@ History run_with_rewards() {
                           {"prompt", Json::array({Json{{"role", "user"}, {"content", "<b>?"}}})},
                           {"completion", fmt::format("</td><script>{}", index)},
                           {"reward", index == 4 ? Json() : Json(index)},
-                          {"advantage", advantage}}.dump() + "\n";
+                          {"advantage", advantage}}
+                         .dump() +
+                     "\n";
     }
   }
   folder.write("config.yaml", "reward_command: [/home/me/judge, --key=abc]\n");
