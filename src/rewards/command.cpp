@@ -36,9 +36,11 @@ Scores scores_in(const Json& list, const std::string& what, size_t count) {
 
 }  // namespace
 
-std::string question_about(std::span<const Completion> completions) {
+std::string question_about(std::span<const Completion> completions,
+                           const std::set<std::string>& columns) {
   // The cells stay as they were written, so that a long integer keeps its digits.
   std::map<std::string, std::vector<std::string>> lists;
+  for (const std::string& name : columns) lists.try_emplace(name, completions.size(), "null");
   for (size_t index = 0; index < completions.size(); ++index) {
     const auto put = [&](const std::string& name, std::string value) {
       lists.try_emplace(name, completions.size(), "null").first->second[index] = std::move(value);
@@ -77,9 +79,10 @@ std::vector<Reward> read_answer(std::string_view line, size_t count) {
   return rewards;
 }
 
-Command::Command(const Settings& settings)
+Command::Command(const Settings& settings, std::set<std::string> columns)
     : title_(fmt::format("reward_command ({})", join(settings.reward_command, " "))),
-      patience_(settings.reward_timeout) {
+      patience_(settings.reward_timeout),
+      columns_(std::move(columns)) {
   try {
     child_.emplace(settings.reward_command, Child::Role::Answers);
   } catch (const std::runtime_error& error) {
@@ -99,7 +102,7 @@ std::vector<Reward> Command::ask(std::span<const Completion> completions,
                                  const std::function<void()>& while_waiting) {
   if (!child_) fail("{}: it has failed before", title_);
   try {
-    return read_answer(child_->ask(question_about(completions), patience_, while_waiting),
+    return read_answer(child_->ask(question_about(completions, columns_), patience_, while_waiting),
                        completions.size());
   } catch (const std::runtime_error& error) {
     child_.reset();

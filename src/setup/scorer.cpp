@@ -6,6 +6,7 @@
 #include "core/error.h"
 #include "core/log.h"
 #include "core/text.h"
+#include "data/readers/json.h"
 #include "rewards/built_ins.h"
 #include "rewards/command.h"
 #include "runtime/job/control/signals.h"
@@ -20,6 +21,20 @@ using rewards::Reward;
 constexpr std::chrono::seconds kGraceAfterStop{2};
 
 bool stop_was_asked() { return !control::StopSignals::received().empty(); }
+
+// A function that takes a column by name needs it even where no row of a batch has it.
+std::set<std::string> columns_in_any_row(const Setup& setup, Job& job) {
+  std::set<std::string> names;
+  for (const data::Dataset* dataset : {&setup.data.train, &setup.data.validation}) {
+    for (int64_t index = 0; index < dataset->size(); ++index) {
+      const data::Example example = (*dataset)[index];
+      for (const data::Cell& cell : data::json_members(example.columns_json))
+        names.insert(cell.name);
+      job.progress();
+    }
+  }
+  return names;
+}
 
 // What one rank makes of its completions.
 struct ScoredShare {
@@ -88,7 +103,8 @@ std::vector<Reward> Scorer::State::join_shares(const std::vector<ScoredShare>& s
 Scorer::Scorer(Runner& runner)
     : state_(new State{runner.job(), runner.setup().options.goal.rewards}) {
   rewards::check(state_->settings);
-  if (!state_->settings.reward_command.empty()) state_->command.emplace(state_->settings);
+  if (!state_->settings.reward_command.empty())
+    state_->command.emplace(state_->settings, columns_in_any_row(runner.setup(), runner.job()));
   if (!runner.setup().reward_model) return;
   log::info("loading the reward model, {}", state_->settings.reward_model);
   state_->model.emplace(runner);

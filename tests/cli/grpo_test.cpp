@@ -188,6 +188,15 @@ TEST_F(Grpo, GroupsWithNoSignalAreCountedWhateverScalesTheRewards) {
   EXPECT_THAT(logged("run", "groups/no_signal_ratio"), ElementsAre(0.75));
 }
 
+TEST_F(Grpo, ACommandGetsAColumnEvenWhereNoRowOfItsBatchHasIt) {
+  if (on_gpu()) GTEST_SKIP() << "nothing here depends on the device";
+  write("train.jsonl", R"({"prompt_ids": [5, 6]})"
+                       "\n" +
+                           prompt_rows({"flat"}));
+  train("run", "--global_batch_size 4 --shuffle false");
+  EXPECT_THAT(logged("run", "groups/no_signal_ratio"), ElementsAre(0, 1));
+}
+
 TEST_F(Grpo, ARunThatDivergesWritesNoAdapter) {
   const Result result = run("train run.yaml --learning_rate 1e4 --max_steps 40 --num_iterations 2");
   EXPECT_EQ(result.status, 1);
