@@ -197,6 +197,17 @@ TEST_F(Grpo, ACommandGetsAColumnEvenWhereNoRowOfItsBatchHasIt) {
   EXPECT_THAT(logged("run", "groups/no_signal_ratio"), ElementsAre(0, 1));
 }
 
+TEST_F(Grpo, PredictReadsAQuestionAsTrainingDid) {
+  if (on_gpu()) GTEST_SKIP() << "nothing here depends on the device";
+  write("train.jsonl", R"({"question": "Who?", "kind": "plain"})");
+  write("chat.jsonl", R"({"messages": [{"role": "user", "content": "Who?"}]})");
+  train("run");
+  for (const std::string model : {"--adapter_name_or_path run", "--model_name_or_path model"}) {
+    const std::string predict = "predict --logprobs --max_new_tokens 3 " + model + " --input_file ";
+    EXPECT_EQ(succeed(predict + "train.jsonl").output, succeed(predict + "chat.jsonl").output);
+  }
+}
+
 TEST_F(Grpo, ARunThatDivergesWritesNoAdapter) {
   const Result result = run("train run.yaml --learning_rate 1e4 --max_steps 40 --num_iterations 2");
   EXPECT_EQ(result.status, 1);

@@ -72,6 +72,11 @@ class CausalEncoder {
     if (prompt != nullptr && (has_target || row_.filled({"text"}) == nullptr)) {
       return from_prompt(*prompt);
     }
+    // As the objectives of preferences and rewards read it.
+    const Cell* question = row_.filled({"question"});
+    if (context_.predicting() && !is_chosen && question != nullptr &&
+        row_.filled(inputs) == nullptr)
+      return from_prompt(*question, usual_format_of(context_, *question));
     const Cell& input = require(row_, inputs, "dataset_text_field");
     if (!settings_.target_field.empty() || (has_target && is_chosen && chosen != "text")) {
       return from_prompt(input);
@@ -130,7 +135,7 @@ class CausalEncoder {
     example_.labels = example_.ids;
   }
 
-  void from_prompt(const Cell& prompt) {
+  void from_prompt(const Cell& prompt, PromptFormat usual = PromptFormat::Raw) {
     const Names targets = context_.layout().targets;
     const Cell* answer =
         context_.predicting()
@@ -142,7 +147,7 @@ class CausalEncoder {
           "or learn the text alone with dataset_text_field: {0} and no target_field",
           prompt.name));
     }
-    Prompt read = read_prompt(context_, row_, prompt);
+    Prompt read = read_prompt(context_, row_, prompt, usual);
     // A prompt's own answers are context, but those of `history` are learned, as in LLaMA-Factory.
     if (holds_turns(prompt) && !trains_all()) {
       for (Message& turn : read.turns) turn.trained = false;
