@@ -28,14 +28,15 @@ Tally measure(Runner& runner, const Examples& examples, const Constants& constan
 }
 
 // Every evaluation draws with the same random numbers, so that only the model sets them apart.
-Tally measure_completions(const Setup& setup, Rollouts& rollouts, const Measure& measure,
-                          const std::function<bool()>& interrupted) {
-  std::vector<int64_t> prompts(setup.data.validation.size());
+std::optional<Rollout> draw_for_all(const data::Dataset& dataset, Rollouts& rollouts,
+                                    const std::function<bool()>& interrupted) {
+  std::vector<int64_t> prompts(dataset.size());
   std::iota(prompts.begin(), prompts.end(), 0);
-  const std::optional<Rollout> rollout =
-      rollouts.draw(setup.data.validation, prompts, 0, interrupted);
-  if (!rollout) return {};
-  Lesson lesson = setup.objective->sampled()->lesson_of(*rollout, Coverage::Whole);
+  return rollouts.draw(dataset, prompts, 0, interrupted);
+}
+
+Tally measure_completions(const Setup& setup, const Rollout& rollout, const Measure& measure) {
+  Lesson lesson = setup.objective->sampled()->lesson_of(rollout, Coverage::Whole);
   const Examples examples = Examples::of(lesson.examples, *setup.objective);
   lesson.tally.merge(measure(examples.subset(lesson.to_run), {}));
   return lesson.tally;
@@ -107,17 +108,21 @@ std::optional<Evaluation> evaluate(Runner& runner, Rollouts* rollouts,
 
   const Examples examples = Examples::of(setup.data.validation);
   OutputCollector outputs(runner, examples);
+  std::optional<Rollout> rollout;
+  if (rollouts != nullptr) {
+    rollout = draw_for_all(setup.data.validation, *rollouts, stops);
+    if (!rollout) return std::nullopt;
+  }
   const Tally tally =
-      rollouts != nullptr
-          ? measure_completions(setup, *rollouts, in_batches, stops)
-          : measure(runner, examples, runner.objective().survey(examples, in_batches), batch_size,
-                    stops, keeps_outputs ? &outputs : nullptr);
+      rollout ? measure_completions(setup, *rollout, in_batches)
+              : measure(runner, examples, runner.objective().survey(examples, in_batches),
+                        batch_size, stops, keeps_outputs ? &outputs : nullptr);
   std::vector<Generated> answers;
   if (scores_texts(setup))
     answers = generate(runner, setup.data.validation, Specials::Without, stops);
   if (stopped) return std::nullopt;
   return Evaluation{metrics_of(setup, tally, answers), runner.objective().by_class(tally), answers,
-                    keeps_outputs ? outputs.gather() : Outputs()};
+                    keeps_outputs ? outputs.gather() : Outputs(), std::move(rollout)};
 }
 
 }  // namespace shardtune

@@ -26,6 +26,7 @@ struct Evaluation {
   Json by_class;                   // see Objective::by_class
   std::vector<Generated> answers;  // if texts were scored
   Outputs outputs;                 // if they were to be kept
+  std::optional<Rollout> rollout;  // if the objective samples
 };
 
 // Collective, as `interrupted` must be. It is asked between batches, and nothing is returned if it

@@ -5,6 +5,7 @@
 
 #include "core/error.h"
 #include "core/regex.h"
+#include "data/readers/json.h"
 #include "infer/decoding.h"
 #include "setup/batches.h"
 
@@ -100,6 +101,26 @@ std::vector<std::string> described_lines(Runner& runner, const data::Dataset& da
   return lines;
 }
 
+std::vector<std::string> rewarded_lines(const Setup& setup, const Rollout& rollout) {
+  const int64_t samples = setup.objective->sampled()->samples_per_prompt();
+  const rewards::Scores totals = rewards::totals_of(rollout.rewards);
+  const bool has_text = tokenizer_of(setup) != nullptr;
+  std::vector<std::string> lines;
+  for (const Episode& episode : rollout.episodes) {
+    const int64_t at = std::ssize(lines);
+    const data::Example example = setup.data.validation[at / samples];
+    Json result = {{"sample", at % samples},
+                   {"prediction", has_text ? Json(episode.text) : Json(episode.ids)}};
+    const data::Row columns{.cells = data::json_members(example.columns_json)};
+    if (const data::Cell* answer = columns.find(setup.options.goal.rewards.answer_field))
+      result.set("reference", Json::parse(data::json_of(*answer), "an answer"));
+    result.set("rewards", rewards::scores_by_name(rollout.rewards, at));
+    result.set("reward", totals[at]);
+    lines.push_back(line_of(example, result));
+  }
+  return lines;
+}
+
 Workload with_room_for(const data::Dataset& dataset, Workload workload, const Setup& setup,
                        int64_t samples = 1) {
   if (setup.objective->generates())
@@ -125,7 +146,8 @@ std::vector<std::string> predict(Runner& runner) {
 }
 
 Workload with_evaluation_and_prediction(Workload workload, const Setup& setup) {
-  if (const ObjectiveRow& row = setup.objective->row(); &row_to_serve(row) != &row) {
+  if (const ObjectiveRow& row = setup.objective->row();
+      &row_to_serve(row) != &row && !row.is_sampled()) {
     refuse("predictions_file: {} only scores answers; to write some, use `predict`", row.title());
   }
   workload = with_evaluation(workload, setup);
@@ -136,6 +158,7 @@ Workload with_evaluation_and_prediction(Workload workload, const Setup& setup) {
 std::vector<std::string> predict_beside_references(Runner& runner, const Evaluation& evaluation) {
   const Setup& setup = runner.setup();
   const data::Dataset& dataset = setup.data.validation;
+  if (evaluation.rollout) return rewarded_lines(setup, *evaluation.rollout);
   if (!runner.objective().generates())
     return described_lines(runner, dataset, evaluation.outputs, true);
 

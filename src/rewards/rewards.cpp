@@ -74,6 +74,12 @@ void weigh(std::vector<Reward>& rewards, const Settings& settings) {
     rewards[index].weight = weight_in(weights[index]);
 }
 
+Json scores_by_name(std::span<const Reward> rewards, size_t completion) {
+  Json scores = Json::object();
+  for (const Reward& reward : rewards) scores.set(reward.name, reward.scores[completion]);
+  return scores;
+}
+
 Scores totals_of(std::span<const Reward> rewards) {
   Scores totals(rewards.empty() ? 0 : rewards.front().scores.size());
   for (const Reward& reward : rewards) {

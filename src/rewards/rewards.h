@@ -45,6 +45,8 @@ struct Reward {
 std::vector<std::string> names_of(std::span<const Reward> rewards);
 // Gives each reward its weight. Throws if two have one name, or reward_weights does not fit them.
 void weigh(std::vector<Reward>& rewards, const Settings& settings);
+// An object of what one completion has earned, without the weights.
+Json scores_by_name(std::span<const Reward> rewards, size_t completion);
 // Each completion's weighted sum, which is nothing only if no reward applies to it.
 Scores totals_of(std::span<const Reward> rewards);
 

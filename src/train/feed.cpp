@@ -62,9 +62,6 @@ class SampledFeed final : public Feed {
     std::string lines;
     for (size_t at = 0; at < rollout_.episodes.size(); ++at) {
       const Episode& episode = rollout_.episodes[at];
-      Json each = Json::object();
-      for (const rewards::Reward& reward : rollout_.rewards)
-        each.set(reward.name, reward.scores[at]);
       const bool has_text = tokenizer != nullptr;
       const Json row = {
           {"step", step},
@@ -74,7 +71,7 @@ class SampledFeed final : public Feed {
           {"completion", has_text ? Json(episode.text) : Json()},
           {"completion_ids", episode.ids},
           {"truncated", !episode.ended},
-          {"rewards", each},
+          {"rewards", rewards::scores_by_name(rollout_.rewards, at)},
           {"reward", totals[at]},
           {"advantage", lesson_.examples[at].target}};
       lines += row.dump(Json::Style::Spaced) + "\n";
@@ -121,8 +118,7 @@ class SampledFeed final : public Feed {
              "trained on. Read completions.jsonl, and raise that limit if they need more room";
     }
     return "every prompt's completions earn the same reward. Read completions.jsonl; the task may "
-           "be "
-           "too hard or too easy, or a reward may not read the answers as they are written";
+           "be too hard or too easy, or a reward may not read the answers as they are written";
   }
 
   const SampledObjective& objective_;

@@ -208,6 +208,26 @@ TEST_F(Grpo, PredictReadsAQuestionAsTrainingDid) {
   }
 }
 
+TEST_F(Grpo, EvalWritesTheCompletionsThatItScored) {
+  if (on_gpu()) GTEST_SKIP() << "nothing here depends on the device";
+  write("rows.jsonl", R"({"prompt": "The fox", "id": "a", "answer": 4, "kind": "plain"}
+{"prompt": "The dog", "id": "b", "kind": "plain"})");
+  const Result result =
+      succeed("eval run.yaml --validation_file rows.jsonl --predictions_file out.jsonl", 2);
+  const std::vector<JsonObject> lines = lines_in(read_file(path("out.jsonl")));
+  ASSERT_EQ(lines.size(), 8);
+  double sum = 0;
+  for (const JsonObject& line : lines) sum += line.get<double>("reward");
+  EXPECT_NEAR(sum / 8, result.figure("eval_reward"), 1e-9);
+  EXPECT_EQ(lines[0].get<int64_t>("reference"), 4);
+  EXPECT_FALSE(lines[5].has("reference"));
+  EXPECT_EQ(lines[5].get<std::string>("id"), "b");
+  EXPECT_EQ(lines[5].get<int64_t>("sample"), 1);
+  const auto is_letter = [](char c) { return (c | 0x20) >= 'a' && (c | 0x20) <= 'z'; };
+  EXPECT_EQ(std::ranges::count_if(lines[5].get<std::string>("prediction"), is_letter),
+            4 * lines[5].get<JsonObject>("rewards").get<double>("letters"));
+}
+
 TEST_F(Grpo, ARunThatDivergesWritesNoAdapter) {
   const Result result = run("train run.yaml --learning_rate 1e4 --max_steps 40 --num_iterations 2");
   EXPECT_EQ(result.status, 1);
