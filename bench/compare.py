@@ -92,7 +92,9 @@ def prompted_rows(work: Workload, count: int) -> list[Row]:
 
     if work.on_pairs:
         prompts = [tokens(work.prompt_length) for _ in range(count)]
-        return [{"prompt_ids": p, "chosen_ids": tokens(), "rejected_ids": tokens()} for p in prompts]
+        return [
+            {"prompt_ids": p, "chosen_ids": tokens(), "rejected_ids": tokens()} for p in prompts
+        ]
     prompt = tokens(work.prompt_length)
     answers = [tokens() for _ in range(count)]
     return [{"input_ids": prompt + one, "labels": [-100] * len(prompt) + one} for one in answers]
