@@ -197,6 +197,15 @@ TEST_F(Grpo, ACommandGetsAColumnEvenWhereNoRowOfItsBatchHasIt) {
   EXPECT_THAT(logged("run", "groups/no_signal_ratio"), ElementsAre(0, 1));
 }
 
+TEST_F(Grpo, RowsWithAnEmptyAnswerAreCounted) {
+  if (on_gpu()) GTEST_SKIP() << "nothing here depends on the device";
+  write("rows.csv", "prompt,answer\nThe fox,4\nThe dog,\nThe sun,\n");
+  const std::string preview = "preview run.yaml --train_file rows.csv";
+  EXPECT_THAT(succeed(preview + " --reward_funcs number_match").errors,
+              HasSubstr("2 of 3 rows were found with an empty `answer`"));
+  EXPECT_THAT(succeed(preview).errors, Not(HasSubstr("empty")));
+}
+
 TEST_F(Grpo, PredictReadsAQuestionAsTrainingDid) {
   if (on_gpu()) GTEST_SKIP() << "nothing here depends on the device";
   write("train.jsonl", R"({"question": "Who?", "kind": "plain"})");

@@ -7,6 +7,7 @@
 #include "data/encoding/prompt.h"
 #include "objectives/preference/answers.h"
 #include "objectives/preview.h"
+#include "rewards/built_ins.h"
 
 namespace shardtune {
 namespace {
@@ -111,6 +112,14 @@ void SampledObjective::encode(const data::Context& context, const data::Row& row
     encode_prompt(context, row, *cell, result);
   }
   result.example.columns_json = rewards::columns_of(row, cell, brief().rewards);
+  if (const rewards::Settings& asked = brief().rewards;
+      rewards::needs_answer(asked) && rewards::answer_in(row, asked).is_empty()) {
+    result.note(
+        data::Fate::Kept,
+        fmt::format(
+            "found with an empty `{}`, so no built-in reward can compare a completion with it",
+            asked.answer_field));
+  }
 
   const int64_t limit = settings().max_length;
   if (std::ssize(result.example.ids) <= limit) return;
