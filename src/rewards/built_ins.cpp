@@ -17,15 +17,21 @@ bool has(const Settings& settings, std::string_view name) {
   return std::ranges::count(settings.reward_funcs, name) > 0;
 }
 
-// Commas may part the thousands. A dash after a digit or a letter is no sign.
+// Commas may part the thousands, as LaTeX writes them too. A dash after a digit or a letter is no
+// sign.
 std::optional<double> last_number_in(std::string_view text) {
   static const Regex kNumber(
-      R"(((?<![\w)])-\$?)?((\d{1,3}(,\d{3})+(?!\d)|\d+)(\.\d+)?|(?<![\w.])\.\d+)([eE][-+]?\d+)?)");
+      R"(((?<![\w)])(-|−)(\\?\$)?)?)"
+      R"(((\d{1,3}((,|\{,\}|,\\!|\\,)\d{3})+(?!\d)|\d+)(\.\d+)?|(?<![\w.])\.\d+)([eE][-+]?\d+)?)");
   std::optional<Regex::Span> last;
   while (const auto next = kNumber.find(text, last ? last->end : 0)) last = next;
   if (!last) return std::nullopt;
   std::string number(text.substr(last->begin, last->end - last->begin));
-  std::erase_if(number, [](char c) { return c == ',' || c == '$'; });
+  if (constexpr std::string_view kMinus = "−"; number.starts_with(kMinus))
+    number.replace(0, kMinus.size(), "-");
+  std::erase_if(number, [](char c) {
+    return std::string_view(R"(,${}\!)").find(c) != std::string_view::npos;
+  });
   return data::number_in(number);
 }
 

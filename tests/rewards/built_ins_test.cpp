@@ -13,7 +13,8 @@ using testing::HasSubstr;
 data::Row row_of(std::string_view json) { return {.cells = data::json_members(json)}; }
 
 std::optional<double> score(const Settings& settings, const std::string& text, const Json& answer) {
-  const std::string columns = columns_of(row_of(Json{{"Answer", answer}}.dump()), nullptr, settings);
+  const std::string columns =
+      columns_of(row_of(Json{{"Answer", answer}}.dump()), nullptr, settings);
   return ask_built_ins(std::vector<Completion>{{.columns = columns, .text = text}}, settings)[0]
       .scores[0];
 }
@@ -35,6 +36,11 @@ TEST(BuiltIns, TheLastNumbersAreCompared) {
       {"\\boxed{72}", "48/2 = <<48/2=24>>24\n#### 72", 1},
       {"It is -5", 5, 0},
       {"a loss of -$5", "-5.0", 1},
+      {R"(\boxed{1{,}200})", 1200, 1},
+      {R"(-\$57,\!500)", -57500, 1},
+      {R"(12\,000)", 12000, 1},
+      {"It is −5", -5, 1},
+      {"8−5", 5, 1},
       {"pages 3-5", 5, 1},
       {"1,2,3", 3, 1},
       {"about .5", 0.5, 1},
@@ -86,7 +92,8 @@ TEST(Settings, ThoseThatDoNotFitEachOtherAreRefused) {
 }
 
 TEST(Totals, TheyAreWeightedAndSkipWhatDoesNotApply) {
-  std::vector<Reward> rewards = {{"a", {1, std::nullopt, std::nullopt}}, {"b", {2, 3, std::nullopt}}};
+  std::vector<Reward> rewards = {{"a", {1, std::nullopt, std::nullopt}},
+                                 {"b", {2, 3, std::nullopt}}};
   weigh(rewards, {.reward_weights = {"0.5", "-2"}});
   EXPECT_THAT(totals_of(rewards), ElementsAre(-3.5, -6, std::nullopt));
   EXPECT_THROW(weigh(rewards, {.reward_weights = {"1"}}), std::runtime_error);
