@@ -133,7 +133,8 @@ std::vector<OptionSpec> reward_keys() {
           "without a shell.")
           .words(),
       KEY(goal.rewards, reward_model, "A classifier with one output, or a `reward` run's adapter.")
-          .file(),
+          .file()
+          .shaping(),
       KEY(goal.rewards, reward_weights,
           "A weight for each of `reward_funcs`, then for each of the command's rewards, then for "
           "the model.")

@@ -72,6 +72,10 @@ TEST_F(Rewards, AModelScoresAsPredictDoesWithItsOwnTemplateAndIsPlannedFor) {
 
   succeed("merge --adapter_name_or_path judge --to whole");
   train("by-whole", "--reward_model whole --sharding full", 2);
+  train("by-adapter", "--reward_model judge");
+  succeed("train by-adapter/config.yaml");
+  EXPECT_THAT(refusal("train by-adapter/config.yaml --reward_model whole"),
+              AllOf(HasSubstr("other settings"), HasSubstr("reward_model: ")));
   EXPECT_LT(distance(rewards("by-whole"), expected), tolerance);
 
   const auto planned = [&](const std::string& flags) {
