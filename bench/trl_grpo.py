@@ -31,6 +31,7 @@ SHARED_KEYS = (
     *("learning_rate", "logging_steps", "eval_on_start", "max_steps"),
 )
 MICRO_BATCH = 16  # of the timed step: 8,192 tokens, whose activations an 80 GB card holds
+WARM_UP_TOKENS = 2
 SAMPLERS: dict[str, Row] = {
     "generate": {},
     "continuous": {
@@ -109,13 +110,19 @@ def train_example(changes: Row, device: str, scratch: Path) -> Row:
 
 
 class StepClock(transformers.TrainerCallback):
-    def __init__(self, device: str) -> None:
+    """Also keeps the first step's completions short, since that one only warms up."""
+
+    def __init__(self, device: str, generation: Any) -> None:
         self.device = device
+        self.generation = generation
+        self.new_tokens = generation.max_new_tokens
+        generation.max_new_tokens = min(self.new_tokens, WARM_UP_TOKENS)
         self.ends: list[float] = []
 
     def on_step_end(self, *_: Any, **__: Any) -> None:
         torch_side.wait_for(self.device)
         self.ends.append(time.perf_counter())
+        self.generation.max_new_tokens = self.new_tokens
 
 
 def parity_of_first_token(completion_ids: list[list[int]], **_: Any) -> list[float]:
@@ -137,7 +144,6 @@ def time_step(sampler: str, work: Workload, step: Sampling, steps: int, scratch:
     prompts = (steps + 1) * step.batch // step.group
     ids = torch.randint(3, len(tokenizer), (prompts, step.prompt_length))
     rows = [{"prompt": "".join(tokenizer.convert_ids_to_tokens(row))} for row in ids.tolist()]
-    clock = StepClock(work.device)
     trainer = make_trainer(
         # PEFT is fastest if it leaves the adapters in the base's type.
         peft.get_peft_model(base, lora(LORA_RANK, LORA_ALPHA), autocast_adapter_dtype=False),
@@ -150,11 +156,13 @@ def time_step(sampler: str, work: Workload, step: Sampling, steps: int, scratch:
         reward_funcs=parity_of_first_token,
         train_dataset=datasets.Dataset.from_list(rows),
         processing_class=tokenizer,
-        callbacks=[clock],
     )
+    clock = StepClock(work.device, trainer.generation_config)
+    trainer.add_callback(clock)
     trainer.train()
     # A random model all but never draws the end token.
-    tokens = trainer.state.log_history[-2]["num_tokens"] / (steps + 1) / step.batch
+    tokens = trainer.state.log_history[-2]["num_tokens"]
+    tokens = (tokens - trainer.state.log_history[0]["num_tokens"]) / steps / step.batch
     if not 0.98 < tokens / (step.prompt_length + step.new_tokens) <= 1:
         raise RuntimeError(f"its sequences have {tokens} tokens, so it is another workload")
     return setting(work.device) | {
