@@ -22,7 +22,7 @@ constexpr double kTrafficShare = 0.8;
 constexpr double kAttentionTrafficShare = 0.2;
 constexpr double kAdapterTrafficShare = 0.047;
 constexpr double kDeltaTrafficShare = 0.1;
-constexpr double kDecodingTrafficShare = 0.4;  // nominal
+constexpr double kDecodingTrafficShare = 0.3;
 
 constexpr double kSecondsPerNode = 2.5e-6;
 // The update reads and writes each parameter, its gradient and two moments, and first the norm.

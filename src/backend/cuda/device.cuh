@@ -208,8 +208,8 @@ inline unsigned blocks_for(int64_t items, int64_t per_block) {
   return static_cast<unsigned>(ceil_div(items, per_block));
 }
 
-// Every kernel calls this before it touches global memory. On Hopper and later, launch() lets a
-// kernel's blocks be scheduled while the kernel before it drains; this is where they wait for it.
+// Every kernel calls this before it touches memory that the one before it may use. From Hopper on,
+// launch() lets its blocks start while that one drains; this is where they wait for it.
 __device__ inline void await_previous_kernel() {
 #if __CUDA_ARCH__ >= 900
   cudaGridDependencySynchronize();

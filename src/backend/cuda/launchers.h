@@ -48,7 +48,7 @@ void swap_columns(Stream stream, const SwapColumnsArgs& args);
 void unpack_for_product(Stream stream, const LinearArgs& args, const LinearScratch& scratch,
                         bool backward);
 
-// few_rows.cu: a whole linear, straight from the packed weights.
+// few_rows/linear.cu: a whole linear, straight from the packed weights.
 void multiply_few_rows(Stream stream, const LinearArgs& args);
 
 // fp8.cu: what precedes and follows unpack_for_product when the product is in FP8.

@@ -26,7 +26,7 @@ struct LinearScratch {
 
 LinearScratch carve_linear(Carver& carver, DType dtype, const LinearShape& shape, bool backward);
 
-// few_rows.cu splits a product's sum, and each split leaves its share of the result and of thin.
+// few_rows/ splits a product's sum, and each split leaves its share of the result and of thin.
 inline constexpr int kMostSumSplits = 16;
 inline constexpr int kShareBlockCols = 256;  // Each part starts a block.
 constexpr int64_t share_stride(int64_t out_features, int64_t thin_width) {

@@ -5,7 +5,7 @@
 #include "backend/cuda/packed.cuh"
 #include "backend/cuda/tensor_core.cuh"
 
-namespace shardtune::cuda {
+namespace shardtune::cuda::few_rows {
 
 inline constexpr int kRunVectors = kRunCols / kVector;
 
@@ -86,7 +86,7 @@ class FourBitRuns : public PackedReader {
                             : run.scale;
     Settled settled{{run.codes.x, run.codes.y, run.codes.z, run.codes.w},
                     pack_pair<T>(scale, scale)};
-    // Left for later, this would wait for the loads of the next run too.
+    // Left for later, this would wait for the next run's loads too.
     asm volatile("" : "+r"(settled.scales));
     return settled;
   }
@@ -175,4 +175,4 @@ class DenseRuns : public PlainRuns {
   }
 };
 
-}  // namespace shardtune::cuda
+}  // namespace shardtune::cuda::few_rows
