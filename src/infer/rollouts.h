@@ -22,7 +22,7 @@ class Rollouts {
 
   // Collective, as `interrupted` must be; nothing is returned if that says yes. Every rank gets the
   // whole rollout. A draw follows from the seed, `step` and its place. Throws RewardError.
-  std::optional<Rollout> draw(const data::Dataset& dataset, std::span<const int64_t> prompts,
+  std::optional<Rollout> draw(const data::Dataset& dataset, std::span<const int64_t> indices,
                               int64_t step, const std::function<bool()>& interrupted);
 
   // Null if the model has none.

@@ -298,8 +298,9 @@ Options make_options(std::vector<Setting> settings, Problems& problems) {
   Builder builder;
   settings = translate_foreign_settings(std::move(settings), problems);
   // The objective comes first, since it says which values its keys may have.
-  std::ranges::stable_partition(
-      settings, [](const Setting& setting) { return has_word("objective rl stage", setting.key); });
+  std::stable_partition(settings.begin(), settings.end(), [](const Setting& setting) {
+    return has_word("objective rl stage", setting.key);
+  });
   for (const Setting& setting : settings) problems.attempt([&] { builder.add(setting); });
   return builder.finish(problems);
 }

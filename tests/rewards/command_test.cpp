@@ -27,7 +27,8 @@ Settings script(const std::string& text, double timeout = 20) {
   return {.reward_command = {"sh", "-c", text}, .reward_timeout = timeout};
 }
 
-std::string failure_of(const Settings& settings, const std::vector<Completion>& completions = kTwo) {
+std::string failure_of(const Settings& settings,
+                       const std::vector<Completion>& completions = kTwo) {
   Command command(settings);
   try {
     command.ask(completions, [] {});
@@ -108,9 +109,10 @@ TEST(Command, ALateLineIsNotTakenForTheNextAnswer) {
   const test::TemporaryFolder folder;
   const std::string asked = folder / "asked";
   const std::string printed = folder / "printed";
-  Command command(script(fmt::format(
-      "read -r a; echo '[1, 2]'; until [ -e {} ]; do sleep 0.01; done; echo '[3, 4]'; touch {}; cat",
-      asked, printed)));
+  Command command(
+      script(fmt::format("read -r a; echo '[1, 2]'; until [ -e {} ]; do sleep 0.01; done; echo "
+                         "'[3, 4]'; touch {}; cat",
+                         asked, printed)));
   command.ask(kTwo, [] {});
   folder.write("asked", "");
   while (!std::filesystem::exists(printed)) std::this_thread::sleep_for(10ms);

@@ -97,7 +97,8 @@ std::vector<ThinTile> in_jobs_of(int length, const std::vector<ThinTile>& tiles)
 
 int64_t choose_block_rows(int64_t rows, int64_t blocks_across, int64_t resident_blocks, int step) {
   const auto cost = [&](int64_t height) {
-    return ceil_div(ceil_div(rows, height) * blocks_across, resident_blocks) * (height + kOverheadRows);
+    return ceil_div(ceil_div(rows, height) * blocks_across, resident_blocks) *
+           (height + kOverheadRows);
   };
   int64_t best = step;
   for (int64_t down = 1; down <= resident_blocks; ++down) {

@@ -33,9 +33,9 @@ void add_row(std::string_view line, std::vector<Group>& groups) {
   try {
     const JsonObject row = JsonObject::parse(line, "completions.jsonl");
     const Group own{row.get<int64_t>("step"), row.get<int64_t>("index"), prompt_in(row)};
-    const Sample sample{row.has("completion") ? row.get<std::string>("completion")
-                                              : row.text_of("completion_ids"),
-                        row.find<double>("reward"), row.find<double>("advantage")};
+    const Sample sample{
+        row.has("completion") ? row.get<std::string>("completion") : row.text_of("completion_ids"),
+        row.find<double>("reward"), row.find<double>("advantage")};
     if (groups.empty() || groups.back().step != own.step || groups.back().row != own.row)
       groups.push_back(own);
     groups.back().samples.push_back(sample);
@@ -123,7 +123,8 @@ std::string samples_html(std::span<const History> runs) {
   std::string html;
   for (const History& run : runs) {
     if (run.samples.empty()) continue;
-    html += fmt::format("<h2>Completions{}</h2>", runs.size() > 1 ? " of " + escaped(run.name) : "");
+    html +=
+        fmt::format("<h2>Completions{}</h2>", runs.size() > 1 ? " of " + escaped(run.name) : "");
     for (const Group& group : run.samples) html += group_html(group);
   }
   return html;
