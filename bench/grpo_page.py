@@ -30,10 +30,9 @@ def example_table(records: Records) -> str:
         [title]
         + [f"{record[when]['reward']:.2f}" for when in ("before", "after")]
         + [f"{record[when]['correct']:.0%}" for when in ("before", "after")]
-        + [f"{record['seconds']:.0f}"]
         for title, record in example_runs(records).items()
     ]
-    header = ["trainer", "held-out reward before", "after", "correct before", "after", "seconds"]
+    header = ["trainer", "held-out reward before", "after", "correct before", "after"]
     return table(header, rows)
 
 
