@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "core/error.h"
+#include "core/math.h"
 #include "parallel/gpu.h"
 #include "parallel/mpi.h"
 
@@ -35,6 +36,11 @@ class LoneCommunicator final : public Communicator {
     carry(root == 0 ? (size_ - 1) * part_bytes : part_bytes);
   }
 
+  void all_to_all(const void* from, void* to, int64_t part_bytes) override {
+    copy(to, from, size_ * part_bytes);
+    carry((size_ - 1) * part_bytes);
+  }
+
   void all_reduce(float* /*values*/, int64_t count) override {
     carry(2 * count * int64_t{sizeof(float)} * (size_ - 1) / size_);
   }
@@ -61,21 +67,39 @@ class LoneCommunicator final : public Communicator {
   Backend& backend_;
 };
 
-}  // namespace
-
-std::unique_ptr<Communicator> make_communicator(const World& world, Members members,
-                                                Backend& backend) {
-  std::vector<int> ranks = world.node_ranks();
-  int own_index = world.local_rank();
-  if (members == Members::Job) {
-    ranks.resize(world.size());
-    std::iota(ranks.begin(), ranks.end(), 0);
-    own_index = world.rank();
-  }
+std::unique_ptr<Communicator> connect(const World& world, std::vector<int> ranks, int own_index,
+                                      Backend& backend) {
   // Connecting takes the whole job, so a rank alone on its node joins in unless all are alone.
   if (world.max(std::ssize(ranks)) == 1) return std::make_unique<LoneCommunicator>(1, 0, backend);
   if (is_gpu(backend)) return make_nccl_communicator(world, ranks, own_index, backend);
   return mpi::make_communicator(std::move(ranks), own_index);
+}
+
+std::unique_ptr<Communicator> connect_run(const World& world, int size, Backend& backend) {
+  ST_ASSERT(world.size() % size == 0);
+  std::vector<int> ranks(size);
+  std::iota(ranks.begin(), ranks.end(), world.rank() / size * size);
+  return connect(world, std::move(ranks), world.rank() % size, backend);
+}
+
+}  // namespace
+
+std::unique_ptr<Communicator> make_communicator(const World& world, Members members,
+                                                Backend& backend) {
+  if (members == Members::Job) return connect_run(world, world.size(), backend);
+  return connect(world, world.node_ranks(), world.local_rank(), backend);
+}
+
+std::unique_ptr<Communicator> make_team_communicator(const World& world, int size,
+                                                     Backend& backend) {
+  std::unique_ptr<Communicator> team = connect_run(world, size, backend);
+  // NCCL connects each pair at its first message, which must not wait for a capture.
+  const int64_t bytes = size * kMiB;
+  const Memory room = backend.allocate(2 * bytes, Space::Device);
+  backend.fill(room.get(), 0, bytes);
+  team->all_to_all(room.get(), room.get() + bytes, kMiB);
+  backend.synchronize();
+  return team;
 }
 
 std::unique_ptr<Communicator> make_simulated_communicator(int size, double bytes_per_s,

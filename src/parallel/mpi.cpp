@@ -76,6 +76,15 @@ class MpiCommunicator final : public Communicator {
     exchange_.finish();
   }
 
+  void all_to_all(const void* from, void* to, int64_t part_bytes) override {
+    for (int peer = 0; peer < size(); ++peer) {
+      exchange_.receive(static_cast<char*>(to) + peer * part_bytes, part_bytes, members_[peer]);
+      exchange_.send(static_cast<const char*>(from) + peer * part_bytes, part_bytes,
+                     members_[peer]);
+    }
+    exchange_.finish();
+  }
+
   // MPI_Allreduce may add in any order. Here each member sums one slice, in the order of ranks.
   void all_reduce(float* values, int64_t count) override {
     for (int64_t done = 0; done < count; done += kFloatsPerRound) {

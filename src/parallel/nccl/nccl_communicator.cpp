@@ -108,6 +108,19 @@ class NcclCommunicator final : public Communicator {
       backend_.copy(part, from + own_begin, part_bytes);
   }
 
+  void all_to_all(const void* from, void* to, int64_t part_bytes) override {
+    check(ncclGroupStart(), "exchange");
+    for (int peer = 0; peer < size_; ++peer) {
+      check(ncclSend(static_cast<const std::byte*>(from) + peer * part_bytes, part_bytes, ncclUint8,
+                     peer, handle_.get(), stream_of(backend_)),
+            "send");
+      check(ncclRecv(static_cast<std::byte*>(to) + peer * part_bytes, part_bytes, ncclUint8, peer,
+                     handle_.get(), stream_of(backend_)),
+            "receive");
+    }
+    check(ncclGroupEnd(), "exchange");
+  }
+
   // Only sums are timed: gathers run ahead of the work that needs them, so theirs is no wait.
   void all_reduce(float* values, int64_t count) override {
     queue_on_host(backend_, [](void*) { wait_meter::begin(); });

@@ -138,6 +138,23 @@ TEST_P(Collectives, CanBeCapturedOnASideLaneAndReplayed) {
 INSTANTIATE_TEST_SUITE_P(Among, Collectives, testing::Values(Members::Job, Members::Node),
                          [](const auto& info) { return info.index == 0 ? "Job" : "Node"; });
 
+TEST(Teams, EachMemberGetsItsPartOfEveryOthersFromACapturedExchange) {
+  const auto team = make_team_communicator(*the_world, the_world->size(), *the_backend);
+  for (const int64_t count : kCounts) {
+    const DeviceFloats sent(values_of(team->rank(), count * team->size()));
+    const DeviceFloats received{Floats(count * team->size())};
+    const auto replay =
+        the_backend->capture([&] { team->all_to_all(sent.data(), received.data(), 4 * count); });
+    replay();
+    Floats expected;
+    for (int member = 0; member < team->size(); ++member) {
+      const Floats all = values_of(member, count * team->size());
+      std::copy_n(all.begin() + count * team->rank(), count, std::back_inserter(expected));
+    }
+    EXPECT_TRUE(received.read() == expected) << count;
+  }
+}
+
 TEST(World, SharesTextOfAnyLength) {
   const World& world = *the_world;
   const auto text_of = [](int rank) { return std::string(size_t{70000} * rank, 'a') + '\0'; };
