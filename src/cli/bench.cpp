@@ -42,6 +42,7 @@ Json time_training(const Options& options, Job& job) {
                {"captured_graphs", result.captured_graphs},
                {"simulated", options.command.simulated_link_gbps.has_value()},
                {"plan", plan_json(result.planned)}};
+  if (options.command.simulated_link_gbps) json.set("stand_in_bytes", result.stand_in_bytes);
   if (result.sampling_seconds) {
     json.set("sampling_s", *result.sampling_seconds);
     json.set("training_s", result.step_seconds - *result.sampling_seconds);

@@ -54,7 +54,7 @@ Place place_for(const Options& options) {
     limit = std::min(limit.value_or(INT64_MAX), *bytes - kGpuOverheadBytes);
   Machine machine = imagined_machine(
       options.command, target_of(device, options.compute.dtype, options.compute.attention), limit);
-  if (device.gpu.is_integrated) machine.host_memory_limit = 0;
+  machine.has_unified_memory = device.gpu.is_integrated;
   return {machine, card};
 }
 
@@ -109,16 +109,33 @@ std::optional<Rehearsal> rehearse(const Setup& setup, const Place& place) {
   const data::Order order = order_of(setup.data.train, setup);
   const Steps steps{Examples::of(setup.data.train), &order,
                     total_steps(order, setup.options.batch, {})};
-  Work work{.training = steps, .widen = with_rollouts};
+  Work work{.training = steps, .widen = with_rollouts, .checkpoint_copies = kCheckpointCopies};
   if (!setup.data.validation.empty()) work.widen = with_evaluation;
   Rehearsal run{plan_model(setup, place.machine, work), steps.count};
   if (place.card != nullptr) run.pace = estimate_pace(setup, steps, run.planned, *place.card);
   return run;
 }
 
-std::string describe(const Pace& pace, const Card& card) {
-  return fmt::format("  an estimated {:.0f} tokens/s on the {}{}\n", pace.tokens_per_s, card.name,
-                     card.was_measured ? "" : ", from its published peaks");
+std::string describe(const Pace& pace, const Plan& plan, const Card& card) {
+  std::string text;
+  if (const RunTime& time = pace.micro_batch; time.gathered_bytes > 0) {
+    text = fmt::format(
+        "  a micro-batch gathers {}{}; at {:.0f} GB/s that adds {:.2f} s to its {:.2f} s of "
+        "compute\n",
+        format_bytes(time.gathered_bytes),
+        time.expert_bytes > 0 ? fmt::format(" ({} of experts)", format_bytes(time.expert_bytes))
+                              : "",
+        link_bytes_per_s(plan, card) / 1e9, time.waiting_seconds, time.compute_seconds);
+  }
+  return text + fmt::format("  an estimated {:.0f} tokens/s on the {}{}\n", pace.tokens_per_s,
+                            card.name, card.was_measured ? "" : ", from its published peaks");
+}
+
+Json run_time_json(const RunTime& time) {
+  return {{"gathered_bytes", time.gathered_bytes},
+          {"expert_bytes", time.expert_bytes},
+          {"waiting_seconds", time.waiting_seconds},
+          {"compute_seconds", time.compute_seconds}};
 }
 
 void print_json(const PlannedModel& planned, std::optional<Pace> pace,
@@ -126,6 +143,7 @@ void print_json(const PlannedModel& planned, std::optional<Pace> pace,
   if (run) pace = run->pace;
   Json json = plan_json(planned);
   json.set("estimated_tokens_per_s", pace ? Json(std::round(pace->tokens_per_s)) : Json());
+  json.set("estimated_micro_batch", pace ? run_time_json(pace->micro_batch) : Json());
   json.set("estimated_seconds", run ? run->seconds() : std::nullopt);
   json.set("steps", run ? Json(run->steps) : Json());
   json.set("with_data", run ? plan_json(run->planned) : Json());
@@ -136,7 +154,8 @@ void print_rehearsal(const Rehearsal& run, const Place& place) {
   fmt::print("\nwith the training rows, in {} steps\n{}\n", run.steps, describe(run.planned));
   if (!run.pace) return;
   fmt::print("{}  so about {} in all, without loading, evaluating and saving\n",
-             describe(*run.pace, *place.card), format_duration(run.seconds().value_or(0)));
+             describe(*run.pace, run.planned.plan, *place.card),
+             format_duration(run.seconds().value_or(0)));
 }
 
 void plan_decoding(const Options& options) {
@@ -162,7 +181,8 @@ int run_plan(const Options& options) {
   const Setup setup = set_up_with_any_rows(options);
   const Place place = place_for(setup.options);
   const Machine& machine = place.machine;
-  const Work work{.training = Steps(), .widen = with_largest_decoding};
+  const Work work{
+      .training = Steps(), .widen = with_largest_decoding, .checkpoint_copies = kCheckpointCopies};
   const PlannedModel planned = plan_model(setup, machine, work);
   std::optional<Pace> pace;
   if (place.card != nullptr) pace = estimate_pace(setup, {}, planned, *place.card);
@@ -177,7 +197,7 @@ int run_plan(const Options& options) {
                name_of(machine.target.dtype),
                ceil_div(setup.options.batch.global_batch_size.value_or(1), machine.world_size),
                work_of(setup.objective->largest()), describe(planned),
-               pace ? describe(*pace, *place.card) : "");
+               pace ? describe(*pace, planned.plan, *place.card) : "");
     if (run) print_rehearsal(*run, place);
   }
   if (planned.plan.fits()) return kExitDone;

@@ -5,6 +5,7 @@ namespace shardtune::cli {
 Json plan_json(const PlannedModel& planned) {
   const Plan& plan = planned.plan;
   const MemoryUse& use = plan.memory;
+  const HostUse host = plan.host_use(plan.request.ranks_per_node);
   return {{"world_size", plan.request.world_size},
           {"base_format", planned.built.base_format},
           {"sharding", word_for(kShardings, plan.sharding)},
@@ -15,6 +16,7 @@ Json plan_json(const PlannedModel& planned) {
           {"trimmed_blocks", plan.trimmed_blocks},
           {"recomputed_blocks", plan.recomputed_blocks},
           {"offloaded_blocks", plan.offloaded_blocks},
+          {"optimizer_is_split", plan.optimizer_is_split},
           {"optimizer_on_host", plan.optimizer_on_host},
           {"fits", plan.request.memory_limit ? Json(plan.fits()) : Json()},
           {"memory_limit", plan.request.memory_limit},
@@ -27,7 +29,11 @@ Json plan_json(const PlannedModel& planned) {
             {"reward_model", use.reward_model},
             {"total", use.total()}}},
           {"decoding_cache_bytes", plan.cache_bytes},
-          {"pinned_host_bytes", plan.host_bytes}};
+          {"pinned_host_bytes", plan.host_bytes},
+          {"nccl_bytes", use.nccl},
+          {"host_bytes_per_node",
+           {{"device", host.device}, {"offloaded", host.offloaded}, {"staging", host.staging},
+            {"checkpoint", host.checkpoint}, {"total", host.total()}}}};
 }
 
 }  // namespace shardtune::cli

@@ -10,13 +10,12 @@
 #include "parallel/insert_collectives.h"
 #include "plan/kernel_limits.h"
 #include "plan/programs.h"
+#include "plan/topology.h"
 
 namespace shardtune {
 namespace {
 
 constexpr int kHopper = 90;
-// An allowance for each communicator's own buffers, which depend on the links that NCCL finds.
-constexpr int64_t kNcclBytes = 512 * kMiB;
 
 void check_target(const Graph& model, const PlanRequest& request) {
   const Target& target = request.target;
@@ -117,19 +116,19 @@ Plan Compiler::count_fixed_memory(const Choice& choice, Programs& programs) cons
   plan.offloaded_blocks = steps_into(choice.thrift, 2, plan.blocks);
   plan.recomputed_blocks = steps_into(choice.thrift, 1, plan.blocks);
   plan.trimmed_blocks = steps_into(choice.thrift, 0, plan.blocks) - plan.recomputed_blocks;
+  plan.optimizer_is_split = choice.splits_optimizer;
   plan.optimizer_on_host = choice.optimizer_on_host;
 
-  const int members =
-      choice.sharding == Sharding::Node ? request.ranks_per_node : request.world_size;
   const int64_t reference = reference_bytes(plan.model->weights);
-  plan.memory.base_weights = programs.shards.bytes_per_rank(members) - reference;
-  plan.memory.adapters =
-      plan.parameters.count * size_of(DType::F32) * (request.trains() ? 2 : 1) + reference;
-  (choice.optimizer_on_host ? plan.host_bytes : plan.memory.optimizer) = request.optimizer_bytes;
-  plan.memory.buffers = backend_reserved_bytes(request.target);
-  if (request.target.kind == DeviceKind::Cuda && request.world_size > 1) {
-    plan.memory.buffers += kNcclBytes * (choice.sharding == Sharding::Node ? 2 : 1);
-  }
+  const int64_t parameters = plan.parameters.count * size_of(DType::F32);
+  plan.memory.base_weights = programs.shards.bytes_per_rank(plan.shard_ranks()) - reference;
+  plan.memory.adapters = parameters * (request.trains() ? 2 : 1) + reference;
+  (choice.optimizer_on_host ? plan.host_bytes : plan.memory.optimizer) =
+      request.optimizer_bytes(choice.splits_optimizer ? plan.shard_ranks() : 1);
+  plan.memory.nccl = topology_of(request).nccl_bytes(request.target);
+  plan.memory.buffers = backend_reserved_bytes(request.target) + plan.memory.nccl;
+  plan.checkpoint_bytes =
+      request.checkpoint_copies * (parameters + request.optimizer_bytes(1) + reference);
   return plan;
 }
 
@@ -170,6 +169,8 @@ Plan Compiler::compile(const Choice& choice) const {
 
   plan.memory.buffers += programs->arena_bytes - plan.memory.activations;
   plan.host_bytes += programs->host_arena_bytes;
+  if (request.target.kind == DeviceKind::Cuda)
+    plan.staging_bytes = pinned_staging_bytes(*programs, plan.model->weights);
   plan.programs = programs;
   return plan;
 }

@@ -13,6 +13,7 @@ struct Choice {
   // each trim a block, the next B recompute one, and the last B offload one's input. Early blocks
   // go first, since they hold their activations longest.
   int thrift = 0;
+  bool splits_optimizer = false;
   bool optimizer_on_host = false;
 };
 

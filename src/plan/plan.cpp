@@ -9,16 +9,25 @@
 #include "core/text.h"
 #include "plan/compiler.h"
 #include "plan/programs.h"
+#include "plan/topology.h"
 
 namespace shardtune {
 namespace {
+
+// Splitting a smaller share of the memory than this saves too little to pay for gathering adapters.
+constexpr int64_t kLargeOptimizerOneIn = 50;
+
+// Savings relieve the host only where its memory is the device's.
+bool has_room(const Plan& plan) {
+  return plan.request.device_memory_is_hosts() ? plan.fits() : plan.fits_device();
+}
 
 // Given a plan that fits with `choice.*knob` as it is, moves the knob as near to `wish` as fits.
 Plan approach(const Compiler& compiler, Choice& choice, int Choice::*knob, int wish, Plan best) {
   int too_far = wish + (wish < choice.*knob ? -1 : 1);
   for (Choice trial = choice; std::abs(too_far - choice.*knob) > 1;) {
     trial.*knob = (too_far + choice.*knob) / 2;
-    if (Plan plan = compiler.compile(trial); plan.fits_device()) {
+    if (Plan plan = compiler.compile(trial); has_room(plan)) {
       best = std::move(plan);
       choice = trial;
     } else {
@@ -31,7 +40,7 @@ Plan approach(const Compiler& compiler, Choice& choice, int Choice::*knob, int w
 // The ends of the ladder of savings that a request allows.
 std::pair<int, int> thrift_range(const PlanRequest& request, int blocks) {
   if (!request.trains() || request.recompute == Recompute::Off) return {0, 0};
-  const int top = (request.target.kind == DeviceKind::Cuda ? 3 : 2) * blocks;
+  const int top = (request.device_memory_is_hosts() ? 2 : 3) * blocks;
   return {request.recompute == Recompute::On ? 2 * blocks : 0, top};
 }
 
@@ -52,16 +61,20 @@ Plan search(const Compiler& compiler, const PlanRequest& request, int blocks, Sh
   const auto [least, most] = thrift_range(request, blocks);
   Choice choice{.sharding = sharding, .thrift = least};
   Plan plan = compiler.compile(choice);
-  if (!plan.fits_device() && most > least) {
-    choice.thrift = most;
+  const auto if_short = [&](bool may_help, auto Choice::*knob, auto value) {
+    if (has_room(plan) || !may_help || choice.*knob == value) return;
+    choice.*knob = value;
     plan = compiler.compile(choice);
-  }
-  if (!plan.fits_device() && request.optimizer_can_page &&
-      request.target.kind == DeviceKind::Cuda) {
-    choice.optimizer_on_host = true;
-    plan = compiler.compile(choice);
-  }
-  if (!plan.fits_device()) return plan;
+  };
+  const int64_t state_bytes = request.optimizer_bytes(1);
+  const bool can_split = request.optimizer_bytes(plan.shard_ranks()) < state_bytes;
+  const bool is_large = state_bytes >= request.memory_limit.value_or(0) / kLargeOptimizerOneIn;
+  if_short(can_split && is_large, &Choice::splits_optimizer, true);
+  if_short(true, &Choice::thrift, most);
+  if_short(can_split, &Choice::splits_optimizer, true);
+  if_short(request.optimizer_can_page && !request.device_memory_is_hosts(),
+           &Choice::optimizer_on_host, true);
+  if (!has_room(plan)) return plan;
 
   plan = approach(compiler, choice, &Choice::thrift, least, std::move(plan));
   if (request.sharding == Sharding::Auto && sharding != Sharding::None) {
@@ -74,7 +87,7 @@ Plan search(const Compiler& compiler, const PlanRequest& request, int blocks, Sh
 std::vector<Sharding> shardings_to_try(const PlanRequest& request) {
   if (request.sharding != Sharding::Auto) return {request.sharding};
   std::vector<Sharding> kinds = {Sharding::None};
-  if (request.ranks_per_node > 1 && request.ranks_per_node < request.world_size)
+  if (topology_of(request).has_node_groups())
     kinds.push_back(Sharding::Node);
   if (request.world_size > 1) kinds.push_back(Sharding::Full);
   return kinds;
@@ -95,7 +108,7 @@ Plan best_sharding(std::shared_ptr<const Graph> model, const PlanRequest& reques
   for (const Sharding sharding : kinds) {
     if (sharding != kinds.back() &&
         !compiler.leaves_room(
-            {.sharding = sharding, .optimizer_on_host = request.optimizer_can_page}))
+            {.sharding = sharding, .splits_optimizer = true, .optimizer_on_host = request.optimizer_can_page}))
       continue;
     Plan plan = search(compiler, request, blocks, sharding);
     if (!best || is_better(plan, *best)) best = std::move(plan);
@@ -127,6 +140,21 @@ const ProgramSpec& PlanRequest::program(std::string_view name) const {
   return *found;
 }
 
+HostUse Plan::host_use(int ranks, bool has_rank_0) const {
+  return {.device = request.device_memory_is_hosts() ? ranks * memory.total() : 0,
+          .offloaded = ranks * host_bytes,
+          .staging = ranks * staging_bytes,
+          .checkpoint = has_rank_0 ? checkpoint_bytes : 0};
+}
+
+const HostRoom* Plan::overrun_room() const {
+  const auto excess = [&](const HostRoom& room) {
+    return host_use(room.ranks, room.has_rank_0).total() - room.free_bytes;
+  };
+  const auto worst = std::ranges::max_element(request.host_rooms, {}, excess);
+  return worst != request.host_rooms.end() && excess(*worst) > 0 ? &*worst : nullptr;
+}
+
 bool Plan::is_pressed() const {
   const int unasked =
       request.recompute == Recompute::On ? offloaded_blocks : recomputed_blocks + trimmed_blocks;
@@ -152,10 +180,11 @@ Plan make_plan(std::shared_ptr<const Graph> model, const PlanRequest& request) {
 
 std::string describe(const MemoryUse& memory) {
   return fmt::format(
-      "base weights {}, adapters {}, optimizer {}, activations {}, buffers {}{}",
+      "base weights {}, adapters {}, optimizer {}, activations {}, buffers {}{}{}",
       format_bytes(memory.base_weights), format_bytes(memory.adapters),
       format_bytes(memory.optimizer), format_bytes(memory.activations),
       format_bytes(memory.buffers),
+      memory.nccl > 0 ? fmt::format(" ({} for NCCL)", format_bytes(memory.nccl)) : "",
       memory.reward_model > 0 ? ", reward model " + format_bytes(memory.reward_model) : "");
 }
 
@@ -170,6 +199,8 @@ std::string describe(const Plan& plan) {
     text += fmt::format(" with {} blocks resident", plan.resident_blocks);
   text += fmt::format("; {} of {} blocks recomputed", plan.recomputed_blocks, plan.blocks);
   if (plan.trimmed_blocks > 0) text += fmt::format(", and the norms of {}", plan.trimmed_blocks);
+  if (plan.optimizer_is_split)
+    text += fmt::format("\n  the optimizer's state is split over {} ranks", plan.shard_ranks());
   for (const ProgramSpec& spec : plan.request.programs) {
     if (!spec.decoding) continue;
     text += fmt::format(
@@ -181,6 +212,9 @@ std::string describe(const Plan& plan) {
                         format_bytes(plan.host_bytes), plan.offloaded_blocks,
                         plan.optimizer_on_host ? ", and the optimizer" : "");
   }
+  const HostUse node = plan.host_use(plan.request.ranks_per_node);
+  text += fmt::format("\n  host memory for a node of {} rank(s), {}: {}", plan.request.ranks_per_node,
+                      format_bytes(node.total()), describe(node));
   return text;
 }
 

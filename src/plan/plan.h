@@ -2,6 +2,7 @@
 // Chooses sharding and recompute for a model, and says what the run will need. Needs no device.
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -12,6 +13,7 @@
 #include "graph/batch.h"
 #include "graph/decode_spec.h"
 #include "graph/weights.h"
+#include "plan/host_use.h"
 
 namespace shardtune {
 
@@ -49,12 +51,18 @@ struct PlanRequest {
   Sharding sharding = Sharding::Auto;
   Recompute recompute = Recompute::Auto;
   std::optional<int64_t> memory_limit;
-  std::optional<int64_t> host_memory_limit;  // what each rank may pin
+  std::vector<HostRoom> host_rooms;  // none, for no limit
+  bool has_unified_memory = false;   // as a GPU that is built into its host has
   bool fp8 = false;
-  int64_t optimizer_bytes = 0;
+  // On each of that many ranks, which split the optimizer's state.
+  std::function<int64_t(int ranks)> optimizer_bytes = [](int /*ranks*/) { return 0; };
   bool optimizer_can_page = false;
+  int checkpoint_copies = 0;  // that rank 0 will make at a time, in host memory
 
   bool trains() const;
+  bool device_memory_is_hosts() const {
+    return target.kind == DeviceKind::Cpu || has_unified_memory;
+  }
   const ProgramSpec& program(std::string_view name) const;
   Bucket limits_of(const ProgramSpec& spec) const {
     return spec.decoding ? spec.decoding->limits() : limits;
@@ -69,6 +77,7 @@ struct MemoryUse {
   int64_t activations = 0;
   int64_t buffers = 0;       // gathered blocks, scratch matrices, inputs and the libraries' own
   int64_t reward_model = 0;  // all of that model's own plan
+  int64_t nccl = 0;  // among the buffers
 
   int64_t total() const {
     return base_weights + adapters + optimizer + activations + buffers + reward_model;
@@ -83,18 +92,29 @@ struct Plan {
   int trimmed_blocks = 0;   // recompute their norms and activations alone
   int recomputed_blocks = 0;
   int offloaded_blocks = 0;  // keep their input in host memory
+  bool optimizer_is_split = false;  // among shard_ranks()
   bool optimizer_on_host = false;
   MemoryUse memory;
-  int64_t host_bytes = 0;   // pinned
+  int64_t host_bytes = 0;   // offloaded, and pinned
+  int64_t staging_bytes = 0;
+  int64_t checkpoint_bytes = 0;  // of all its copies
   int64_t cache_bytes = 0;  // for decoding; it takes turns with other programs' activations
 
   std::shared_ptr<const Graph> model;
   ParameterLayout parameters;
   std::shared_ptr<const Programs> programs;
 
+  // The ranks that sharded blocks are cut among.
+  int shard_ranks() const {
+    return sharding == Sharding::Node ? request.ranks_per_node : request.world_size;
+  }
+  HostUse host_use(int ranks, bool has_rank_0 = true) const;
+  // The room that it overruns by most, or null.
+  const HostRoom* overrun_room() const;
+
   // Each is true without a limit.
   bool fits_device() const { return memory.total() <= request.memory_limit.value_or(INT64_MAX); }
-  bool fits_host() const { return host_bytes <= request.host_memory_limit.value_or(INT64_MAX); }
+  bool fits_host() const { return overrun_room() == nullptr; }
   bool fits() const { return fits_device() && fits_host(); }
   // Whether it recomputes or offloads more than was asked for, or does not fit at all.
   bool is_pressed() const;

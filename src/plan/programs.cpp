@@ -11,6 +11,15 @@ constexpr int64_t kPieceElements = 4 * kMiB;
 
 }  // namespace
 
+int64_t Programs::input_bytes() const {
+  return std::ranges::max_element(table, {}, &Program::input_bytes)->input_bytes;
+}
+
+int64_t pinned_staging_bytes(const Programs& programs, const std::vector<Weight>& weights) {
+  return kBatchesInFlight * programs.input_bytes() +
+         kLoadsInFlight * std::min(kLargestLoadBytes, staging_bytes(weights));
+}
+
 int64_t rows_per_load(const PackedLayout& layout) {
   if (layout.format != Format::Dense) return layout.rows;
   // With this many rows, a piece needs no padding.

@@ -1,6 +1,7 @@
 #include "plan/speed.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "ops/attention.h"
 #include "ops/delta.h"
@@ -149,43 +150,66 @@ class Timer {
   const Card& card_;
 };
 
-double seconds_to_send(double bytes, const PlanRequest& request, bool to_all, const Card& card) {
-  const bool crosses_nodes = to_all && request.world_size > request.ranks_per_node;
-  return bytes / (card.has_nvlink && !crosses_nodes ? kNvlinkBytesPerS : kPcieOrNetworkBytesPerS);
+// The sharded unit whose gathered bytes a node reads.
+const Unit& unit_read_by(const Node& node, const ShardLayout& shards) {
+  const std::vector<WeightId> ids = node.op->weights();
+  const auto id = std::ranges::find_if(
+      ids, [&](WeightId one) { return one != kNoWeight && shards.unit_of[one] > 0; });
+  return shards.units[shards.unit_of[*id]];
 }
 
-double seconds_of_nodes(const Plan& plan, std::string_view program, const Bucket& sizes,
-                        const Card& card, double (Timer::*seconds_of)(const Node&) const) {
+RunTime time_of_nodes(const Plan& plan, std::string_view program, const Bucket& sizes,
+                      const Card& card, double (Timer::*seconds_of)(const Node&) const) {
   const ProgramSpec& spec = plan.request.program(program);
   const Program& compiled = plan.programs->table[&spec - plan.request.programs.data()];
   const Timer timer(compiled, sizes, card);
-  double seconds = 0;
-  for (const Node& node : compiled.graph.nodes) seconds += (timer.*seconds_of)(node);
-
-  // Gathers run beside the blocks, once in each direction.
-  double gathered = 0;
-  for (const Unit& unit : plan.programs->shards.units)
-    gathered += unit.sharded ? as_real(unit.bytes) * (spec.trains ? 2 : 1) : 0;
-  return std::max(seconds,
-                  seconds_to_send(gathered, plan.request, plan.sharding == Sharding::Full, card));
+  RunTime time;
+  Value gathered;
+  double gather_began = 0;  // in seconds of compute
+  for (const Node& node : compiled.graph.nodes) {
+    if (node.unit && node.unit != gathered && plan.shard_ranks() > 1) {
+      const Unit& unit = unit_read_by(node, plan.programs->shards);
+      const double hidden =
+          time.compute_seconds - std::exchange(gather_began, time.compute_seconds);
+      time.waiting_seconds +=
+          std::max(0.0, as_real(unit.bytes) / link_bytes_per_s(plan, card) - hidden);
+      time.gathered_bytes += unit.bytes;
+      for (const WeightId id : unit.weights) {
+        const Weight& weight = plan.model->weights[id];
+        if (weight.of_expert) time.expert_bytes += packed_bytes(weight.layout);
+      }
+      gathered = node.unit;
+    }
+    time.compute_seconds += (timer.*seconds_of)(node);
+  }
+  return time;
 }
 
 }  // namespace
 
-double seconds_to_run(const Plan& plan, std::string_view program, const Bucket& sizes,
-                      const Card& card) {
-  return seconds_of_nodes(plan, program, sizes, card, &Timer::seconds_of);
+double link_bytes_per_s(const Plan& plan, const Card& card) {
+  const bool crosses_nodes = plan.shard_ranks() > plan.request.ranks_per_node;
+  return card.has_nvlink && !crosses_nodes ? kNvlinkBytesPerS : kPcieOrNetworkBytesPerS;
 }
 
-double seconds_to_decode(const Plan& plan, std::string_view program, const Bucket& sizes,
-                         const Card& card) {
-  return seconds_of_nodes(plan, program, sizes, card, &Timer::seconds_in_decoding);
+RunTime time_to_run(const Plan& plan, std::string_view program, const Bucket& sizes,
+                    const Card& card) {
+  return time_of_nodes(plan, program, sizes, card, &Timer::seconds_of);
+}
+
+RunTime time_to_decode(const Plan& plan, std::string_view program, const Bucket& sizes,
+                       const Card& card) {
+  return time_of_nodes(plan, program, sizes, card, &Timer::seconds_in_decoding);
 }
 
 double seconds_to_update(const Plan& plan, const Card& card) {
-  const double bytes = kUpdateBytesPerParameter * as_real(plan.parameters.count);
-  return plan.optimizer_on_host ? bytes / 2 / kPcieOrNetworkBytesPerS
-                                : bytes / (kTrafficShare * card.memory_gbps * 1e9);
+  const double count = as_real(plan.parameters.count);
+  const double bytes =
+      kUpdateBytesPerParameter * count / (plan.optimizer_is_split ? plan.shard_ranks() : 1);
+  const double updating = plan.optimizer_on_host ? bytes / 2 / kPcieOrNetworkBytesPerS
+                                                 : bytes / (kTrafficShare * card.memory_gbps * 1e9);
+  return updating +
+         (plan.optimizer_is_split ? count * sizeof(float) / link_bytes_per_s(plan, card) : 0);
 }
 
 }  // namespace shardtune

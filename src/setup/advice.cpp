@@ -44,6 +44,8 @@ std::vector<Saving> savings_for(const Setup& setup, const Machine& machine, bool
   std::vector<Saving> savings;
   if (training) savings.push_back(change_to("gradient_checkpointing", "auto"));
   if (machine.world_size > 1) savings.push_back(change_to("sharding", "auto"));
+  // It spares the nodes' own communicators.
+  if (machine.world_size > machine.ranks_per_node) savings.push_back(change_to("sharding", "full"));
   if (training) {
     savings.push_back(change_to("micro_batch_tokens", "auto"));
   } else {
@@ -154,7 +156,8 @@ class Adviser {
     for (const Saving& saving : savings_) {
       const std::string value = value_text(*find_option(saving.key), options);
       const std::string now = value_text(*find_option(saving.key), start_.options);
-      if (value != now) changes.push_back(fmt::format("{}: {} (now {})", saving.key, value, now));
+      const std::string change = fmt::format("{}: {} (now {})", saving.key, value, now);
+      if (value != now && std::ranges::count(changes, change) == 0) changes.push_back(change);
     }
     return join(changes, " with ");
   }
@@ -165,18 +168,32 @@ class Adviser {
   std::vector<Saving> savings_;
 };
 
+std::string explain_overrun(const Options& options, const Plan& plan, const HostRoom& room) {
+  const HostUse use = plan.host_use(room.ranks, room.has_rank_0);
+  const int64_t excess = use.total() - room.free_bytes;
+  std::vector<std::string> remedies = {
+      fmt::format("{} more memory for each node (--mem under Slurm)", format_bytes(excess))};
+  if (room.ranks > 1 && use.checkpoint < room.free_bytes) remedies.emplace_back("fewer ranks on a node");
+  if (plan.offloaded_blocks > 0 || use.device >= excess)
+    remedies.emplace_back("a smaller micro_batch_tokens or max_length");
+  if (use.checkpoint >= excess || plan.optimizer_on_host) {
+    const Optim optim = options.optimizer.optim;
+    if (optim != Optim::Sgd && !is_8bit(optim))
+      remedies.emplace_back(is_paged(optim) ? "optim: paged_adamw_8bit" : "optim: adamw_8bit");
+    remedies.emplace_back("a lower lora_r");
+  }
+  return fmt::format(
+      "this does not fit in host memory: {} rank(s) would need {}, but {} has {} to spare\n"
+      "  {}\n  try {}",
+      room.ranks, format_bytes(use.total()), room.name, format_bytes(room.free_bytes),
+      describe(use), join(remedies, "; or "));
+}
+
 }  // namespace
 
 std::string explain_misfit(const Setup& setup, const Machine& machine, const Work& work,
                            const Plan& plan) {
-  if (plan.fits_device()) {
-    return fmt::format(
-        "this does not fit in memory: to fit its device, each rank would keep {} in host memory, "
-        "but the node has {} to spare for each\n"
-        "  try a smaller micro_batch_tokens or max_length, fewer ranks on a node, or more "
-        "host memory",
-        format_bytes(plan.host_bytes), format_bytes(machine.host_memory_limit.value_or(0)));
-  }
+  if (plan.fits_device()) return explain_overrun(setup.options, plan, *plan.overrun_room());
   const MemoryUse& use = plan.memory;
   const bool is_own_limit = setup.options.memory.memory_limit == machine.memory_limit;
   const std::string more = is_own_limit

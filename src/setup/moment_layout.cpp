@@ -1,6 +1,7 @@
 #include "setup/moment_layout.h"
 
 #include <algorithm>
+#include <array>
 #include <utility>
 
 namespace shardtune {
@@ -14,6 +15,17 @@ UpdateRule rule_for(Optim optim, const ParameterLayout::Group& group) {
   return is_8bit(optim) && !group.small ? UpdateRule::AdamW8Bit : UpdateRule::AdamW;
 }
 
+using MomentRun = MomentLayout::Run;
+constexpr std::array kArrays = {&MomentRun::first, &MomentRun::second, &MomentRun::first_scales,
+                                &MomentRun::second_scales};
+
+// What that many parameters take of one of a run's arrays.
+int64_t bytes_in(int64_t MomentRun::*array, UpdateRule rule, int64_t count) {
+  const bool is_scales = array == &MomentRun::first_scales || array == &MomentRun::second_scales;
+  if (rule == UpdateRule::AdamW8Bit) return is_scales ? count / kMomentBlock * kFloatBytes : count;
+  return rule == UpdateRule::AdamW && !is_scales ? count * kFloatBytes : 0;
+}
+
 }  // namespace
 
 struct MomentLayout::Piece {
@@ -23,21 +35,36 @@ struct MomentLayout::Piece {
   int64_t offset;
 };
 
-MomentLayout::MomentLayout(Optim optim, ParameterLayout parameters)
+MomentLayout::MomentLayout(Optim optim, ParameterLayout parameters, MomentPart part)
     : parameters_(std::move(parameters)) {
-  const auto take = [&](int64_t bytes) {
-    return std::exchange(bytes_, bytes_ + round_up(bytes, kAlignment));
+  const auto add_run = [&](ParameterLayout::Group group, int64_t first, int64_t count, bool is_split) {
+    if (count == 0) return;
+    group.offset += first;
+    group.count = count;
+    Run& run = runs_.emplace_back(Run{group, is_split, rule_for(optim, group)});
+    for (const auto array : kArrays)
+      run.*array = std::exchange(bytes_, bytes_ + round_up(bytes_in(array, run.rule, count), kAlignment));
   };
   for (const ParameterLayout::Group& group : parameters_.groups) {
-    if (group.count == 0) continue;
-    Run& run = runs_.emplace_back(Run{.group = group, .rule = rule_for(optim, group)});
-    if (run.rule == UpdateRule::Sgd) continue;
-    const bool coded = run.rule == UpdateRule::AdamW8Bit;
-    run.first = take(group.count * (coded ? 1 : kFloatBytes));
-    run.second = take(group.count * (coded ? 1 : kFloatBytes));
-    run.first_scales = take(coded ? group.count / kMomentBlock * kFloatBytes : 0);
-    run.second_scales = take(coded ? group.count / kMomentBlock * kFloatBytes : 0);
+    const int64_t each = part.ranks > 1 ? group.count / kMomentBlock / part.ranks * kMomentBlock : 0;
+    add_run(group, part.rank * each, each, true);
+    add_run(group, part.ranks * each, group.count - part.ranks * each, false);
   }
+}
+
+std::vector<MomentLayout::Stretch> MomentLayout::stretches_in(const MomentLayout& whole) const {
+  std::vector<Stretch> stretches;
+  for (const Run& run : runs_) {
+    const Run& outer = *std::ranges::find_if(whole.runs_, [&](const Run& other) {
+      return run.group.offset < other.group.offset + other.group.count;
+    });
+    for (const auto array : kArrays) {
+      const int64_t before = bytes_in(array, run.rule, run.group.offset - outer.group.offset);
+      if (const int64_t bytes = bytes_in(array, run.rule, run.group.count); bytes > 0)
+        stretches.push_back({run.*array, outer.*array + before, bytes, run.is_split});
+    }
+  }
+  return stretches;
 }
 
 std::vector<MomentLayout::Piece> MomentLayout::pieces(const std::vector<Weight>& weights) const {

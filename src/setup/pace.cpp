@@ -4,7 +4,6 @@
 
 #include "core/math.h"
 #include "objectives/sampled/sampled_objective.h"
-#include "plan/speed.h"
 
 namespace shardtune {
 namespace {
@@ -36,14 +35,15 @@ double seconds_to_sample(const SampledObjective& objective, const Bucket& all, i
   const int64_t steps = all.labels / all.segments;
   const int64_t prompt = (all.tokens - all.labels) / all.segments + 1;
   const int64_t prompts = ceil_div(own, objective.samples_per_prompt());
-  const double reading = seconds_to_run(
+  const RunTime reading = time_to_run(
       plan, programs::kDecode,
       {.tokens = prompts * prompt, .segments = prompts, .labels = prompts, .longest = prompt},
       card);
-  const double one_step = seconds_to_decode(
+  const RunTime one_step = time_to_decode(
       plan, programs::kDecode,
       {.tokens = rows, .segments = rows, .labels = rows, .longest = prompt + steps / 2}, card);
-  return (reading + static_cast<double>(ceil_div(own, rows) * steps) * one_step) /
+  return (reading.seconds() +
+          static_cast<double>(ceil_div(own, rows) * steps) * one_step.seconds()) /
          static_cast<double>(objective.steps_per_rollout());
 }
 
@@ -55,10 +55,14 @@ Pace estimate_pace(const Setup& setup, const Steps& steps, const PlannedModel& p
   const Bucket& limits = plan.request.limits;
   const Sample sample = sample_of(setup, steps, plan.request.world_size);
   double seconds = 0;
+  RunTime longest;
   const auto run = [&](const char* program, const Examples& examples,
                        const std::vector<Round>& rounds) {
-    for (const Round& round : rounds)
-      seconds += seconds_to_run(plan, program, as_it_runs(round, examples, limits), card);
+    for (const Round& round : rounds) {
+      const RunTime time = time_to_run(plan, program, as_it_runs(round, examples, limits), card);
+      seconds += time.seconds();
+      if (time.compute_seconds > longest.compute_seconds) longest = time;
+    }
   };
 
   int64_t tokens = 0;
@@ -79,7 +83,7 @@ Pace estimate_pace(const Setup& setup, const Steps& steps, const PlannedModel& p
   }
   const int like_samples = plan.request.world_size / sample.world_size;
   return {static_cast<double>(tokens * like_samples) / seconds,
-          seconds / static_cast<double>(sample.steps.size())};
+          seconds / static_cast<double>(sample.steps.size()), longest};
 }
 
 }  // namespace shardtune

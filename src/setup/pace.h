@@ -1,7 +1,7 @@
 #pragma once
 // An estimate of how fast a planned run will train on a card.
 
-#include "plan/cards.h"
+#include "plan/speed.h"
 #include "setup/planning.h"
 
 namespace shardtune {
@@ -10,6 +10,7 @@ namespace shardtune {
 struct Pace {
   double tokens_per_s = 0;  // of all ranks
   double step_seconds = 0;
+  RunTime micro_batch;  // the longest
 };
 
 Pace estimate_pace(const Setup& setup, const Steps& steps, const PlannedModel& planned,

@@ -16,7 +16,10 @@ constexpr int64_t kUsualRanksPerNode = 8;
 PlanRequest request_for(const Setup& setup, const Machine& machine, const Graph& model,
                         const Workload& workload) {
   const Options& options = setup.options;
-  const MomentLayout moments(options.optimizer.optim, lay_out_parameters(model.weights));
+  const auto optimizer_bytes = [optim = workload.training ? options.optimizer.optim : Optim::Sgd,
+                                parameters = lay_out_parameters(model.weights)](int ranks) {
+    return MomentLayout(optim, parameters, {.ranks = ranks}).bytes();
+  };
   return {.target = machine.target,
           .limits = setup.objective->with_room_to_survey(workload.limits),
           .programs = programs_for(model, workload, options.memory.cuda_graphs),
@@ -25,9 +28,10 @@ PlanRequest request_for(const Setup& setup, const Machine& machine, const Graph&
           .sharding = options.memory.sharding,
           .recompute = options.memory.gradient_checkpointing,
           .memory_limit = machine.memory_limit,
-          .host_memory_limit = machine.host_memory_limit,
+          .host_rooms = machine.host_rooms,
+.has_unified_memory = machine.has_unified_memory,
           .fp8 = options.compute.fp8,
-          .optimizer_bytes = workload.training ? moments.bytes() : 0,
+          .optimizer_bytes = optimizer_bytes,
           .optimizer_can_page = workload.training && is_paged(options.optimizer.optim)};
 }
 
@@ -77,6 +81,7 @@ PlannedModel plan_model(const Setup& setup, const Machine& machine, const Work& 
   const int64_t taken = bytes_of_reward_model(setup, machine);
   const auto plan_of = [&](const Workload& start, const Machine& on) {
     PlanRequest request = request_for(setup, on, *built.graph, work.widen(start, setup));
+    request.checkpoint_copies = work.checkpoint_copies;
     if (request.memory_limit) *request.memory_limit -= taken;
     Plan plan = make_plan(built.graph, request);
     plan.request.memory_limit = on.memory_limit;
@@ -99,6 +104,7 @@ PlannedModel plan_model(const Setup& setup, const Machine& machine, const Work& 
   if (machine.target.kind == DeviceKind::Cpu && machine.memory_limit != own_limit) {
     Machine steady = machine;
     steady.memory_limit = own_limit;
+    steady.host_rooms.clear();
     const CutChoice choice = fastest_of(choices, steady, plan_for).first;
     if (const Plan plan = plan_for(choice, machine); plan.fits()) return {built, plan, choice.cut};
   }

@@ -17,6 +17,7 @@ struct Work {
   std::function<Workload(Workload, const Setup&)> widen = [](const Workload& workload,
                                                              const Setup&) { return workload; };
   bool needs_adapter = false;  // a new one, if none is given, even without training
+  int checkpoint_copies = 0;  // that rank 0 has yet to find room for
 };
 
 struct Machine {
@@ -24,7 +25,8 @@ struct Machine {
   int world_size = 1;
   int ranks_per_node = 1;
   std::optional<int64_t> memory_limit;
-  std::optional<int64_t> host_memory_limit;
+  std::vector<HostRoom> host_rooms;
+  bool has_unified_memory = false;
 };
 
 // The one that world_size and ranks_per_node describe.

@@ -2,13 +2,13 @@
 
 #include <algorithm>
 
-#include "backend/cpu/host_memory.h"
 #include "core/error.h"
 #include "core/limits.h"
 #include "core/log.h"
 #include "core/text.h"
 #include "ops/scope.h"
 #include "setup/attention_check.h"
+#include "setup/host_rooms.h"
 
 namespace shardtune {
 namespace {
@@ -27,11 +27,20 @@ int64_t free_bytes_for_rank(const Backend& backend, const Device& device) {
   return std::clamp<int64_t>(*left - 128 * kMiB - 16 * kMiB * device.threads, 0, share);
 }
 
+Topology topology_for(const Options& options, const World& world) {
+  if (!options.command.simulated_link_gbps)
+    return {world.size(), world.smallest_node(), options.memory.sharding};
+  const Machine imagined = imagined_machine(options.command, {}, {});
+  return {imagined.world_size, imagined.ranks_per_node, options.memory.sharding};
+}
+
 }  // namespace
 
 Runner::Runner(Job& job, const Setup& setup, const Work& work)
     : job_(job), setup_(setup), backend_(open_backend(setup.device, setup.target)) {
   const Options& options = setup.options;
+  job.enter("connecting");
+  Links links = connect();
   job.enter("planning");
   const Machine machine = describe_machine();
   PlannedModel planned = plan_model(setup, machine, work);
@@ -56,34 +65,41 @@ Runner::Runner(Job& job, const Setup& setup, const Work& work)
   job.enter("loading the model");
   if (setup.target.kind == DeviceKind::Cuda) job.note_gpu_in_use();
   engine_ = std::make_unique<Engine>(
-      *backend_, job.world(), std::move(plan),
+      *backend_, std::move(links), std::move(plan),
       EngineOptions{.store = setup.store.get(),
                     .seed = static_cast<uint64_t>(options.batch.seed),
                     .initializer_range = setup.model.facts().initializer_range,
-                    .simulated_bytes_per_s = options.command.simulated_link_gbps.value_or(0) * 1e9,
                     .on_progress = [&job](double /*share*/) { job.progress(); }});
   if (setup.adapter) load(setup.adapter->tensors, role);
   if (setup.reference) load(setup.reference->tensors, AdapterRole::Reference);
 }
 
+Links Runner::connect() const {
+  const Topology topology = topology_for(setup_.options, world());
+  const std::optional<double>& link_gbps = setup_.options.command.simulated_link_gbps;
+  return link_gbps ? simulate_ranks(*link_gbps * 1e9, *backend_, topology)
+                   : connect_ranks(world(), *backend_, topology);
+}
+
 Machine Runner::describe_machine() const {
   const Options& options = setup_.options;
-  const int64_t free =
+  const Topology topology = topology_for(options, world());
+  const bool is_simulated = options.command.simulated_link_gbps.has_value();
+  // NCCL has what it needs by now, so the allowance that every plan makes for it is not needed.
+  const int64_t allowance = is_simulated ? 0 : topology.nccl_bytes(setup_.target);
+  const int64_t free = allowance +
       world().min(usable_bytes(free_bytes_for_rank(*backend_, setup_.device), setup_.device));
   if (options.memory.memory_limit > free) {
     log::warn("memory_limit is {}, but each rank has only {}",
               format_bytes(options.memory.memory_limit.value_or(0)), format_bytes(free));
   }
-  const int64_t limit = std::min(free, options.memory.memory_limit.value_or(free));
-  if (options.command.simulated_link_gbps)
-    return imagined_machine(options.command, setup_.target, limit);
-  // Moving anything to the host saves nothing where that is the same memory.
-  const int64_t on_host = setup_.device.gpu.is_integrated ? 0 : cpu::available_memory_bytes();
+  const HostReport own{world().host_of(world().rank()), cpu::memory_pools()};
   return {.target = setup_.target,
-          .world_size = world().size(),
-          .ranks_per_node = world().smallest_node(),
-          .memory_limit = limit,
-          .host_memory_limit = world().min(on_host / world().local_size())};
+          .world_size = topology.world_size,
+          .ranks_per_node = topology.ranks_per_node,
+          .memory_limit = std::min(free, options.memory.memory_limit.value_or(free)),
+          .host_rooms = host_rooms(world().all_gather(own)),
+          .has_unified_memory = setup_.device.gpu.is_integrated};
 }
 
 void Runner::load(std::span<const NamedTensor> tensors, AdapterRole role) {

@@ -30,6 +30,8 @@ class Runner {
   void load(std::span<const NamedTensor> tensors, AdapterRole role);
 
  private:
+  Links connect() const;
+  // After connect(), which takes device memory.
   Machine describe_machine() const;
 
   Job& job_;

@@ -138,6 +138,7 @@ Benchmark bench(const Options& options, Job& job) {
   result.dtype = name_of(setup.target.dtype);
   result.planned = {runner.built(), runner.engine().plan(), runner.cut()};
   result.peak_memory_bytes = job.world().max(runner.backend().peak_bytes());
+  result.stand_in_bytes = runner.engine().counters().stand_in_bytes;
   result.captured_graphs = runner.engine().counters().captured_graphs;
   if (options.command.profile) {
     const GlobalBatch batch = feed->batch(0, Coverage::Whole, [] { return false; }).value();

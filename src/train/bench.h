@@ -23,6 +23,7 @@ struct Benchmark {
   std::optional<double> sampling_seconds;
   double first_step_seconds = 0;  // from the start of the process to the end of step 1
   int64_t peak_memory_bytes = 0;
+  int64_t stand_in_bytes = 0;  // among those: the weights of the ranks that are not simulated
   int64_t skipped_steps = 0;
   int64_t captured_graphs = 0;
   double loss = 0;  // of the last step

@@ -57,6 +57,7 @@ Loop::Loop(Runner& runner, const data::Order& order, RunFolder* folder, RowObser
       rollouts_(rollouts_for(runner)),
       feed_(make_feed(runner.setup(), runner.setup().data.train, order, rollouts_.get())),
       stepper_(runner),
+      snapshot_(runner, stepper_.optimizer()),
       state_(restore()),
       total_steps_(total_steps(order, options_.batch, state_)),
       first_index_(order.step_at(state_.position) - state_.step),
@@ -77,17 +78,12 @@ Loop::~Loop() {
 RunState Loop::restore() {
   const bool resumes = job_.on_root([&] { return folder_->start() != nullptr; });
   is_saved_ = job_.on_root([&] { return folder_->holds_start(); });
-  if (folder_ != nullptr || resumes) snapshot_.emplace(runner_, stepper_.optimizer());
-
+  if (resumes) snapshot_.take();
   RunState state = job_.on_root([&] {
-    if (resumes) {
-      snapshot_->take();
-      snapshot_->read_from(*folder_->start(), folder_->start_file());
-    }
+    if (resumes) snapshot_.read_from(*folder_->start(), folder_->start_file());
     return folder_->open(runner_);
   });
-  if (resumes) snapshot_->put_back();
-  if (folder_ == nullptr) snapshot_.reset();
+  if (resumes) snapshot_.put_back();
   return state;
 }
 
@@ -351,10 +347,12 @@ void Loop::save() {
   if (std::exchange(is_saved_, true)) return;
   record(stepper_.finish());
   job_.enter("saving");
+  const auto began = std::chrono::steady_clock::now();
+  job_.on_root([&] { folder_->check_writes(true); });  // A write reads the snapshot.
+  snapshot_.take();
   job_.on_root([&] {
     state_.feed = feed_->state_before(first_index_ + state_.step);
-    const auto began = std::chrono::steady_clock::now();
-    folder_->save(*snapshot_, state_);
+    folder_->save(snapshot_, state_);
     log::debug("saving step {} held training up for {:.3f} s", state_.step,
                std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count());
   });

@@ -61,7 +61,7 @@ class Loop {
   std::unique_ptr<Rollouts> rollouts_;
   std::unique_ptr<Feed> feed_;
   Stepper stepper_;
-  std::optional<Snapshot> snapshot_;
+  Snapshot snapshot_;
   bool is_saved_ = false;
   RunState state_;
   int64_t total_steps_;

@@ -29,11 +29,25 @@ UpdateArgs update_args(const MomentLayout::Run& run, const OptimizerSettings& se
   return args;
 }
 
+MomentPart own_part(Engine& engine) {
+  if (!engine.plan().optimizer_is_split) return {};
+  return {engine.shard_group().rank(), engine.shard_group().size()};
+}
+
+void gather_updates(Backend& backend, Engine& engine, const MomentLayout& layout) {
+  for (const MomentLayout::Run& run : layout.runs()) {
+    if (!run.is_split) continue;
+    const int64_t count = run.group.count;
+    engine.gather_parameters(run.group.offset - engine.shard_group().rank() * count, count);
+  }
+  backend.fill(engine.gradients(), 0, engine.plan().parameters.count * size_of(DType::F32));
+}
+
 }  // namespace
 
 Optimizer::Optimizer(Backend& backend, Engine& engine, const OptimizerSettings& settings,
                      bool captured)
-    : layout_(settings.optim, engine.plan().parameters),
+    : layout_(settings.optim, engine.plan().parameters, own_part(engine)),
       state_(backend.allocate(layout_.bytes(),
                               engine.plan().optimizer_on_host ? Space::Host : Space::Device)) {
   if (layout_.bytes() > 0) backend.fill(state_.get(), 0, layout_.bytes());
@@ -47,9 +61,10 @@ Optimizer::Optimizer(Backend& backend, Engine& engine, const OptimizerSettings& 
   std::vector<UpdateArgs> updates;
   for (const MomentLayout::Run& run : layout_.runs())
     updates.push_back(update_args(run, settings, engine, state_.get()));
-  update_ = [&backend, prepare, updates] {
+  update_ = [this, &backend, &engine, prepare, updates] {
     backend.prepare_update(prepare);
     for (const UpdateArgs& update : updates) backend.update(update);
+    if (engine.plan().optimizer_is_split) gather_updates(backend, engine, layout_);
   };
   if (captured) update_ = backend.capture(update_);
 }

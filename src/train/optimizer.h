@@ -1,5 +1,6 @@
 #pragma once
-// Clipping and the update, and the moments that they keep.
+// Clipping and the update, and the moments that they keep. If the plan splits those, each rank
+// updates its part of the parameters from the same summed gradients, and gathers the rest.
 
 #include <cstddef>
 #include <functional>
@@ -19,6 +20,7 @@ class Optimizer {
   // Queues the update, which clears the gradients. A step that is not finite changes nothing else.
   void step() { update_(); }
 
+  // This rank's.
   const MomentLayout& layout() const { return layout_; }
   std::byte* state() { return state_.get(); }
 

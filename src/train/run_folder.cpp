@@ -265,6 +265,8 @@ RunState RunFolder::open(const Runner& runner) {
     set_chat_template(blank_.adapter.files, findings.chat_template);
 
   RunState state = start_ ? run_state_of(*start_) : RunState();
+  const bool held_start = holds_start();
+  start_.reset();  // before another checkpoint is read
   remove_unfinished_files(path_);
   keep_users_config(path_);
   if (setup.reference) keep_reference(*setup.reference);
@@ -278,8 +280,7 @@ RunState RunFolder::open(const Runner& runner) {
   if (setup.objective->sampled() != nullptr)
     completions_.emplace(path_ / kCompletionsFile, state.step, kNoStep);
   trackers_.emplace(options.run, state.step);
-  if (holds_start()) await_proof(state);
-  start_.reset();
+  if (held_start) await_proof(state);
   return state;
 }
 
@@ -303,9 +304,7 @@ void RunFolder::end_tracking(trackers::Ending ending) {
   if (trackers_) trackers_->end(ending);
 }
 
-void RunFolder::save(Snapshot& snapshot, const RunState& state) {
-  check_writes(true);
-  snapshot.take();
+void RunFolder::save(const Snapshot& snapshot, const RunState& state) {
   write_ = std::async(std::launch::async, [this, &snapshot, state] {
     Checkpoint checkpoint = blank_;
     snapshot.write_to(checkpoint, state);

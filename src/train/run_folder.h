@@ -34,8 +34,8 @@ class RunFolder {
   // Takes what Objective::by_class gives.
   void log_classes(int64_t step, const Json& by_class) const;
   void end_tracking(trackers::Ending ending);
-  // Takes the snapshot, which another thread then writes. Waits only for an earlier such write.
-  void save(Snapshot& snapshot, const RunState& state);
+  // Has another thread write the snapshot, which must not change until check_writes(true).
+  void save(const Snapshot& snapshot, const RunState& state);
   // Says that the weights were sound after `step`. Only then may its checkpoint displace older
   // ones.
   void vouch_for(int64_t step) { sound_step_ = step; }

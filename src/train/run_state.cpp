@@ -10,7 +10,8 @@
 namespace shardtune {
 namespace {
 
-constexpr int64_t kBroadcastBytes = 256 * kMiB;
+constexpr int64_t kBroadcastBytes = 32 * kMiB;
+constexpr int64_t kGatherAlignment = 16;
 
 template <typename T>
 T value_or(const std::map<std::string, T>& values, const char* name, T fallback) {
@@ -59,33 +60,71 @@ RunState run_state_of(const Checkpoint& checkpoint) {
 Snapshot::Snapshot(Runner& runner, Optimizer& optimizer)
     : runner_(runner),
       optimizer_(optimizer),
-      memory_(allocate_staging(runner.backend(), bytes())) {}
+      layout_(runner.setup().options.optimizer.optim, runner.engine().plan().parameters) {
+  if (runner.world().is_root()) memory_ = allocate_staging(runner.backend(), bytes());
+}
 
 int64_t Snapshot::parameter_bytes() const {
   return runner_.engine().plan().parameters.count * size_of(DType::F32);
 }
 
+std::vector<Snapshot::Place> Snapshot::places() const {
+  Engine& engine = runner_.engine();
+  std::vector<Place> all = {{0, reinterpret_cast<std::byte*>(engine.parameters()), parameter_bytes()},
+                            {parameter_bytes() + layout_.bytes(),
+                             reinterpret_cast<std::byte*>(engine.step_state()), sizeof(StepState)}};
+  for (const MomentLayout::Stretch& stretch : optimizer_.layout().stretches_in(layout_)) {
+    all.push_back({parameter_bytes() + stretch.whole_offset, optimizer_.state() + stretch.offset,
+                   stretch.bytes, stretch.is_split});
+  }
+  return all;
+}
+
 void Snapshot::take() {
+  for (const Place& place : places()) {
+    if (place.is_split) {
+      gather_parts(place);
+    } else if (memory_) {
+      runner_.backend().copy(memory_.get() + place.offset, place.data, place.bytes);
+    }
+  }
+  runner_.backend().synchronize();
+}
+
+// Through the arena, which is idle between steps, and so over the devices' own links.
+void Snapshot::gather_parts(const Place& place) {
   Backend& backend = runner_.backend();
-  backend.copy(parameters(), runner_.engine().parameters(), parameter_bytes());
-  if (optimizer_.layout().bytes() > 0)
-    backend.copy(moments(), optimizer_.state(), optimizer_.layout().bytes());
-  backend.copy(step_state(), runner_.engine().step_state(), sizeof(StepState));
-  backend.synchronize();
+  Communicator& group = runner_.engine().shard_group();
+  const Workspace arena = runner_.engine().scratch();
+  const int64_t most = arena.bytes / group.size() / kGatherAlignment * kGatherAlignment;
+  for (int64_t done = 0; done < place.bytes; done += most) {
+    const int64_t count = std::min(most, place.bytes - done);
+    std::byte* own = arena.data + group.rank() * count;
+    backend.copy(own, place.data + done, count);
+    group.all_gather(own, arena.data, count);
+    for (int rank = 0; memory_ && rank < group.size(); ++rank) {
+      backend.copy(memory_.get() + place.offset + rank * place.bytes + done,
+                   arena.data + rank * count, count);
+    }
+  }
 }
 
 void Snapshot::put_back() {
-  char* memory = reinterpret_cast<char*>(memory_.get());
-  for (int64_t done = 0; runner_.world().size() > 1 && done < bytes(); done += kBroadcastBytes) {
-    const std::string_view piece(memory + done, std::min(kBroadcastBytes, bytes() - done));
-    std::ranges::copy(runner_.world().broadcast(piece), memory + done);
-  }
   Backend& backend = runner_.backend();
-  backend.copy(runner_.engine().parameters(), parameters(), parameter_bytes());
-  if (optimizer_.layout().bytes() > 0)
-    backend.copy(optimizer_.state(), moments(), optimizer_.layout().bytes());
-  backend.copy(runner_.engine().step_state(), step_state(), sizeof(StepState));
-  backend.synchronize();
+  const std::vector<Place> own = places();
+  for (int64_t begin = 0; begin < bytes(); begin += kBroadcastBytes) {
+    const int64_t end = std::min(begin + kBroadcastBytes, bytes());
+    const std::string piece = runner_.world().broadcast(
+        memory_ ? std::string_view(reinterpret_cast<char*>(memory_.get()) + begin, end - begin) : "");
+    for (const Place& place : own) {
+      const int64_t first = std::max(begin, place.offset);
+      const int64_t last = std::min(end, place.offset + place.bytes);
+      if (first < last)
+        backend.copy(place.data + (first - place.offset), &piece[first - begin], last - first);
+    }
+    backend.synchronize();
+    runner_.job().progress();
+  }
 }
 
 void Snapshot::write_to(Checkpoint& checkpoint, const RunState& state) const {
@@ -94,7 +133,7 @@ void Snapshot::write_to(Checkpoint& checkpoint, const RunState& state) const {
   checkpoint.position = state.position;
   checkpoint.adapter.tensors =
       tensors_of_parameters(engine.weights(), engine.plan().parameters, parameters());
-  checkpoint.optimizer = optimizer_.layout().tensors_of(engine.weights(), moments());
+  checkpoint.optimizer = layout_.tensors_of(engine.weights(), moments());
   checkpoint.integers["skipped_steps"] = state.skipped_steps;
   checkpoint.integers[kBrokenSteps] = state.health.broken_in_a_row;
   checkpoint.numbers["first_loss"] = state.health.first_loss;
@@ -118,7 +157,7 @@ void Snapshot::read_from(const Checkpoint& checkpoint, const std::string& source
   fill_parameters(engine.weights(), engine.plan().parameters, checkpoint.adapter.tensors,
                   parameters());
   StepState& state = *step_state();
-  if (optimizer_.layout().fill(engine.weights(), checkpoint.optimizer, moments())) {
+  if (layout_.fill(engine.weights(), checkpoint.optimizer, moments())) {
     state.updates = static_cast<int32_t>(value_or(checkpoint.integers, "updates", checkpoint.step));
   } else {
     log::warn("{} has no state for this optimizer, which starts afresh", source);

@@ -45,34 +45,48 @@ struct RunState {
 
 RunState run_state_of(const Checkpoint& checkpoint);
 
-// A host copy of the device's part: the parameters, the moments and the StepState, end to end.
+// The host memory that rank 0 needs while it saves: the snapshot, its tensors, and the file's image.
+inline constexpr int kCheckpointCopies = 3;
+
+// Rank 0's host copy of the devices' part: the parameters, the whole optimizer's moments and the
+// StepState, end to end. The other ranks hold nothing.
 class Snapshot {
  public:
   Snapshot(Runner& runner, Optimizer& optimizer);
 
-  // Both wait for the copy.
+  // Both are collective, and wait for the copy.
   void take();
-  // Collective: every rank's device gets rank 0's snapshot.
   void put_back();
 
-  // These two touch no device, so another thread may call them.
+  // These two are for rank 0. They touch no device, so another thread may call them.
   void write_to(Checkpoint& checkpoint, const RunState& state) const;
   // Refuses a checkpoint of other parameters. Another optimizer's moments are dropped, with a note.
   void read_from(const Checkpoint& checkpoint, const std::string& source);
 
  private:
+  // Some of this rank's device memory.
+  struct Place {
+    int64_t offset = 0;  // in the snapshot
+    std::byte* data = nullptr;
+    int64_t bytes = 0;
+    bool is_split = false;  // The other ranks' parts follow rank 0's.
+  };
+  std::vector<Place> places() const;
+  void gather_parts(const Place& place);
+
   int64_t parameter_bytes() const;
   int64_t bytes() const {
-    return parameter_bytes() + optimizer_.layout().bytes() + int64_t{sizeof(StepState)};
+    return parameter_bytes() + layout_.bytes() + int64_t{sizeof(StepState)};
   }
   float* parameters() const { return reinterpret_cast<float*>(memory_.get()); }
   std::byte* moments() const { return memory_.get() + parameter_bytes(); }
   StepState* step_state() const {
-    return reinterpret_cast<StepState*>(moments() + optimizer_.layout().bytes());
+    return reinterpret_cast<StepState*>(moments() + layout_.bytes());
   }
 
   Runner& runner_;
   Optimizer& optimizer_;
+  MomentLayout layout_;  // not split
   Memory memory_;
 };
 

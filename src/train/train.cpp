@@ -91,6 +91,9 @@ Outcome train(const Options& options, Job& job, const std::function<void(const M
 
   Work work{.training = Steps{Examples::of(setup.data.train), &order, steps},
             .widen = with_rollouts};
+  // The checkpoint that a run resumes from holds the room of one copy until then.
+  work.checkpoint_copies =
+      kCheckpointCopies - job.on_root([&] { return folder->start() != nullptr ? 1 : 0; });
   if (setup.options.run.eval_strategy != Strategy::Never || setup.options.run.eval_on_start)
     work.widen = with_evaluation;
   Runner runner(job, setup, work);

@@ -1,4 +1,4 @@
-// What a GPU run moves to the host when nothing else fits.
+// What a run keeps in host memory, and what it is told if that has no room.
 
 #include <fmt/core.h>
 
@@ -27,6 +27,38 @@ TEST_F(HostMemory, PagedStateAndOffloadedInputsLeaveTheAdapterUnchanged) {
     if (optimizer.ends_with("8bit")) continue;
     EXPECT_LE(distance(adapter(optimizer + "-tight"), adapter(optimizer)), kReordered);
   }
+}
+
+TEST_F(HostMemory, RanksThatWouldOutgrowTheirCgroupAreRefusedBeforeLoading) {
+  if (on_gpu()) GTEST_SKIP() << "the figures are the CPU's";
+  // Only the program sees this folder in place of the real cgroups.
+  const Words in_mock = {"unshare",     "--map-root-user",
+                         "--mount",     "sh",
+                         "-c",          R"(mount --bind "$0" /sys/fs/cgroup && exec env "$@")",
+                         path("cgroup")};
+  const auto limit_to = [&](int64_t bytes) {
+    for (const char* file : {"cgroup/memory.max", "cgroup/memory/memory.limit_in_bytes"})
+      write(file, std::to_string(bytes));
+  };
+  limit_to(0);
+  if (Process(in_mock + Words{"true"}).wait() != 0) GTEST_SKIP() << "needs user namespaces";
+
+  write("train.jsonl", token_rows({8, 8}));
+  const std::string flags = " run.yaml --lora_r 256 --max_length 8 --global_batch_size 2";
+  const auto node = succeed("plan" + flags + " --json --world_size 2")
+                        .json()
+                        .get<JsonObject>("host_bytes_per_node");
+  limit_to(node.get<int64_t>("device") + node.get<int64_t>("checkpoint") / 2);
+  Process refused(in_mock + command("train" + flags + " --output_dir out", 2));
+  EXPECT_EQ(refused.wait(), 2);
+  EXPECT_THAT(refused.errors(),
+              AllOf(HasSubstr("does not fit in host memory: 2 rank(s) would need"),
+                    HasSubstr("the cgroup /sys/fs/cgroup/"), HasSubstr("writing a checkpoint"),
+                    HasSubstr("(--mem under Slurm)"), HasSubstr("optim: adamw_8bit")));
+
+  limit_to(node.get<int64_t>("total") * 11 / 10);
+  Process allowed(in_mock + command("train" + flags + " --output_dir out", 2));
+  EXPECT_EQ(allowed.wait(), 0) << allowed.errors();
 }
 
 }  // namespace

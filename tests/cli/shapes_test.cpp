@@ -61,6 +61,42 @@ TEST_F(Shapes, MixturesOfExpertsFitTheCardsThatPeopleOwn) {
   EXPECT_LT(planned_bytes("gpt-oss-20b", attention + " --memory_limit 14GiB"), 14 * kGiB);
 }
 
+TEST_F(Shapes, TheLargestMixturesFitTheNodesThatTheirJobsName) {
+  struct Row {
+    const char* job;
+    int ranks;
+    const char* gpu;
+    bool adapts_experts;
+  };
+  for (const Row& row : {Row{"qwen3-235b-a22b", 4, "l40s", false},
+                         {"qwen3-235b-a22b", 8, "l4", false},
+                         {"qwen3-235b-a22b", 8, "l40s", true},
+                         {"gpt-oss-120b", 4, "rtx4090", false},
+                         {"gpt-oss-120b", 2, "l40s", false},
+                         {"gpt-oss-120b", 1, "h100", false},
+                         {"gpt-oss-120b", 4, "l40s", true}}) {
+    const std::string line = fmt::format(
+        "plan configs/{0}.yaml --json --device cuda --dtype bf16 --model_name_or_path "
+        "configs/shapes/{0} "
+        "--world_size {1} --gpu {2} {3}",
+        row.job, row.ranks, row.gpu, row.adapts_experts ? "--lora_target_modules all-linear" : "");
+    SCOPED_TRACE(line);
+    const JsonObject plan = succeed(line).json();
+    EXPECT_TRUE(plan.get<bool>("fits"));
+    EXPECT_GE(plan.get<int64_t>("micro_batch_tokens"), 4096);
+    EXPECT_EQ(plan.get<bool>("optimizer_is_split"), row.adapts_experts);
+    EXPECT_LT(plan.get<JsonObject>("host_bytes_per_node").get<int64_t>("total"),
+              (row.adapts_experts ? 128 : 64) * kGiB);
+    if (row.ranks == 1) continue;
+    // All but a few blocks are gathered twice, and nearly all of a block is experts.
+    const auto time = plan.get<JsonObject>("estimated_micro_batch");
+    const double base =
+        row.ranks * plan.get<JsonObject>("bytes_per_rank").get<double>("base_weights");
+    EXPECT_NEAR(time.get<double>("expert_bytes") / base, 1.8, 0.2);
+    EXPECT_GT(time.get<double>("waiting_seconds"), 0);
+  }
+}
+
 // `held_gb` is our own figure, so that no change raises it unnoticed; lower it when one lowers it.
 // `peft_gb` is PEFT's peak of allocated memory, from docs/quantization.md.
 TEST_F(Shapes, PlannedPeaksStayAtTheirFiguresAndBelowPefts) {

@@ -140,7 +140,7 @@ CaseRun::CaseRun(const ReferenceCase& reference, const Conditions& conditions)
     if (limits.source_tokens > 0) limits.source_tokens += 2 * limits.longest_source;
   }
   engine_ = std::make_unique<Engine>(
-      *backend_, world_,
+      *backend_, connect_ranks(world_, *backend_),
       make_plan(built.graph, {.target = backend_->target(),
                               .limits = limits,
                               .programs = programs_for(

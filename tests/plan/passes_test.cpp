@@ -211,8 +211,7 @@ std::vector<float> gradients_with(Backend& backend, bool fused, Keep keep) {
   programs->host_arena_bytes = program.host_bytes;
   plan.programs = programs;
 
-  const World world;
-  Engine engine(backend, world, plan, {.initializer_range = 0.2F});
+  Engine engine(backend, connect_ranks(World(), backend), plan, {.initializer_range = 0.2F});
   std::vector<float> values(plan.parameters.count);
   for (size_t i = 0; i < values.size(); ++i) values[i] = 0.1F * random_normal(1, i);
   const auto bytes = static_cast<int64_t>(values.size() * sizeof(float));

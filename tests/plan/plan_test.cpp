@@ -73,7 +73,7 @@ TEST(Planner, OnlyAutoShardingKeepsBlocksResident) {
 
 TEST(Planner, APagedOptimizerMovesOnlyWhenNothingElseMakesRoom) {
   PlanRequest request = request_for(kHopper, 4, 2048);
-  request.optimizer_bytes = kGiB;
+  request.optimizer_bytes = [](int ranks) { return kGiB / ranks; };
   const int64_t least_on_device = plan_for(request, 1).memory.total();
   request.optimizer_can_page = true;
   EXPECT_FALSE(plan_for(request, least_on_device).optimizer_on_host);
@@ -85,13 +85,78 @@ TEST(Planner, APagedOptimizerMovesOnlyWhenNothingElseMakesRoom) {
 TEST(Planner, APlanThatNeedsMoreOfTheHostThanItHasDoesNotFit) {
   PlanRequest request = request_for(kHopper, 4, 2048);
   const int64_t least = plan_for(request, 1).memory.total();
-  const int64_t pinned = plan_for(request, least).host_bytes;
-  request.host_memory_limit = pinned;
+  const Plan offloaded = plan_for(request, least);
+  const int64_t pinned = offloaded.host_bytes;
+  EXPECT_GE(offloaded.staging_bytes, 128 * kMiB);
+  request.host_rooms = {{"node", 4 * (pinned + offloaded.staging_bytes), 4}};
   EXPECT_TRUE(plan_for(request, least).fits());
-  request.host_memory_limit = pinned - 1;
+  request.host_rooms[0].free_bytes -= 1;
   EXPECT_TRUE(plan_for(request, least).fits_device());
   EXPECT_FALSE(plan_for(request, least).fits());
   EXPECT_TRUE(plan_for(request, least + pinned).fits());
+}
+
+TEST(Planner, OnlyRank0NeedsRoomForACheckpoint) {
+  PlanRequest request = request_for(kHopper, 4, 2048);
+  request.optimizer_bytes = [](int ranks) { return kGiB / ranks; };
+  request.checkpoint_copies = 3;
+  request.host_rooms = {{"first", 4 * kGiB, 2, true}, {"second", kGiB, 2, false}};
+  EXPECT_TRUE(plan_for(request, std::nullopt).fits());
+  request.host_rooms[0].free_bytes = 3 * kGiB;
+  const Plan plan = plan_for(request, std::nullopt);
+  ASSERT_FALSE(plan.fits());
+  EXPECT_EQ(plan.overrun_room()->name, "first");
+}
+
+TEST(Planner, UnifiedMemoryIsSavedOnButNeverOffloadedTo) {
+  PlanRequest request = request_for(kHopper, 4, 2048);
+  request.has_unified_memory = request.optimizer_can_page = true;
+  const Plan smallest = plan_for(request, 1);
+  EXPECT_EQ(smallest.host_bytes, 0);
+  EXPECT_FALSE(smallest.optimizer_on_host);
+  request.host_rooms = {{"node", smallest.host_use(1).total()}};
+  const Plan plan = plan_for(request, 80 * kGiB);
+  EXPECT_TRUE(plan.fits());
+  EXPECT_GT(plan.recomputed_blocks, 0);
+}
+
+TEST(Planner, ALargeOptimizerIsSplitFirstAndASmallOneLast) {
+  PlanRequest request = request_for(kHopper, 4, 2048);
+  request.world_size = request.ranks_per_node = 4;
+  request.sharding = Sharding::None;
+  request.optimizer_can_page = true;
+  for (const int64_t bytes : {8 * kGiB, 8 * kMiB}) {
+    request.optimizer_bytes = [bytes](int ranks) { return bytes / ranks; };
+    const Plan roomy = plan_for(request, std::nullopt);
+    EXPECT_FALSE(roomy.optimizer_is_split);
+    const Plan tight = plan_for(request, roomy.memory.total() - 1);
+    EXPECT_EQ(tight.optimizer_is_split, bytes > kGiB);
+    EXPECT_EQ(savings(tight) == 0, bytes > kGiB);
+    EXPECT_EQ(tight.memory.optimizer, bytes > kGiB ? bytes / 4 : bytes);
+    const Plan smallest = plan_for(request, 1);
+    EXPECT_TRUE(smallest.optimizer_is_split && smallest.optimizer_on_host);
+    EXPECT_EQ(smallest.memory.optimizer, 0);
+  }
+}
+
+TEST(Planner, NcclIsCountedForEachCommunicatorThatWillConnect) {
+  const auto nccl_bytes = [](Target target, int ranks, Sharding sharding) {
+    PlanRequest request = request_for(target, 4, 2048);
+    request.world_size = ranks;
+    request.ranks_per_node = std::min(ranks, 8);
+    request.sharding = sharding;
+    const MemoryUse use = plan_for(request, std::nullopt).memory;
+    EXPECT_GT(use.buffers, use.nccl);
+    return use.nccl;
+  };
+  Target ampere = kHopper;
+  ampere.compute_capability = 80;
+  EXPECT_EQ(nccl_bytes(ampere, 1, Sharding::Auto), 0);
+  EXPECT_EQ(nccl_bytes(ampere, 8, Sharding::Node), kGiB);
+  EXPECT_EQ(nccl_bytes(ampere, 16, Sharding::Full), kGiB);
+  EXPECT_EQ(nccl_bytes(ampere, 16, Sharding::Node), 2 * kGiB);
+  EXPECT_EQ(nccl_bytes(ampere, 16, Sharding::Auto), 2 * kGiB);
+  EXPECT_EQ(nccl_bytes(kHopper, 8, Sharding::Auto), kGiB + 256 * kMiB);
 }
 
 TEST(Planner, PlansThatRunOtherOpsHaveOtherDigests) {

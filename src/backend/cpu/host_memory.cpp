@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <fstream>
-#include <limits>
 #include <optional>
 #include <string>
 
@@ -38,26 +37,27 @@ std::optional<int64_t> read_number(const Path& path, std::string_view key = {}) 
 }
 
 // A container sees only the innermost folders of its path, so missing ones are passed over.
-int64_t room_in_cgroup(const Path& root, const CgroupFiles& files, const Path& group) {
-  int64_t room = std::numeric_limits<int64_t>::max();
+void add_cgroups(const Path& root, const CgroupFiles& files, const Path& group,
+                 std::vector<MemoryPool>& pools) {
   for (Path level = group.relative_path();; level = level.parent_path()) {
     const Path folder = root / files.mount / level;
     if (const auto limit = read_number(folder / files.limit)) {
       const int64_t used = read_number(folder / files.usage).value_or(0) -
                            read_number(folder / "memory.stat", files.active_cache).value_or(0) -
                            read_number(folder / "memory.stat", files.inactive_cache).value_or(0);
-      room = std::min(room, *limit - std::clamp<int64_t>(used, 0, *limit));
+      const int64_t room = *limit - std::clamp<int64_t>(used, 0, *limit);
+      if (room < pools.front().free_bytes) pools.push_back({Path("/") / files.mount / level, room});
     }
-    if (level.empty()) return room;
+    if (level.empty()) return;
   }
 }
 
 }  // namespace
 
-int64_t available_memory_bytes(const Path& root) {
+std::vector<MemoryPool> memory_pools(const Path& root) {
   const auto available_kib = read_number(root / "proc/meminfo", "MemAvailable:");
-  int64_t bytes =
-      available_kib ? *available_kib * kKiB : sysconf(_SC_AVPHYS_PAGES) * sysconf(_SC_PAGESIZE);
+  std::vector<MemoryPool> pools = {
+      {"", available_kib ? *available_kib * kKiB : sysconf(_SC_AVPHYS_PAGES) * sysconf(_SC_PAGESIZE)}};
 
   // Each line is "id:controllers:path", and version 2 names no controllers.
   std::ifstream groups(root / "proc/self/cgroup");
@@ -67,12 +67,16 @@ int64_t available_memory_bytes(const Path& root) {
   while (std::getline(groups, id, ':') && std::getline(groups, controllers, ':') &&
          std::getline(groups, group)) {
     if (controllers.empty()) {
-      bytes = std::min(bytes, room_in_cgroup(root, kVersion2, group));
+      add_cgroups(root, kVersion2, group, pools);
     } else if (controllers.find("memory") != std::string::npos) {
-      bytes = std::min(bytes, room_in_cgroup(root, kVersion1, group));
+      add_cgroups(root, kVersion1, group, pools);
     }
   }
-  return bytes;
+  return pools;
+}
+
+int64_t available_memory_bytes(const Path& root) {
+  return std::ranges::min(memory_pools(root), {}, &MemoryPool::free_bytes).free_bytes;
 }
 
 }  // namespace shardtune::cpu

@@ -96,7 +96,11 @@ void write_checkpoint(const Path& file, const Checkpoint& checkpoint) {
   const PeftAdapter& adapter = checkpoint.adapter;
   std::vector all = {&adapter.tensors, &checkpoint.optimizer};
   if (checkpoint.reference) all.push_back(&checkpoint.reference->tensors);
+  // An image that outgrows this takes twice the memory.
   int64_t expected_bytes = 0;
+  for (const auto* texts : {&adapter.files, &checkpoint.texts}) {
+    for (const auto& [name, text] : *texts) expected_bytes += std::ssize(text);
+  }
   for (const auto* tensors : all) {
     for (const NamedTensor& tensor : *tensors) {
       if (!tensor.is_finite())

@@ -15,12 +15,7 @@
 namespace shardtune {
 namespace {
 
-constexpr int kBatchesInFlight = 4;
 constexpr size_t kMostGraphs = 64;  // Each holds a little device memory.
-
-int64_t input_bytes(const Programs& programs) {
-  return std::ranges::max_element(programs.table, {}, &Program::input_bytes)->input_bytes;
-}
 
 }  // namespace
 
@@ -57,16 +52,16 @@ struct Engine::State {
     std::function<void()> launch;
   };
 
-  State(Backend& backend, const World& world, Plan chosen, const EngineOptions& options)
+  State(Backend& backend, Links links, Plan chosen)
       : plan(std::move(chosen)),
         programs(*plan.programs),
-        weights(backend, world, plan, options.simulated_bytes_per_s),
+        weights(backend, std::move(links), plan),
         arena(backend.allocate(programs.arena_bytes, Space::Device)),
         host_arena(backend.allocate(programs.host_arena_bytes, Space::Host)),
         step_state(backend.allocate(sizeof(StepState), Space::Device)),
         resources{backend, weights, arena.get(), host_arena.get(),
                   reinterpret_cast<StepState*>(step_state.get())},
-        uploader(backend, input_bytes(programs), kBatchesInFlight) {
+        uploader(backend, programs.input_bytes(), kBatchesInFlight) {
     for (const ProgramSpec& spec : plan.request.programs)
       executors.emplace_back(resources, programs.table[executors.size()], spec.trains);
   }
@@ -150,9 +145,9 @@ struct Engine::State {
   int64_t graphs_captured = 0;
 };
 
-Engine::Engine(Backend& backend, const World& world, Plan plan, const EngineOptions& options) {
+Engine::Engine(Backend& backend, Links links, Plan plan, const EngineOptions& options) {
   if (options.store != nullptr) check_stored_weights(*options.store, plan.model->weights);
-  state_ = std::make_unique<State>(backend, world, std::move(plan), options);
+  state_ = std::make_unique<State>(backend, std::move(links), std::move(plan));
   // Attention plans are built while the weights load.
   const PlanRequest& request = state_->plan.request;
   state_->executors.front().prepare(request.limits_of(request.programs.front()));
@@ -208,8 +203,12 @@ float* Engine::gradients() { return state_->weights.gradients(); }
 float* Engine::loss_sum() { return state_->weights.loss_sum(); }
 StepState* Engine::step_state() { return reinterpret_cast<StepState*>(state_->step_state.get()); }
 Workspace Engine::scratch() { return {state_->arena.get(), state_->programs.arena_bytes}; }
+Communicator& Engine::shard_group() { return state_->weights.shard_group(); }
+void Engine::gather_parameters(int64_t offset, int64_t part_count) {
+  state_->weights.gather_parameters(offset, part_count);
+}
 EngineCounters Engine::counters() const {
-  return {state_->weights.gathers(), state_->graphs_captured};
+  return {state_->weights.gathers(), state_->graphs_captured, state_->weights.stand_in_bytes()};
 }
 
 }  // namespace shardtune

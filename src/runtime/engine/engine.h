@@ -14,8 +14,8 @@
 #include "backend/backend.h"
 #include "graph/batch.h"
 #include "graph/results.h"
-#include "parallel/world.h"
 #include "plan/plan.h"
+#include "runtime/engine/links.h"
 
 namespace shardtune {
 
@@ -25,8 +25,6 @@ struct EngineOptions {
   const WeightStore* store = nullptr;  // null for random base weights
   uint64_t seed = 0;
   float initializer_range = 0.02F;  // the deviation of random weights and of a new head
-  // If set, this one process plays rank 0 of the plan's world over a link this fast.
-  double simulated_bytes_per_s = 0;
   // Called as loading moves on, with the share that is done.
   std::function<void(double)> on_progress;
 };
@@ -55,12 +53,13 @@ class PendingResults {
 struct EngineCounters {
   int64_t gathers = 0;  // of one unit each
   int64_t captured_graphs = 0;
+  int64_t stand_in_bytes = 0;  // of weights that a simulated rank holds in place of the others
 };
 
 class Engine {
  public:
   // Checks the stored tensors against the model, then allocates and loads.
-  Engine(Backend& backend, const World& world, Plan plan, const EngineOptions& options);
+  Engine(Backend& backend, Links links, Plan plan, const EngineOptions& options);
   ~Engine();
 
   const Plan& plan() const;
@@ -86,6 +85,12 @@ class Engine {
   StepState* step_state();
   // The arena, free for other use between passes. Holds at least kPrepareUpdateWorkspaceBytes.
   Workspace scratch();
+
+  // The ranks that sharded units, and any split state of the optimizer, are cut among.
+  Communicator& shard_group();
+  // Gives all of them the parameters from `offset` on, of which each has updated one part. It may
+  // overwrite the gradients.
+  void gather_parameters(int64_t offset, int64_t part_count);
 
   EngineCounters counters() const;
 

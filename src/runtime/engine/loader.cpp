@@ -21,8 +21,6 @@
 namespace shardtune {
 namespace {
 
-constexpr int64_t kSlotBytes = 64 * kMiB;
-constexpr int kSlots = 2;
 // One thread copies from the page cache at a few GB/s, far below what the bus takes.
 constexpr int64_t kBytesPerReader = 8 * kMiB;
 
@@ -41,7 +39,7 @@ class Packer {
       : backend_(backend),
         staging_(staging),
         options_(options),
-        uploader_(backend, std::min(kSlotBytes, staging.bytes), kSlots) {}
+        uploader_(backend, std::min(kLargestLoadBytes, staging.bytes), kLoadsInFlight) {}
 
   void pack(const Weight& weight, std::byte* to) {
     try {

@@ -4,7 +4,7 @@
 
 namespace shardtune {
 
-// Host memory for copies to and from the device, which no plan counts. A GPU's is pinned, so that
+// Host memory for copies to and from the device. A GPU's is pinned, so that
 // copies run at the speed of its link; that is slow to get, so callers keep it.
 inline Memory allocate_staging(Backend& backend, int64_t bytes) {
   if (backend.target().kind == DeviceKind::Cuda) return backend.allocate(bytes, Space::Host);

@@ -15,23 +15,15 @@ Memory allocate_zeros(Backend& backend, int64_t count) {
 
 }  // namespace
 
-WeightMemory::WeightMemory(Backend& backend, const World& world, const Plan& plan,
-                           double simulated_bytes_per_s)
+WeightMemory::WeightMemory(Backend& backend, Links links, const Plan& plan)
     : backend_(backend),
       weights_(plan.model->weights),
       shards_(plan.programs->shards),
-      simulated_(simulated_bytes_per_s > 0),
+      links_(std::move(links)),
+      shard_group_(plan.sharding == Sharding::Node && links_.node ? *links_.node : *links_.job),
       parameter_offsets_(weights_.size()),
       parameter_count_(plan.parameters.count) {
-  const PlanRequest& request = plan.request;
-  ST_ASSERT(simulated_ || request.world_size == world.size());
-  const auto connect = [&](Members members, int size) {
-    return simulated_ ? make_simulated_communicator(size, simulated_bytes_per_s, backend)
-                      : make_communicator(world, members, backend);
-  };
-  job_ = connect(Members::Job, request.world_size);
-  if (plan.sharding == Sharding::Node) node_ = connect(Members::Node, request.ranks_per_node);
-
+  ST_ASSERT(plan.request.world_size == links_.job->size());
   int64_t frozen_bytes = 0;
   for (int index = 0; index < std::ssize(shards_.units); ++index) {
     const Unit& unit = shards_.units[index];
@@ -39,11 +31,12 @@ WeightMemory::WeightMemory(Backend& backend, const World& world, const Plan& pla
     frozen_bytes += holds_part(index) ? unit.part_bytes(shard_group().size()) : unit.bytes;
   }
   frozen_ = backend.allocate(frozen_bytes, Space::Device);
+  stand_in_bytes_ = frozen_bytes - shards_.bytes_per_rank(shard_group().size());
 
   for (const ParameterLayout::Slot& slot : plan.parameters.slots)
     parameter_offsets_[slot.weight] = slot.offset;
   parameters_ = allocate_zeros(backend, parameter_count_);
-  if (request.trains()) gradients_ = allocate_zeros(backend, parameter_count_ + 1);
+  if (plan.request.trains()) gradients_ = allocate_zeros(backend, parameter_count_ + 1);
 }
 
 PackedMatrix WeightMemory::weight(WeightId id, const std::byte* gathered) const {
@@ -70,7 +63,15 @@ void WeightMemory::gather(int unit, void* whole) {
   Communicator& group = shard_group();
   group.all_gather(unit_data(unit), whole, shards_.units[unit].part_bytes(group.size()));
   // Products run faster on junk than on real weights, which would flatter a simulation.
-  if (simulated_) backend_.copy(whole, unit_data(unit), shards_.units[unit].bytes);
+  if (links_.are_simulated) backend_.copy(whole, unit_data(unit), shards_.units[unit].bytes);
+}
+
+void WeightMemory::gather_parameters(int64_t offset, int64_t part_count) {
+  Communicator& group = shard_group();
+  // A simulation gathers junk, which the spent gradients can take.
+  float* whole = (links_.are_simulated ? gradients() : parameters()) + offset;
+  group.all_gather(parameters() + offset + group.rank() * part_count, whole,
+                   part_count * size_of(DType::F32));
 }
 
 }  // namespace shardtune

@@ -1,27 +1,24 @@
 #pragma once
 // One rank's weights on its device: whole units or its part of each, and the trainable ones.
 
-#include <memory>
 #include <vector>
 
 #include "backend/backend.h"
-#include "parallel/communicator.h"
 #include "parallel/shards.h"
 #include "plan/plan.h"
+#include "runtime/engine/links.h"
 
 namespace shardtune {
 
 class WeightMemory {
  public:
-  // Collective. With a simulated link, this one process plays rank 0 of the plan's world.
-  WeightMemory(Backend& backend, const World& world, const Plan& plan,
-               double simulated_bytes_per_s);
+  WeightMemory(Backend& backend, Links links, const Plan& plan);
 
   const ShardLayout& shards() const { return shards_; }
   // The ranks that sharded units are cut among.
-  Communicator& shard_group() const { return node_ ? *node_ : *job_; }
+  Communicator& shard_group() const { return shard_group_; }
   // Whether this rank holds only a part of the unit.
-  bool holds_part(int unit) const { return shards_.units[unit].sharded && !simulated_; }
+  bool holds_part(int unit) const { return shards_.units[unit].sharded && !links_.are_simulated; }
   std::byte* unit_data(int unit) const { return frozen_.get() + unit_offsets_[unit]; }
 
   // `gathered` is the weight's unit, if that is sharded.
@@ -36,17 +33,19 @@ class WeightMemory {
 
   void gather(int unit, void* whole);
   void reduce_gradients(int64_t offset, int64_t count) {
-    job_->all_reduce(gradients() + offset, count);
+    links_.job->all_reduce(gradients() + offset, count);
   }
+  void gather_parameters(int64_t offset, int64_t part_count);
   int64_t gathers() const { return gathers_; }
+  // What a simulated rank holds in place of the others.
+  int64_t stand_in_bytes() const { return stand_in_bytes_; }
 
  private:
   Backend& backend_;
   const std::vector<Weight>& weights_;
   const ShardLayout& shards_;
-  bool simulated_;
-  std::unique_ptr<Communicator> job_;
-  std::unique_ptr<Communicator> node_;
+  Links links_;
+  Communicator& shard_group_;
   std::vector<int64_t> unit_offsets_;
   std::vector<int64_t> parameter_offsets_;  // by weight
   int64_t parameter_count_;
@@ -54,6 +53,7 @@ class WeightMemory {
   Memory parameters_;
   Memory gradients_;
   int64_t gathers_ = 0;
+  int64_t stand_in_bytes_ = 0;
 };
 
 }  // namespace shardtune
