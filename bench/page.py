@@ -13,10 +13,13 @@ import format_tables
 from program import ROOT, Row, spelled
 from results import DEFAULT_PATH, Results
 from workloads import (
+    ATTENTION,
+    LARGE_SHARDED,
     LEANEST_PEER,
     LEAST_MEMORY,
     LIMITS,
     MEMORY_CASES,
+    ON_NVLINK,
     OURS,
     OWN_ATTENTION,
     PEERS,
@@ -237,6 +240,24 @@ def sharded_table(records: Records) -> str:
     )
 
 
+def large_sharded_table(records: Records) -> str:
+    rows = []
+    for run in LARGE_SHARDED:
+        if one := records.get(run.name):
+            work = WORKLOADS[run.workload]
+            adapted = "attention" if work.targets == ATTENTION else "all linears"
+            own_peak = one["peak_memory_bytes"] - one["stand_in_bytes"]
+            rows.append(
+                [f"`{work.shape}`, {adapted}{', FP8' if run.options.get('fp8') else ''}"]
+                + [f"{run.options['world_size']} × {one['memory_limit']}"]
+                + [f"{work.batch} × {work.length:,}", f"{speed(one):,.0f}", f"{own_peak / GIB:.1f}"]
+                + [planned(one)]
+            )
+    speed_title = f"tokens/s a rank, **simulated** at {ON_NVLINK['simulated_link_gbps']} GB/s"
+    header = ["model", "ranks × `memory_limit`", "batch", speed_title, "peak GiB, without NCCL"]
+    return table([*header, "planned GiB"], rows)
+
+
 def accuracy_table(records: Iterable[Row]) -> str:
     def loss(side: Row, key: str) -> str:
         return f"{side[key]:.4f}" if side.get(key) is not None else ""
@@ -291,12 +312,14 @@ def sections(results: Results, images: Path) -> dict[str, list[str]]:
     import plots  # matplotlib is slow to load, and needed nowhere else
 
     recent = (*RECENT_MODELS, *WHOLE_MIXTURES)
-    apart = {"cpu", "sharded", *SETTINGS, *OWN_ATTENTION, *recent}
+    large = {run.workload for run in LARGE_SHARDED}
+    apart = {"cpu", "sharded", *large, *SETTINGS, *OWN_ATTENTION, *recent}
     gpu = on_one_device(results, set(WORKLOADS) - apart)
     settings = on_one_device(results, SETTINGS)
     models = on_one_device(results, recent)
     own = on_one_device(results, OWN_ATTENTION)
     sharded = on_one_device(results, ["sharded"])
+    large_sharded = on_one_device(results, large)
     peaks = on_one_device(results, ["peak"])
     formats = on_one_device(results, ["formats"])
     cpu = on_one_device(results, ["cpu"])
@@ -324,6 +347,7 @@ def sections(results: Results, images: Path) -> dict[str, list[str]]:
             setting_of(formats.values()),
         ],
         "simulated": [sharded_table(sharded), setting_of(sharded.values())],
+        "large-models": [large_sharded_table(large_sharded), setting_of(large_sharded.values())],
         "accuracy": [
             accuracy_table(accuracy),
             f"{accuracy_setting(accuracy)}\n{setting_of(accuracy)}".strip(),

@@ -172,6 +172,8 @@ T5_LINEARS = ("q", "k", "v", "o", "wi_0", "wi_1", "wo")
 LONG_MISTRAL = MISTRAL | {"max_position_embeddings": 2**19}
 QWEN3_MOE = published("qwen3-30b-a3b")
 GPT_OSS = published("gpt-oss-20b")
+QWEN3_235B = published("qwen3-235b-a22b")
+LLAMA_70B = published("llama-2-70b")
 GEMMA3 = published("gemma-3-4b")["text_config"] | {
     "model_type": "gemma3_text",
     "vocab_size": 262208,
@@ -207,6 +209,10 @@ WORKLOADS = {
     "long-131k": Workload("long", LONG_MISTRAL, 1, 131_072, steps=1, has_weights=False),
     "long-400k": Workload("long", LONG_MISTRAL, 1, 400_000, steps=1, has_weights=False),
     "sharded": Workload("sharded", MISTRAL, 4, 2048, has_weights=False),
+    "sharded-70b": Workload("llama-2-70b", LLAMA_70B, 2, 2048, steps=3, has_weights=False),
+    "sharded-235b": Workload(
+        "qwen3-235b-a22b", QWEN3_235B, 1, 4096, ATTENTION, steps=1, has_weights=False
+    ),
     "settings": Workload("settings", MISTRAL, 4, 2048, has_weights=False),
     "cpu": Workload("smollm2-135m", SMOLLM2, 4, 128, device="cpu", quantized=False),
 }
@@ -249,6 +255,13 @@ WHOLE_MIXTURES = ("qwen3-30b-a3b", "gpt-oss-20b")
 ON_EXPERTS = {"lora_target_modules": ALL_LINEARS, "optim": "adamw_8bit"}
 
 SIMULATED = {"sharding": "full", "world_size": 8, "simulated_link_gbps": 25}
+ON_NVLINK = SIMULATED | {"simulated_link_gbps": 200}
+# The limits are what `plan` allows an H100, an L40S and an RTX 4090.
+LARGE_SHARDED = [
+    Run("sharded-70b", OURS, "8x80GB", ON_NVLINK | {"memory_limit": "78GiB", "fp8": True}),
+    Run("sharded-235b", OURS, "4x48GB", ON_NVLINK | {"memory_limit": "43.3GiB", "world_size": 4}),
+    Run("sharded-235b", OURS, "8x24GB", ON_NVLINK | {"memory_limit": "22.5GiB"}),
+]
 
 # Our own runs of a workload, each of which is compared with the first.
 SETTINGS: dict[str, dict[str, dict[str, Any]]] = {
@@ -303,6 +316,7 @@ RUNS = [
     ),
     Run("sharded", OURS, "alone", {"gradient_checkpointing": False}),
     Run("sharded", OURS, "simulated", {"gradient_checkpointing": False} | SIMULATED),
+    *LARGE_SHARDED,
     Run("long-131k", OURS, "78GiB", {"memory_limit": "78GiB"}),
     Run("long-400k", OURS, "78GiB", {"memory_limit": "78GiB"}),
     Run("cpu", OURS, "off", {"gradient_checkpointing": False, "profile": True}),
