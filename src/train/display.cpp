@@ -29,7 +29,11 @@ size_t terminal_width() {
   return ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
 }
 
+// Any other figure that is not a number is a mean over nothing, such as that of null rewards.
+bool is_news_as_nan(std::string_view name) { return name.ends_with("loss") || name == "grad_norm"; }
+
 std::string figure_text(const std::string& name, double value) {
+  if (std::isnan(value)) return name + (is_news_as_nan(name) ? " nan" : " none");
   if (name == "peak_memory_bytes") return "memory " + format_bytes(std::llround(value));
   if (name == "tokens_per_s") return fmt::format("{:.0f} tokens/s", value);
   if (name == "learning_rate") return fmt::format("{} {:.2e}", name, value);
@@ -52,7 +56,8 @@ void Display::step_done(int64_t step, double headline, int64_t tokens, double se
   const double weight =
       1.0 / static_cast<double>(std::clamp<int64_t>(steps_seen_++, 1, kStepsAveraged));
   step_ = step;
-  if (std::isfinite(headline)) headline_ += weight * (headline - headline_);
+  if (std::isfinite(headline))
+    headline_ = std::isnan(headline_) ? headline : std::lerp(headline_, headline, weight);
   tokens_ += weight * (static_cast<double>(tokens) - tokens_);
   seconds_ += weight * (seconds - seconds_);
   if (has_bar_ &&
@@ -62,8 +67,8 @@ void Display::step_done(int64_t step, double headline, int64_t tokens, double se
 
 void Display::draw_bar() {
   const std::string done(kBarWidth * step_ / total_steps_, '#');
-  std::string line = fmt::format("[{:-<{}}] {}/{}  {} {:.4f}  {:.0f} tokens/s  {} left", done,
-                                 kBarWidth, step_, total_steps_, headline_name_, headline_,
+  std::string line = fmt::format("[{:-<{}}] {}/{}  {}  {:.0f} tokens/s  {} left", done, kBarWidth,
+                                 step_, total_steps_, figure_text(headline_name_, headline_),
                                  tokens_ / seconds_, format_duration(seconds_left().value_or(0)));
   line.resize(std::min(line.size(), terminal_width() - 1));
   std::fputs((kClearLine + line).c_str(), stderr);
@@ -80,7 +85,6 @@ void Display::show(const Metrics& row) {
   if (is_training && has_bar_) return;
   std::vector<std::string> parts;
   for (const auto& [name, value] : row) {
-    // A mean over no examples is left out, but a loss that is not a number is news.
     if (name == "peak_host_memory_bytes" || name == "computed_tokens" ||
         (std::isnan(value) && name.find('/') != name.npos))
       continue;

@@ -2,6 +2,7 @@
 // Progress on standard error: a bar on a terminal, and plain lines in a log file.
 
 #include <chrono>
+#include <cmath>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -40,7 +41,7 @@ class Display {
   int64_t step_ = 0;
   // Means of recent steps.
   int64_t steps_seen_ = 0;
-  double headline_ = 0;
+  double headline_ = NAN;
   double tokens_ = 0;
   double seconds_ = 0;
 };
