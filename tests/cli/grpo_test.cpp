@@ -3,6 +3,7 @@
 #include <csignal>
 #include <numeric>
 
+#include "backend/backend.h"
 #include "cli/program.h"
 #include "core/text.h"
 #include "support/stored_formats.h"
@@ -42,6 +43,15 @@ class Grpo : public Program {
     fs::permissions(path(name), fs::perms::owner_exec, fs::perm_options::add);
   }
 
+  void write_task_of_small_letters() const {
+    write("train.jsonl", "{\"prompt\": \"The fox\"}\n{\"prompt\": \"This film is\"}\n");
+    write("validation.jsonl", "{\"prompt\": \"The dog\"}\n{\"prompt\": \"The sun is\"}\n");
+    write("job.yaml",
+          "model_name_or_path: models/llama\ntrain_file: train.jsonl\nobjective: grpo\n"
+          "validation_file: validation.jsonl\nreward_funcs: pattern\nreward_pattern: '^ ?[a-z]'\n"
+          "num_generations: 16\nmax_completion_length: 2\nlearning_rate: 0.01\nmax_steps: 40\n");
+  }
+
   std::string completions(const std::string& run) const {
     return read_file(path(run) / "completions.jsonl");
   }
@@ -55,12 +65,7 @@ class Grpo : public Program {
 };
 
 TEST_F(Grpo, TheHeldOutRewardRisesAndChoosesTheBestStep) {
-  write("train.jsonl", "{\"prompt\": \"The fox\"}\n{\"prompt\": \"This film is\"}\n");
-  write("validation.jsonl", "{\"prompt\": \"The dog\"}\n{\"prompt\": \"The sun is\"}\n");
-  write("job.yaml",
-        "model_name_or_path: models/llama\ntrain_file: train.jsonl\nobjective: grpo\n"
-        "validation_file: validation.jsonl\nreward_funcs: pattern\nreward_pattern: '^ ?[a-z]'\n"
-        "num_generations: 16\nmax_completion_length: 2\nlearning_rate: 0.01\nmax_steps: 40\n");
+  write_task_of_small_letters();
   const Result result =
       succeed("train job.yaml --eval_on_start --eval_steps 10 --load_best_model_at_end");
   const Figures rewards = logged("output", "eval_reward");
@@ -179,6 +184,31 @@ TEST_F(Grpo, ARunWithNoSignalWarnsEarlyAndOnceAndIsNotBroken) {
                     "--mask_truncated_completions")
                   .errors,
               HasSubstr("no completion ends within max_completion_length"));
+}
+
+TEST_F(Grpo, RewardsThatAreAllNullHaveNoMeanInTheLog) {
+  if (on_gpu()) GTEST_SKIP() << "nothing here depends on the device";
+  write("train.jsonl", prompt_rows({"void"}));
+  EXPECT_THAT(
+      train("run", "--max_steps 1 --validation_file train.jsonl").errors,
+      AllOf(HasSubstr(" reward none"), HasSubstr("eval_reward none"), Not(HasSubstr("nan"))));
+}
+
+TEST_F(Grpo, InFp16AndFp8TheRewardRisesAndTheSamplerStaysNearTheTrainer) {
+  if (!on_gpu()) GTEST_SKIP() << "needs a GPU";
+  write_task_of_small_letters();
+  // The gaps are some roundings of a logit: fp16 has 10 bits after the point, and e4m3 has 3.
+  for (const auto& [dtype, gap] : {std::pair{"fp16", 0.01}, {"bf16 --fp8", 0.25}}) {
+    const std::string name(dtype, 4);
+    if (name == "bf16" && describe_gpu(0).compute_capability != 90) continue;
+    succeed(fmt::format(
+        "train job.yaml --eval_on_start --eval_steps 40 --beta 0.001 --output_dir {} --dtype {}",
+        name, dtype));
+    EXPECT_LT(logged(name, "eval_reward").front(), 0.5) << dtype;
+    EXPECT_GT(logged(name, "eval_reward").back(), 0.85) << dtype;
+    EXPECT_LT(std::ranges::max(logged(name, "sampling/sampling_logp_difference/mean")), gap)
+        << dtype;
+  }
 }
 
 TEST_F(Grpo, GroupsWithNoSignalAreCountedWhateverScalesTheRewards) {
