@@ -105,13 +105,14 @@ void ChunkedHead::run_chunk(Context& context, const Scratch& scratch, const Job&
   const Matrix d_thin = scratch.d_thin.row_range(0, rows);
 
   if (converted) backend.add(job.x, 1, {}, converted);
-  if (thin) backend.lora_down(x, parts, thin);
+  const bool decoding = context.sizing().decoding;
+  if (thin && !decoding) backend.lora_down(x, parts, thin);
   backend.linear({.parts = parts,
                   .in = x,
                   .thin = thin,
                   .out = logits,
                   .workspace = scratch.linear,
-                  .decoding = context.sizing().decoding});
+                  .decoding = decoding});
   if (trained) {
     backend.linear({.parts = trained_parts, .in = x, .out = trained, .workspace = scratch.linear});
     swap_trained_logits(context, logits, trained, parts[0].bias);
