@@ -72,7 +72,7 @@ Workload with_largest_decoding(Workload workload, const Setup& setup) {
       workload, setup,
       {.sequences = std::min(workload.limits.segments, options.batch.eval_batch_size()),
        .prompt_length = kLongestDecoderPrompt,
-       .new_tokens = max_new_tokens(setup),
+       .new_tokens = setup.objective->max_new_tokens(),
        .source_length = workload.limits.longest_source});
 }
 

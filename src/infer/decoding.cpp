@@ -24,7 +24,7 @@ std::vector<int64_t> share_of_rank(const data::Dataset& dataset, const World& wo
 
 Prompt prompt_of(const Setup& setup, const data::Dataset& dataset, int64_t index, int64_t samples) {
   Prompt prompt{dataset[index].prompt};
-  prompt.max_new_tokens = new_tokens_after(setup, std::ssize(prompt.ids));
+  prompt.max_new_tokens = setup.objective->new_tokens_after(std::ssize(prompt.ids));
   for (int64_t sample = 0; sample < samples; ++sample)
     prompt.keys.push_back(sample_key(setup.options.batch.seed, 0, index, sample));
   return prompt;
@@ -51,7 +51,7 @@ Workload with_decoding(Workload workload, const Setup& setup, const data::Datase
     }
     room.prompt_length = std::max(room.prompt_length, std::ssize(example.prompt));
     room.new_tokens =
-        std::max(room.new_tokens, new_tokens_after(setup, std::ssize(example.prompt)));
+        std::max(room.new_tokens, setup.objective->new_tokens_after(std::ssize(example.prompt)));
     room.source_length = std::max(room.source_length, dataset.sizes(index).longest_source);
   }
   return with_sampling(std::move(workload), setup, room);
@@ -82,7 +82,7 @@ std::vector<Generated> generate(Runner& runner, const data::Dataset& dataset, Sp
                                 const std::function<bool()>& interrupted) {
   const Setup& setup = runner.setup();
   const World& world = runner.world();
-  const DecodeSpec& spec = decode_spec_of(runner.engine());
+  const DecodeSpec& spec = decode_spec_of(runner.engine().plan());
   const std::unique_ptr<Tokenizer> tokenizer = tokenizer_of(setup);
   const std::vector<int64_t> share = share_of_rank(dataset, world);
   SampleRequest request{.end_ids = end_ids_of(setup, dataset, tokenizer.get()),
@@ -112,7 +112,7 @@ std::vector<Generated> generate(Runner& runner, const data::Dataset& dataset, Sp
   if (cut > 0) {
     log::warn(
         "{} of {} answers were cut short by max_new_tokens ({}) or by the model's last position",
-        cut, all.size(), max_new_tokens(setup));
+        cut, all.size(), setup.objective->max_new_tokens());
   }
   return all;
 }

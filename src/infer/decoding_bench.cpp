@@ -119,7 +119,8 @@ DecodingBenchmark bench_decoding(const Options& options, Job& job) {
 
   const RandomPrompts prompts(runner);
   const SamplingRoom& room = prompts.room();
-  if (const int64_t fitted = decode_spec_of(runner.engine()).sequences; fitted < room.sequences) {
+  if (const int64_t fitted = decode_spec_of(runner.engine().plan()).sequences;
+      fitted < room.sequences) {
     refuse(
         "decode: the cache of {} sequences does not fit in memory; try per_device_eval_batch_size: "
         "{}",

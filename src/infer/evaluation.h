@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "infer/decoding.h"
-#include "infer/outputs.h"
 #include "infer/rollouts.h"
+#include "setup/outputs.h"
 #include "setup/runner.h"
 
 namespace shardtune {

@@ -8,22 +8,10 @@
 #include "data/readers/json.h"
 #include "infer/decoding.h"
 #include "setup/batches.h"
+#include "setup/outputs.h"
 
 namespace shardtune {
 namespace {
-
-Outputs classify(Runner& runner, const Examples& examples) {
-  const World& world = runner.world();
-  const Bucket& limits = runner.limits();
-  OutputCollector outputs(runner, examples);
-  for (const Round& round : deal_all(examples, world.size(), limits.segments, limits)) {
-    const Share& share = round.shares[world.rank()];
-    const MicroBatch batch = make_batch(runner.objective(), examples, share);
-    outputs.add(share, runner.engine().run(programs::kClassify, batch).get());
-    runner.job().progress();
-  }
-  return outputs.gather();
-}
 
 std::string line_of(const data::Example& example, const Json& result) {
   Json line = {{"index", example.row}};

@@ -50,7 +50,7 @@ Workload with_rollouts(Workload workload, const Setup& setup) {
   if (objective == nullptr) return workload;
   SamplingRoom room{.samples = objective->samples_per_prompt(),
                     .prompt_length = longest_prompt_in(setup),
-                    .new_tokens = objective->room_after(1),
+                    .new_tokens = objective->new_tokens_after(1),
                     .tempered_log_probs = true};
   if (workload.training) {
     const BatchSettings& batch = setup.options.batch;
@@ -94,7 +94,7 @@ std::optional<Rollout> Rollouts::draw(const data::Dataset& dataset,
   for (int64_t place = first; place < ceil_div(count * (world.rank() + 1), ranks); ++place) {
     const std::vector<int32_t>& ids = prompts[place / group].ids;
     if (place == first || place % group == 0)
-      request.prompts.push_back({ids, objective_.room_after(std::ssize(ids))});
+      request.prompts.push_back({ids, objective_.new_tokens_after(std::ssize(ids))});
     request.prompts.back().keys.push_back(
         sample_key(setup.options.batch.seed, step, place / group, place % group));
   }
@@ -109,7 +109,7 @@ std::optional<Rollout> Rollouts::draw(const data::Dataset& dataset,
   // begins differently, or training would compute them once.
   for (int64_t place = std::ssize(own); ranks > world.size() && place < count; ++place) {
     Completion& copy = own[place] = own[0];
-    const size_t room = objective_.room_after(std::ssize(prompts[place / group].ids));
+    const size_t room = objective_.new_tokens_after(std::ssize(prompts[place / group].ids));
     copy.ids.resize(std::min(copy.ids.size(), room));
     copy.ids[0] = static_cast<int32_t>(place % setup.model.facts().vocabulary);
   }

@@ -22,13 +22,9 @@ Bucket sizes_on_all_ranks(const MicroBatch& batch, const World& world) {
 
 }  // namespace
 
-const DecodeSpec& decode_spec_of(const Engine& engine) {
-  return engine.plan().request.program(programs::kDecode).decoding.value();
-}
-
 std::optional<Completions> sample_completions(Engine& engine, const World& world,
                                               const SampleRequest& request) {
-  Scheduler scheduler(decode_spec_of(engine), request);
+  Scheduler scheduler(decode_spec_of(engine.plan()), request);
   const auto run = [&](const MicroBatch& batch, const Bucket& sizes) {
     const Results results = engine.accumulate(programs::kDecode, batch, sizes, false).get();
     const std::span<const int32_t> tokens = results.get<int32_t>(results::kDrawnTokens);

@@ -53,9 +53,6 @@ struct SampleRequest {
   std::function<void(const Completion&)> on_token;
 };
 
-// As it was planned, which may be for fewer sequences than were wished for.
-const DecodeSpec& decode_spec_of(const Engine& engine);
-
 // By prompt, and then by sample.
 using Completions = std::vector<std::vector<Completion>>;
 

@@ -41,16 +41,6 @@ Workload with_sampling(Workload workload, const Setup& setup, const SamplingRoom
   return workload;
 }
 
-int64_t max_new_tokens(const Setup& setup) {
-  return setup.options.run.max_new_tokens.value_or(setup.objective->usual_new_tokens());
-}
-
-int64_t new_tokens_after(const Setup& setup, int64_t prompt_length) {
-  // The last new token is never read, so it needs no position.
-  const int64_t limit = setup.model.facts().max_positions;
-  return std::min(max_new_tokens(setup), limit > 0 ? limit + 1 - prompt_length : INT64_MAX);
-}
-
 std::vector<int32_t> end_ids_of(const Setup& setup, const data::Dataset& dataset,
                                 const Tokenizer* tokenizer) {
   std::vector<int32_t> ids = setup.model.facts().eos_ids;

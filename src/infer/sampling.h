@@ -25,11 +25,6 @@ struct SamplingRoom {
 // its own, and takes turns with the other programs in the arena.
 Workload with_sampling(Workload workload, const Setup& setup, const SamplingRoom& room);
 
-// max_new_tokens, or the objective's usual number.
-int64_t max_new_tokens(const Setup& setup);
-// The same, or fewer if the model's positions end first.
-int64_t new_tokens_after(const Setup& setup, int64_t prompt_length);
-
 // Models name their end token in up to three places, and the dataset's chat template may use
 // another. `tokenizer` may be null here and below.
 std::vector<int32_t> end_ids_of(const Setup& setup, const data::Dataset& dataset,

@@ -69,6 +69,12 @@ int64_t Objective::usual_new_tokens() const {
   return row().source == Source::None ? kShortAnswer : settings().max_target_length;
 }
 
+// The last new token is never read, so it needs no position.
+int64_t Objective::new_tokens_after(int64_t prompt_length) const {
+  const int64_t positions = model().max_positions;
+  return std::min(max_new_tokens(), positions > 0 ? positions + 1 - prompt_length : INT64_MAX);
+}
+
 Json Objective::describe(std::span<const float> outputs, const Tokenizer* /*tokenizer*/) const {
   return {{"prediction", outputs[0]}};
 }

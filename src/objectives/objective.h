@@ -8,10 +8,12 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <type_traits>
 
 #include "core/choices.h"
 #include "core/json.h"
 #include "data/encoding/encoder.h"
+#include "data/order.h"
 #include "graph/results.h"
 #include "objectives/collator.h"
 #include "objectives/examples.h"
@@ -35,7 +37,7 @@ struct Brief {
   Path model_folder;
   rewards::Settings rewards;
   // Of what is sampled, and of the prompts that stand in where there are no rows.
-  double temperature = 1;
+  double temperature = kUsualTemperature;
   std::optional<int64_t> max_new_tokens;
   int64_t prompt_length = 0;
 
@@ -82,6 +84,12 @@ class Objective : public data::Encoder {
   virtual Bucket largest() const;
   // For planning: what is trained on in the place of a dataset's examples.
   virtual Examples as_trained(const Examples& examples) const { return examples; }
+  // A step's items of a dataset, as indices of those.
+  virtual std::vector<data::Item> items_as_trained(const std::vector<data::Item>& items) const {
+    return items;
+  }
+  // The sizes that a row is planned with where there is no dataset.
+  virtual Bucket largest_row() const { return largest(); }
   // A random example of full length, of which `prompt_length` tokens are a prompt.
   virtual data::Example synthesize(uint64_t key, int64_t prompt_length) const;
   // Looks at a whole global batch, or a whole evaluation, before any of its loss is computed.
@@ -109,6 +117,9 @@ class Objective : public data::Encoder {
   // labels a classifier's logits, or else the likeliest token.
   bool generates() const { return row().head == Head::Vocabulary; }
   virtual int64_t usual_new_tokens() const;
+  int64_t max_new_tokens() const { return brief_.max_new_tokens.value_or(usual_new_tokens()); }
+  // The same, or fewer if the model's positions end first.
+  int64_t new_tokens_after(int64_t prompt_length) const;
   // Whether special tokens, such as those around a tool call, are part of what `predict` writes.
   virtual bool answers_have_markers() const { return true; }
   // The token that a sequence classifier passes over at the end. Any `tokenizer` here may be null.
@@ -138,9 +149,9 @@ class Objective : public data::Encoder {
 
 // For ObjectiveRow::make.
 template <typename T>
-std::unique_ptr<Objective> make_objective(const Brief& brief) {
-  return std::make_unique<T>(brief);
-}
+inline constexpr ObjectiveMaker make_objective{
+    [](const Brief& brief) -> std::unique_ptr<Objective> { return std::make_unique<T>(brief); },
+    std::is_base_of_v<SampledObjective, T>};
 
 // `dropout` is for training.
 MicroBatch make_batch(const Objective& objective, const Examples& examples,

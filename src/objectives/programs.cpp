@@ -32,6 +32,10 @@ std::vector<ProgramSpec> programs_for(const Graph& model, const Workload& worklo
   return table;
 }
 
+const DecodeSpec& decode_spec_of(const Plan& plan) {
+  return plan.request.program(programs::kDecode).decoding.value();
+}
+
 BuiltModel build_for(const Objective& objective, const Model& model, BuildSettings settings,
                      double router_aux_loss_coef) {
   settings.head = objective.row().head;

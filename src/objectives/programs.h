@@ -37,6 +37,9 @@ struct Workload {
 std::vector<ProgramSpec> programs_for(const Graph& model, const Workload& workload,
                                       bool cuda_graphs);
 
+// As it was planned, which may be for fewer sequences than were wished for.
+const DecodeSpec& decode_spec_of(const Plan& plan);
+
 // Fills in what the objective decides, and ends the model with its loss.
 BuiltModel build_for(const Objective& objective, const Model& model, BuildSettings settings,
                      double router_aux_loss_coef = 0);

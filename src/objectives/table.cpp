@@ -81,6 +81,10 @@ const ObjectiveRow& row_for_task(const std::vector<const ObjectiveRow*>& rows,
 
 }  // namespace
 
+std::unique_ptr<Objective> ObjectiveMaker::operator()(const Brief& brief) const {
+  return function(brief);
+}
+
 bool ObjectiveRow::uses(std::string_view key) const {
   return std::ranges::count(split_words(shared_keys), key) > 0 ||
          std::ranges::count(keys, key, &Key::name) > 0;

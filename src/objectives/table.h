@@ -25,6 +25,7 @@ struct Brief;
 
 inline constexpr std::string_view kSupervised = "sft";
 inline constexpr std::string_view kNoReference = "none";
+inline constexpr double kUsualTemperature = 1;  // of samples that are learned from
 
 struct ObjectiveSettings {
   std::string objective{kSupervised};
@@ -44,6 +45,14 @@ struct HubNames {
   std::string_view for_added_tokens;  // Python that readies `base` for them; {} is its new size
 };
 
+// What a row knows of its objective's class; see make_objective.
+struct ObjectiveMaker {
+  std::unique_ptr<Objective> (*function)(const Brief&) = nullptr;
+  bool is_sampled = false;
+
+  std::unique_ptr<Objective> operator()(const Brief& brief) const;
+};
+
 struct ObjectiveRow {
   std::string_view objective = kSupervised;
   std::string_view task = "causal_lm";
@@ -55,16 +64,16 @@ struct ObjectiveRow {
   Source source = Source::None;
   int64_t outputs = 0;  // of a classifier's head, where the data does not decide
   double learning_rate = 2e-4;
-  double temperature = 0;              // if it learns from its own samples, their usual one
   std::string_view headline = "loss";  // the metric that shows whether a run is learning
   int64_t least_batch_size = 1;
   // The keys that only some rows use, separated by spaces; and the keys that it brings itself.
   std::string_view shared_keys;
   std::vector<Key> keys;
-  std::unique_ptr<Objective> (*make)(const Brief&) = nullptr;
+  ObjectiveMaker make;
 
   bool uses(std::string_view key) const;
-  bool is_sampled() const { return temperature > 0; }
+  // Whether it learns from the model's own samples.
+  bool is_sampled() const { return make.is_sampled; }
   // Otherwise the objective has one task, whatever an adapter that it starts from was trained for.
   bool is_one_of_several_tasks() const { return objective == kSupervised; }
   std::string_view name() const { return objective == kSupervised ? task : objective; }

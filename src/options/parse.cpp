@@ -325,7 +325,7 @@ std::vector<std::string> differences_in_result(const Options& before, const Opti
       const std::string was = value_text(spec, before);
       const std::string is = value_text(spec, now);
       const bool shapes_samples =
-          group.name == kSamplingGroup && any_row_of(now.goal.objective).temperature > 0;
+          group.name == kSamplingGroup && any_row_of(now.goal.objective).is_sampled();
       if ((spec.shapes_result || shapes_samples) && is_in_use(spec, now) && was != is)
         lines.push_back(fmt::format("{}: {}, was {}", spec.name, is, was));
     }

@@ -10,6 +10,7 @@
 #include "options/parse.h"
 #include "setup/own_tokenizer.h"
 #include "setup/reference.h"
+#include "setup/sampling_options.h"
 
 namespace shardtune {
 namespace {
@@ -23,8 +24,7 @@ constexpr auto kModelKeys =
     std::to_array<std::string_view>({"template_date", "max_length", "max_target_length"});
 // For `eval` alone, of a run that sampled. A command or a reward model is never taken from an
 // adapter, so the built-in rewards apply only beside the same kinds of those as the run had.
-constexpr std::string_view kSamplingKeys =
-    "max_new_tokens temperature top_k top_p min_p repetition_penalty stop";
+const std::string kRolloutKeys = fmt::format("max_new_tokens {}", kSamplingKeys);
 constexpr std::string_view kRewardKeys = "reward_funcs answer_field reward_pattern reward_weights";
 constexpr const char* kOtherRewards = "other_rewards";
 
@@ -82,7 +82,7 @@ void adopt_info(const AdapterInfo& info, const Path& file, Use use, Options& opt
       !options.given.contains("reward_funcs") && info.options.contains(kOtherRewards) &&
       info.options.at(kOtherRewards) == other_rewards_in(options.goal.rewards);
   for (const auto& [key, value] : info.options) {
-    if (has_word(kSamplingKeys, key) || has_word(kRewardKeys, key)) {
+    if (has_word(kRolloutKeys, key) || has_word(kRewardKeys, key)) {
       if (use == Use::Evaluation && same_objective && (same_rewards || !has_word(kRewardKeys, key)))
         supply(options, key, value, file);
       continue;
@@ -245,7 +245,7 @@ AdapterInfo adapter_info_of(const Setup& setup) {
   if (row.uses("class_weights") && !options.data.class_weights.empty())
     info.options.emplace("class_weights", join(options.data.class_weights, ","));
   if (row.is_sampled()) {
-    std::ranges::for_each(split_words(fmt::format("{} {}", kSamplingKeys, kRewardKeys)), record);
+    std::ranges::for_each(split_words(fmt::format("{} {}", kRolloutKeys, kRewardKeys)), record);
     const rewards::Settings& rewards = options.goal.rewards;
     if (!options.sampling.stop.empty()) info.options["stop"] = Json(options.sampling.stop).dump();
     info.options["reward_funcs"] = join(rewards.reward_funcs, ",");

@@ -30,8 +30,7 @@ Bucket as_it_runs(const Round& round, const Examples& examples, const Bucket& li
 double seconds_to_sample(const SampledObjective& objective, const Bucket& all, int world_size,
                          const Plan& plan, const Card& card) {
   const int64_t own = ceil_div(all.segments, world_size);
-  const int64_t rows =
-      std::min(own, plan.request.program(programs::kDecode).decoding.value().sequences);
+  const int64_t rows = std::min(own, decode_spec_of(plan).sequences);
   const int64_t steps = all.labels / all.segments;
   const int64_t prompt = (all.tokens - all.labels) / all.segments + 1;
   const int64_t prompts = ceil_div(own, objective.samples_per_prompt());

@@ -205,7 +205,8 @@ void resolve_objective(const ObjectiveRow& row, const ModelFacts& model, const N
     log::warn("source_prefix has no effect on {}", row.title());
   warn_of_idle_flags(model, options);
   check_own_keys(row, options);
-  if (needs.use == Use::Evaluation && row.is_sampled()) rewards::check(options.goal.rewards);
+  if (needs.use == Use::Evaluation && row.uses("reward_funcs"))
+    rewards::check(options.goal.rewards);
   options.goal.task = row.task;
   if (!options.given.contains("learning_rate")) options.optimizer.learning_rate = row.learning_rate;
   if (needs.ranks > 0 && options.batch.global_batch_size < row.least_batch_size) {

@@ -7,8 +7,7 @@
 #include "core/log.h"
 #include "io/checkpoint/find_adapter.h"
 #include "io/hub/hub.h"
-#include "parallel/by_example.h"
-#include "setup/batches.h"
+#include "setup/outputs.h"
 
 namespace shardtune {
 namespace {
@@ -37,8 +36,7 @@ Options reward_model_options(const Setup& policy) {
   options.data.template_date = run.data.template_date;
   options.data.chat_template_kwargs = run.data.chat_template_kwargs;
   options.data.max_length =
-      kRoomForOtherTokens *
-      (run.data.max_length + run.run.max_new_tokens.value_or(policy.objective->usual_new_tokens()));
+      kRoomForOtherTokens * (run.data.max_length + policy.objective->max_new_tokens());
   options.memory.sharding =
       run.memory.sharding == Sharding::Auto ? Sharding::None : run.memory.sharding;
   options.given = {"objective", "dtype"};
@@ -140,8 +138,6 @@ data::Example RewardModel::example_of(const rewards::Completion& completion) {
 }
 
 rewards::Reward RewardModel::score(std::span<const rewards::Completion> completions) {
-  const Objective& objective = runner_.objective();
-  const World& world = runner_.world();
   std::vector<data::Example> texts;
   try {
     for (const rewards::Completion& completion : completions)
@@ -149,21 +145,10 @@ rewards::Reward RewardModel::score(std::span<const rewards::Completion> completi
   } catch (const InputError& error) {
     fail("reward_model: {}", error.what());
   }
-  const Examples examples{std::ssize(texts),
-                          [&](int64_t index) { return objective.sizes(texts[index]); },
-                          [&](int64_t index) { return texts[index]; }};
-
-  std::map<int64_t, float> own;
-  for (const Round& round : deal_all(examples, world.size(), kTextsInABatch, runner_.limits())) {
-    const Share& share = round.shares[world.rank()];
-    const Results results =
-        runner_.engine().run(programs::kClassify, make_batch(objective, examples, share)).get();
-    for (size_t index = 0; index < share.size(); ++index)
-      own[share[index]] = results.get<float>(results::kLogits)[index];
-    runner_.job().progress();
-  }
   rewards::Reward reward{.name = "reward_model"};
-  for (const float score : gather_by_example(world, own, examples.count)) {
+  for (const std::vector<float>& outputs :
+       classify(runner_, Examples::of(texts, runner_.objective()))) {
+    const float score = outputs.at(0);
     if (!std::isfinite(score))
       fail("reward_model: its output is not finite; in fp16, try dtype: bf16 or fp32");
     reward.scores.emplace_back(score);

@@ -4,26 +4,12 @@
 
 #include "core/math.h"
 #include "core/random.h"
-#include "objectives/sampled/sampled_objective.h"
 
 namespace shardtune {
 namespace {
 
 constexpr int64_t kSampleSteps = 128;
 constexpr int64_t kSampleTokens = 2'000'000;
-
-// A step's items, among the examples of Objective::as_trained.
-std::vector<data::Item> as_trained(const std::vector<data::Item>& items,
-                                   const Objective& objective) {
-  if (objective.sampled() == nullptr) return items;
-  const int64_t group = objective.sampled()->samples_per_prompt();
-  std::vector<data::Item> completions;
-  for (const int64_t prompt : data::indices_in(items)) {
-    for (int64_t sample = 0; sample < group; ++sample)
-      completions.push_back({prompt * group + sample});
-  }
-  return completions;
-}
 
 // One rank's part of one step.
 Sample imagined_sample(const Setup& setup, int world_size) {
@@ -36,7 +22,7 @@ Sample imagined_sample(const Setup& setup, int world_size) {
     return setup.objective->synthesize(random_bits(setup.options.batch.seed, index),
                                        setup.options.command.prompt_length);
   };
-  const Bucket of_a_row = objective.sampled() != nullptr ? objective.sizes(at(0)) : sizes;
+  const Bucket of_a_row = objective.largest_row();
   Sample sample{
       .examples = objective.as_trained({count, [of_a_row](int64_t) { return of_a_row; }, at}),
       .largest = sizes};
@@ -54,7 +40,7 @@ Sample real_sample(const Objective& objective, const Steps& steps, int world_siz
   for (int64_t index = 0, tokens = 0; index < kSampleSteps && tokens < kSampleTokens; ++index) {
     const int64_t step = index == 0 ? 0 : data::shuffled_index(0, index, span);
     for (const data::Item& item :
-         sample.steps.emplace_back(as_trained(steps.order->items_of_step(step), objective)))
+         sample.steps.emplace_back(objective.items_as_trained(steps.order->items_of_step(step))))
       tokens += work_of(sizes_of(examples, item));
   }
   return sample;
@@ -72,7 +58,7 @@ std::vector<StepExamples> Sample::with(const std::optional<Sharing>& sharing) co
 Sample sample_of(const Setup& setup, const Steps& steps, int world_size) {
   Sample sample = steps.order != nullptr ? real_sample(*setup.objective, steps, world_size)
                                          : imagined_sample(setup, world_size);
-  sample.has_stand_ins = setup.objective->sampled() != nullptr;
+  sample.has_stand_ins = setup.objective->row().is_sampled();
   return sample;
 }
 

@@ -25,7 +25,7 @@ void adopt_generation_config(const Path& file, Options& options) {
 
 bool decodes(const ObjectiveRow& row, const Needs& needs, const Options& options) {
   if (row.head != Head::Vocabulary) return false;
-  return needs.use == Use::Prediction || row.temperature > 0 || row.source != Source::None ||
+  return needs.use == Use::Prediction || row.is_sampled() || row.source != Source::None ||
          !options.command.predictions_file.empty();
 }
 
@@ -48,15 +48,15 @@ void resolve_sampling(const ObjectiveRow& row, const Path& folder, const Needs& 
   if (!decodes(row, needs, options)) {
     // A file may hold them for another command.
     for (const std::string& key : options.flags) {
-      if (has_word("temperature top_k top_p min_p repetition_penalty stop", key) ||
+      if (has_word(kSamplingKeys, key) ||
           (needs.use == Use::Prediction && has_word("num_return_sequences logprobs", key)))
         log::warn("--{} has no effect, since nothing is generated for {}", key, row.title());
     }
     return;
   }
   if (needs.generation_config) adopt_generation_config(folder / "generation_config.json", options);
-  if (row.temperature > 0 && !options.sampling.temperature)
-    options.sampling.temperature = row.temperature;
+  if (row.is_sampled() && !options.sampling.temperature)
+    options.sampling.temperature = kUsualTemperature;
   if (options.sampling.temperature.value_or(0) == 0) warn_of_greedy_decoding(options);
 }
 

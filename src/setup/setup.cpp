@@ -243,7 +243,7 @@ void load_rows(Setup& setup, Rows rows, Job* job) {
 std::shared_ptr<const Objective> objective_for(const ObjectiveRow& row, const Setup& setup) {
   const Options& options = setup.options;
   return row.make({row, setup.model.facts(), options.data, options.goal.values, setup.folder,
-                   options.goal.rewards, options.sampling.temperature.value_or(row.temperature),
+                   options.goal.rewards, options.sampling.temperature.value_or(kUsualTemperature),
                    options.run.max_new_tokens, options.command.prompt_length});
 }
 

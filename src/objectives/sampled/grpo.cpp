@@ -105,8 +105,7 @@ class Grpo final : public SampledObjective {
 
   int64_t terms_of(const Bucket& sizes) const override {
     if (divisor_ == Divisor::AllTokens) return sizes.labels;
-    const int64_t longest = brief().max_new_tokens.value_or(usual_new_tokens());
-    return sizes.segments * (divisor_ == Divisor::OwnLength ? 1 : longest);
+    return sizes.segments * (divisor_ == Divisor::OwnLength ? 1 : max_new_tokens());
   }
 
   Lesson lesson_of(const Rollout& rollout, Coverage coverage) const override {
@@ -301,7 +300,6 @@ ObjectiveRow grpo() {
       fmt::format("max_length prompt_format chat_template ref_adapter {}", rewards::kKeys);
   return {.objective = "grpo",
           .learning_rate = kPreferenceLearningRate,
-          .temperature = 1,
           .headline = "reward",
           .shared_keys = kSharedKeys,
           .keys = {kKlWeight, kDivisor, kNumGenerations, kNumIterations, kEpsilon, kEpsilonHigh,

@@ -82,13 +82,6 @@ SampledObjective::SampledObjective(const Brief& brief)
 
 int64_t SampledObjective::usual_new_tokens() const { return kUsualCompletionLength; }
 
-// The last new token is never read, so it needs no position.
-int64_t SampledObjective::room_after(int64_t prompt_length) const {
-  const int64_t wanted = brief().max_new_tokens.value_or(usual_new_tokens());
-  const int64_t positions = model().max_positions;
-  return positions > 0 ? std::min(wanted, positions + 1 - prompt_length) : wanted;
-}
-
 data::RowLayout SampledObjective::layout() const {
   return {.inputs = objectives::preference_layout().inputs,
           .others = {"prompt_ids", brief().rewards.answer_field},
@@ -146,16 +139,18 @@ int64_t SampledObjective::longest_prompt() const {
 }
 
 Bucket SampledObjective::when_completed(int64_t prompt_length) const {
-  const int64_t labels = room_after(prompt_length);
+  const int64_t labels = new_tokens_after(prompt_length);
   const int64_t tokens = prompt_length + labels - 1;
   return {.tokens = tokens, .segments = 1, .labels = labels, .longest = tokens};
 }
 
 Bucket SampledObjective::largest() const {
   Bucket sizes = when_completed(longest_prompt());
-  sizes.labels = room_after(1);
+  sizes.labels = new_tokens_after(1);
   return sizes;
 }
+
+Bucket SampledObjective::largest_row() const { return sizes(synthesize(0, 0)); }
 
 data::Example SampledObjective::synthesize(uint64_t key, int64_t /*prompt_length*/) const {
   data::Example example;
@@ -169,10 +164,21 @@ Examples SampledObjective::as_trained(const Examples& prompts) const {
   };
   const auto at = [this, prompts](int64_t index) {
     Episode episode{.prompt = prompts.at(index / samples_).ids};
-    episode.ids = random_ids(index, room_after(std::ssize(episode.prompt)), model().vocabulary);
+    episode.ids =
+        random_ids(index, new_tokens_after(std::ssize(episode.prompt)), model().vocabulary);
     return example_of(episode);
   };
   return {prompts.count * samples_, sizes, at};
+}
+
+std::vector<data::Item> SampledObjective::items_as_trained(
+    const std::vector<data::Item>& prompts) const {
+  std::vector<data::Item> completions;
+  for (const int64_t prompt : data::indices_in(prompts)) {
+    for (int64_t sample = 0; sample < samples_; ++sample)
+      completions.push_back({prompt * samples_ + sample});
+  }
+  return completions;
 }
 
 data::Example SampledObjective::example_of(const Episode& episode) {
@@ -185,7 +191,7 @@ data::Example SampledObjective::example_of(const Episode& episode) {
 
 std::string SampledObjective::show(const data::Example& example, const Printer& printer) const {
   const std::string completions = fmt::format("{} completions of up to {} tokens", samples_,
-                                              room_after(std::ssize(example.ids)));
+                                              new_tokens_after(std::ssize(example.ids)));
   return fmt::format("{}{}\nfor the rewards: {}", printer.text(example.ids),
                      printer.marked(completions), Printer::printable(example.columns_json));
 }

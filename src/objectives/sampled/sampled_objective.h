@@ -31,8 +31,6 @@ class SampledObjective : public Objective {
   const SampledObjective* sampled() const final { return this; }
   int64_t samples_per_prompt() const { return samples_; }
   int64_t steps_per_rollout() const { return steps_; }
-  // The most tokens that a prompt of this length is completed with.
-  int64_t room_after(int64_t prompt_length) const;
 
   // A dataset's examples are prompts, and so are those of synthesize().
   data::RowLayout layout() const final;
@@ -46,7 +44,9 @@ class SampledObjective : public Objective {
 
   // Each prompt's group of random completions, which are as long as any can be.
   Examples as_trained(const Examples& prompts) const final;
+  std::vector<data::Item> items_as_trained(const std::vector<data::Item>& prompts) const final;
   Bucket largest() const final;
+  Bucket largest_row() const final;
   int64_t longest_prompt() const;
   int64_t usual_new_tokens() const final;
 

@@ -27,4 +27,7 @@ class OutputCollector {
   std::map<int64_t, std::vector<float>> own_;
 };
 
+// Collective. The runner's workload must be classifying.
+Outputs classify(Runner& runner, const Examples& examples);
+
 }  // namespace shardtune

@@ -1,4 +1,4 @@
-#include "infer/outputs.h"
+#include "setup/outputs.h"
 
 #include <cmath>
 
@@ -35,6 +35,19 @@ void OutputCollector::add(const Share& share, const Results& results) {
 
 Outputs OutputCollector::gather() const {
   return gather_by_example(runner_.world(), own_, examples_.count);
+}
+
+Outputs classify(Runner& runner, const Examples& examples) {
+  const World& world = runner.world();
+  const Bucket& limits = runner.limits();
+  OutputCollector outputs(runner, examples);
+  for (const Round& round : deal_all(examples, world.size(), limits.segments, limits)) {
+    const Share& share = round.shares[world.rank()];
+    const MicroBatch batch = make_batch(runner.objective(), examples, share);
+    outputs.add(share, runner.engine().run(programs::kClassify, batch).get());
+    runner.job().progress();
+  }
+  return outputs.gather();
 }
 
 }  // namespace shardtune
