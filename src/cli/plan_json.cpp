@@ -32,8 +32,11 @@ Json plan_json(const PlannedModel& planned) {
           {"pinned_host_bytes", plan.host_bytes},
           {"nccl_bytes", use.nccl},
           {"host_bytes_per_node",
-           {{"device", host.device}, {"offloaded", host.offloaded}, {"staging", host.staging},
-            {"checkpoint", host.checkpoint}, {"total", host.total()}}}};
+           {{"device", host.device},
+            {"offloaded", host.offloaded},
+            {"staging", host.staging},
+            {"checkpoint", host.checkpoint},
+            {"total", host.total()}}}};
 }
 
 }  // namespace shardtune::cli

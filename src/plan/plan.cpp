@@ -22,6 +22,10 @@ bool has_room(const Plan& plan) {
   return plan.request.device_memory_is_hosts() ? plan.fits() : plan.fits_device();
 }
 
+int64_t excess_over(const HostRoom& room, const Plan& plan) {
+  return plan.host_use(room.ranks, room.has_rank_0).total() - room.free_bytes;
+}
+
 // Given a plan that fits with `choice.*knob` as it is, moves the knob as near to `wish` as fits.
 Plan approach(const Compiler& compiler, Choice& choice, int Choice::*knob, int wish, Plan best) {
   int too_far = wish + (wish < choice.*knob ? -1 : 1);
@@ -87,15 +91,13 @@ Plan search(const Compiler& compiler, const PlanRequest& request, int blocks, Sh
 std::vector<Sharding> shardings_to_try(const PlanRequest& request) {
   if (request.sharding != Sharding::Auto) return {request.sharding};
   std::vector<Sharding> kinds = {Sharding::None};
-  if (topology_of(request).has_node_groups())
-    kinds.push_back(Sharding::Node);
+  if (topology_of(request).has_node_groups()) kinds.push_back(Sharding::Node);
   if (request.world_size > 1) kinds.push_back(Sharding::Full);
   return kinds;
 }
 
 bool is_better(const Plan& plan, const Plan& other) {
-  if (plan.fits() != other.fits()) return plan.fits();
-  if (!plan.fits()) return plan.memory.total() < other.memory.total();
+  if (!plan.fits() || !other.fits()) return plan.shortfall() < other.shortfall();
   const int64_t tokens = std::max(plan.request.limits.tokens, plan.request.limits.source_tokens);
   return estimate_seconds(plan, tokens) < estimate_seconds(other, tokens);
 }
@@ -107,8 +109,9 @@ Plan best_sharding(std::shared_ptr<const Graph> model, const PlanRequest& reques
   std::optional<Plan> best;
   for (const Sharding sharding : kinds) {
     if (sharding != kinds.back() &&
-        !compiler.leaves_room(
-            {.sharding = sharding, .splits_optimizer = true, .optimizer_on_host = request.optimizer_can_page}))
+        !compiler.leaves_room({.sharding = sharding,
+                               .splits_optimizer = true,
+                               .optimizer_on_host = request.optimizer_can_page}))
       continue;
     Plan plan = search(compiler, request, blocks, sharding);
     if (!best || is_better(plan, *best)) best = std::move(plan);
@@ -148,11 +151,15 @@ HostUse Plan::host_use(int ranks, bool has_rank_0) const {
 }
 
 const HostRoom* Plan::overrun_room() const {
-  const auto excess = [&](const HostRoom& room) {
-    return host_use(room.ranks, room.has_rank_0).total() - room.free_bytes;
-  };
+  const auto excess = [&](const HostRoom& room) { return excess_over(room, *this); };
   const auto worst = std::ranges::max_element(request.host_rooms, {}, excess);
   return worst != request.host_rooms.end() && excess(*worst) > 0 ? &*worst : nullptr;
+}
+
+std::pair<int64_t, int64_t> Plan::shortfall() const {
+  const HostRoom* room = overrun_room();
+  return {std::max<int64_t>(memory.total() - request.memory_limit.value_or(INT64_MAX), 0),
+          room != nullptr ? excess_over(*room, *this) : 0};
 }
 
 bool Plan::is_pressed() const {
@@ -213,8 +220,8 @@ std::string describe(const Plan& plan) {
                         plan.optimizer_on_host ? ", and the optimizer" : "");
   }
   const HostUse node = plan.host_use(plan.request.ranks_per_node);
-  text += fmt::format("\n  host memory for a node of {} rank(s), {}: {}", plan.request.ranks_per_node,
-                      format_bytes(node.total()), describe(node));
+  text += fmt::format("\n  host memory for a node of {} rank(s), {}: {}",
+                      plan.request.ranks_per_node, format_bytes(node.total()), describe(node));
   return text;
 }
 

@@ -7,6 +7,8 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
+#include <vector>
 
 #include "backend/target.h"
 #include "core/choices.h"
@@ -77,7 +79,7 @@ struct MemoryUse {
   int64_t activations = 0;
   int64_t buffers = 0;       // gathered blocks, scratch matrices, inputs and the libraries' own
   int64_t reward_model = 0;  // all of that model's own plan
-  int64_t nccl = 0;  // among the buffers
+  int64_t nccl = 0;          // among the buffers
 
   int64_t total() const {
     return base_weights + adapters + optimizer + activations + buffers + reward_model;
@@ -91,14 +93,14 @@ struct Plan {
   int resident_blocks = 0;  // not sharded
   int trimmed_blocks = 0;   // recompute their norms and activations alone
   int recomputed_blocks = 0;
-  int offloaded_blocks = 0;  // keep their input in host memory
+  int offloaded_blocks = 0;         // keep their input in host memory
   bool optimizer_is_split = false;  // among shard_ranks()
   bool optimizer_on_host = false;
   MemoryUse memory;
-  int64_t host_bytes = 0;   // offloaded, and pinned
+  int64_t host_bytes = 0;  // offloaded, and pinned
   int64_t staging_bytes = 0;
   int64_t checkpoint_bytes = 0;  // of all its copies
-  int64_t cache_bytes = 0;  // for decoding; it takes turns with other programs' activations
+  int64_t cache_bytes = 0;       // for decoding; it takes turns with other programs' activations
 
   std::shared_ptr<const Graph> model;
   ParameterLayout parameters;
@@ -116,6 +118,8 @@ struct Plan {
   bool fits_device() const { return memory.total() <= request.memory_limit.value_or(INT64_MAX); }
   bool fits_host() const { return overrun_room() == nullptr; }
   bool fits() const { return fits_device() && fits_host(); }
+  // The bytes that a device lacks, and then a host: the less, the nearer it is to fitting.
+  std::pair<int64_t, int64_t> shortfall() const;
   // Whether it recomputes or offloads more than was asked for, or does not fit at all.
   bool is_pressed() const;
 };

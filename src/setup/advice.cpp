@@ -170,10 +170,11 @@ class Adviser {
 
 std::string explain_overrun(const Options& options, const Plan& plan, const HostRoom& room) {
   const HostUse use = plan.host_use(room.ranks, room.has_rank_0);
-  const int64_t excess = use.total() - room.free_bytes;
+  const int64_t excess = plan.shortfall().second;
   std::vector<std::string> remedies = {
       fmt::format("{} more memory for each node (--mem under Slurm)", format_bytes(excess))};
-  if (room.ranks > 1 && use.checkpoint < room.free_bytes) remedies.emplace_back("fewer ranks on a node");
+  if (room.ranks > 1 && use.checkpoint < room.free_bytes)
+    remedies.emplace_back("fewer ranks on a node");
   if (plan.offloaded_blocks > 0 || use.device >= excess)
     remedies.emplace_back("a smaller micro_batch_tokens or max_length");
   if (use.checkpoint >= excess || plan.optimizer_on_host) {

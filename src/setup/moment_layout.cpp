@@ -37,16 +37,19 @@ struct MomentLayout::Piece {
 
 MomentLayout::MomentLayout(Optim optim, ParameterLayout parameters, MomentPart part)
     : parameters_(std::move(parameters)) {
-  const auto add_run = [&](ParameterLayout::Group group, int64_t first, int64_t count, bool is_split) {
+  const auto add_run = [&](ParameterLayout::Group group, int64_t first, int64_t count,
+                           bool is_split) {
     if (count == 0) return;
     group.offset += first;
     group.count = count;
     Run& run = runs_.emplace_back(Run{group, is_split, rule_for(optim, group)});
     for (const auto array : kArrays)
-      run.*array = std::exchange(bytes_, bytes_ + round_up(bytes_in(array, run.rule, count), kAlignment));
+      run.*array =
+          std::exchange(bytes_, bytes_ + round_up(bytes_in(array, run.rule, count), kAlignment));
   };
   for (const ParameterLayout::Group& group : parameters_.groups) {
-    const int64_t each = part.ranks > 1 ? group.count / kMomentBlock / part.ranks * kMomentBlock : 0;
+    const int64_t each =
+        part.ranks > 1 ? group.count / kMomentBlock / part.ranks * kMomentBlock : 0;
     add_run(group, part.rank * each, each, true);
     add_run(group, part.ranks * each, group.count - part.ranks * each, false);
   }

@@ -28,7 +28,7 @@ class MomentLayout {
 
   struct Run {
     ParameterLayout::Group group;  // or the part of one that this rank updates
-    bool is_split = false;  // The other ranks' parts lie beside it, in order.
+    bool is_split = false;         // The other ranks' parts lie beside it, in order.
     UpdateRule rule = UpdateRule::Sgd;
     // In bytes.
     int64_t first = 0;

@@ -29,7 +29,7 @@ PlanRequest request_for(const Setup& setup, const Machine& machine, const Graph&
           .recompute = options.memory.gradient_checkpointing,
           .memory_limit = machine.memory_limit,
           .host_rooms = machine.host_rooms,
-.has_unified_memory = machine.has_unified_memory,
+          .has_unified_memory = machine.has_unified_memory,
           .fp8 = options.compute.fp8,
           .optimizer_bytes = optimizer_bytes,
           .optimizer_can_page = workload.training && is_paged(options.optimizer.optim)};
@@ -47,12 +47,11 @@ using PlanFor = std::function<Plan(const CutChoice&, const Machine&)>;
 std::pair<CutChoice, Plan> fastest_of(const std::vector<CutChoice>& choices, const Machine& machine,
                                       const PlanFor& plan_for) {
   std::pair<CutChoice, Plan> best;
-  std::optional<std::pair<bool, double>> least;
+  std::optional<std::pair<std::pair<int64_t, int64_t>, double>> least;
   for (const CutChoice& choice : choices) {
     const Plan plan = plan_for(choice, machine);
-    const std::pair cost{!plan.fits(), plan.fits() ? static_cast<double>(choice.rounds) *
-                                                         estimate_seconds(plan, choice.mean_tokens)
-                                                   : static_cast<double>(plan.memory.total())};
+    const std::pair cost{plan.shortfall(), static_cast<double>(choice.rounds) *
+                                               estimate_seconds(plan, choice.mean_tokens)};
     if (!least || cost < *least) {
       least = cost;
       best = {choice, plan};

@@ -17,7 +17,7 @@ struct Work {
   std::function<Workload(Workload, const Setup&)> widen = [](const Workload& workload,
                                                              const Setup&) { return workload; };
   bool needs_adapter = false;  // a new one, if none is given, even without training
-  int checkpoint_copies = 0;  // that rank 0 has yet to find room for
+  int checkpoint_copies = 0;   // that rank 0 has yet to find room for
 };
 
 struct Machine {

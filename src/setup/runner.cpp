@@ -40,6 +40,7 @@ Runner::Runner(Job& job, const Setup& setup, const Work& work)
     : job_(job), setup_(setup), backend_(open_backend(setup.device, setup.target)) {
   const Options& options = setup.options;
   job.enter("connecting");
+  if (setup.target.kind == DeviceKind::Cuda) job.note_gpu_in_use();
   Links links = connect();
   job.enter("planning");
   const Machine machine = describe_machine();
@@ -63,7 +64,6 @@ Runner::Runner(Job& job, const Setup& setup, const Work& work)
   check_planned_attention(*backend_, plan);
 
   job.enter("loading the model");
-  if (setup.target.kind == DeviceKind::Cuda) job.note_gpu_in_use();
   engine_ = std::make_unique<Engine>(
       *backend_, std::move(links), std::move(plan),
       EngineOptions{.store = setup.store.get(),
@@ -85,9 +85,10 @@ Machine Runner::describe_machine() const {
   const Options& options = setup_.options;
   const Topology topology = topology_for(options, world());
   const bool is_simulated = options.command.simulated_link_gbps.has_value();
-  // NCCL has what it needs by now, so the allowance that every plan makes for it is not needed.
+  // NCCL has taken its memory by now, so this cancels the allowance that every plan makes for it.
   const int64_t allowance = is_simulated ? 0 : topology.nccl_bytes(setup_.target);
-  const int64_t free = allowance +
+  const int64_t free =
+      allowance +
       world().min(usable_bytes(free_bytes_for_rank(*backend_, setup_.device), setup_.device));
   if (options.memory.memory_limit > free) {
     log::warn("memory_limit is {}, but each rank has only {}",

@@ -70,9 +70,10 @@ int64_t Snapshot::parameter_bytes() const {
 
 std::vector<Snapshot::Place> Snapshot::places() const {
   Engine& engine = runner_.engine();
-  std::vector<Place> all = {{0, reinterpret_cast<std::byte*>(engine.parameters()), parameter_bytes()},
-                            {parameter_bytes() + layout_.bytes(),
-                             reinterpret_cast<std::byte*>(engine.step_state()), sizeof(StepState)}};
+  std::vector<Place> all = {
+      {0, reinterpret_cast<std::byte*>(engine.parameters()), parameter_bytes()},
+      {parameter_bytes() + layout_.bytes(), reinterpret_cast<std::byte*>(engine.step_state()),
+       sizeof(StepState)}};
   for (const MomentLayout::Stretch& stretch : optimizer_.layout().stretches_in(layout_)) {
     all.push_back({parameter_bytes() + stretch.whole_offset, optimizer_.state() + stretch.offset,
                    stretch.bytes, stretch.is_split});
@@ -115,7 +116,8 @@ void Snapshot::put_back() {
   for (int64_t begin = 0; begin < bytes(); begin += kBroadcastBytes) {
     const int64_t end = std::min(begin + kBroadcastBytes, bytes());
     const std::string piece = runner_.world().broadcast(
-        memory_ ? std::string_view(reinterpret_cast<char*>(memory_.get()) + begin, end - begin) : "");
+        memory_ ? std::string_view(reinterpret_cast<char*>(memory_.get()) + begin, end - begin)
+                : "");
     for (const Place& place : own) {
       const int64_t first = std::max(begin, place.offset);
       const int64_t last = std::min(end, place.offset + place.bytes);

@@ -45,7 +45,8 @@ struct RunState {
 
 RunState run_state_of(const Checkpoint& checkpoint);
 
-// The host memory that rank 0 needs while it saves: the snapshot, its tensors, and the file's image.
+// The host memory that rank 0 needs while it saves: the snapshot, its tensors, and the file's
+// image.
 inline constexpr int kCheckpointCopies = 3;
 
 // Rank 0's host copy of the devices' part: the parameters, the whole optimizer's moments and the
@@ -75,9 +76,7 @@ class Snapshot {
   void gather_parts(const Place& place);
 
   int64_t parameter_bytes() const;
-  int64_t bytes() const {
-    return parameter_bytes() + layout_.bytes() + int64_t{sizeof(StepState)};
-  }
+  int64_t bytes() const { return parameter_bytes() + layout_.bytes() + int64_t{sizeof(StepState)}; }
   float* parameters() const { return reinterpret_cast<float*>(memory_.get()); }
   std::byte* moments() const { return memory_.get() + parameter_bytes(); }
   StepState* step_state() const {

@@ -108,6 +108,17 @@ TEST(Planner, OnlyRank0NeedsRoomForACheckpoint) {
   EXPECT_EQ(plan.overrun_room()->name, "first");
 }
 
+TEST(Planner, IfNoPlanFitsTheHostItNamesTheLeastShortfall) {
+  PlanRequest request = request_for(kHopper, 4, 2048);
+  request.world_size = request.ranks_per_node = 4;
+  request.sharding = Sharding::None;
+  const int64_t offloading_all = plan_for(request, 1).memory.total();
+  request.sharding = Sharding::Auto;
+  request.host_rooms = {{"node", 0, 4}};
+  const Plan plan = plan_for(request, offloading_all);
+  EXPECT_EQ(plan.shortfall(), std::pair(int64_t{0}, 4 * plan.staging_bytes));
+}
+
 TEST(Planner, UnifiedMemoryIsSavedOnButNeverOffloadedTo) {
   PlanRequest request = request_for(kHopper, 4, 2048);
   request.has_unified_memory = request.optimizer_can_page = true;

@@ -56,8 +56,9 @@ void add_cgroups(const Path& root, const CgroupFiles& files, const Path& group,
 
 std::vector<MemoryPool> memory_pools(const Path& root) {
   const auto available_kib = read_number(root / "proc/meminfo", "MemAvailable:");
-  std::vector<MemoryPool> pools = {
-      {"", available_kib ? *available_kib * kKiB : sysconf(_SC_AVPHYS_PAGES) * sysconf(_SC_PAGESIZE)}};
+  std::vector<MemoryPool> pools = {{"", available_kib
+                                            ? *available_kib * kKiB
+                                            : sysconf(_SC_AVPHYS_PAGES) * sysconf(_SC_PAGESIZE)}};
 
   // Each line is "id:controllers:path", and version 2 names no controllers.
   std::ifstream groups(root / "proc/self/cgroup");

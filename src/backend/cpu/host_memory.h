@@ -11,7 +11,7 @@
 namespace shardtune::cpu {
 
 struct MemoryPool {
-  std::string cgroup;  // its folder, or empty for the machine itself
+  std::string cgroup;      // its folder, or empty for the machine itself
   int64_t free_bytes = 0;  // File cache counts as free.
 
   auto fields() { return std::tie(cgroup, free_bytes); }
