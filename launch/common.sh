@@ -26,7 +26,8 @@ set_command() {
   command=("$(realpath "$program")" "$@")
 }
 
-# Fills the array `mpirun_command`. Variables go by name, so no token shows in a process list.
+# Fills the array `mpirun_command`, after set_command. Variables go by name, so no token shows in a
+# process list.
 set_mpirun_command() {
   # Left to itself, mpirun would tie each rank of a small job to a single core.
   mpirun_command=(mpirun --bind-to none)
@@ -39,11 +40,13 @@ set_mpirun_command() {
         ;;
     esac
   done
+  # Slurm's own SIGTERM would make mpirun kill the ranks before they had saved.
+  [[ -z ${SLURM_JOB_ID:-} ]] || mpirun_command=("${command[0]}" --shield "${mpirun_command[@]}")
 }
 
 # Runs a launcher and returns its status. Sets `stop_requested` if a stop signal came meanwhile.
 #
-# mpirun and srun answer SIGTERM and SIGINT by killing the ranks, within seconds, but they pass
+# mpirun and srun answer SIGTERM, SIGHUP and SIGINT by killing the ranks, but they pass
 # SIGUSR1 on and wait. So the launcher gets a session of its own, out of a terminal's reach, and
 # every stop signal is sent to it as SIGUSR1. A second Ctrl-C ends the job unsaved, but only once
 # two seconds have ticked, since `timeout` and other wrappers deliver a signal twice.
@@ -58,7 +61,7 @@ run_with_stop_signals() {
   # shellcheck disable=SC2317
   interrupt() {
     interrupted_at=${interrupted_at:-$SECONDS}
-    if ((SECONDS - interrupted_at < 2)); then pass_on USR1; else pass_on TERM; fi
+    if ((SECONDS - interrupted_at < 2)); then pass_on USR1; else pass_on HUP; fi
   }
   trap 'pass_on USR1' USR1 USR2 TERM HUP XCPU
   trap interrupt INT

@@ -2,7 +2,8 @@
 # The body of every Slurm template: starts a rank for each task, passes stop signals on, and
 # requeues a job that stopped with work left.
 #
-#   SHARDTUNE_LAUNCHER      srun or mpirun; srun if it offers PMIx
+#   SHARDTUNE_LAUNCHER      srun or mpirun; srun if it offers PMIx, or SLURM_MPI_TYPE is set
+#   SLURM_MPI_TYPE          srun's plugin, such as pmix_v3 or pmi2
 #   SHARDTUNE_RETRIES       how often a job that failed is requeued; 0
 #   SHARDTUNE_MAX_REQUEUES  after this many restarts of any kind, the job is left stopped; 100
 set -euo pipefail
@@ -14,20 +15,30 @@ job=$SLURM_JOB_ID
 [[ -z ${SLURM_ARRAY_JOB_ID:-} ]] || job=${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID
 ask_slurm() { SLURM_TIME_FORMAT=%s squeue --noheader --jobs "$job" --format "$1" 2>/dev/null; }
 
+# The user's choice, else the first PMIx on offer. Some sites have only one such as pmix_v3.
+mpi_plugin() {
+  if [[ ${SLURM_MPI_TYPE:-none} != none ]]; then
+    echo "$SLURM_MPI_TYPE"
+  elif [[ $(srun --mpi=list 2>&1) =~ pmix(_v[0-9]+)? ]]; then
+    echo "${BASH_REMATCH[0]}"
+  fi
+}
+
 set_launcher() {
-  local kind=mpirun
-  [[ $(srun --mpi=list 2>&1) != *pmix* ]] || kind=srun
+  local plugin kind=mpirun
+  plugin=$(mpi_plugin)
+  [[ -z $plugin ]] || kind=srun
   case ${SHARDTUNE_LAUNCHER:-$kind} in
     srun)
-      launcher=(srun --mpi=pmix --kill-on-bad-exit=1)
+      launcher=(srun ${plugin:+"--mpi=$plugin"} --kill-on-bad-exit=1)
       # Some versions of srun do not inherit it.
       [[ -z ${SLURM_CPUS_PER_TASK:-} ]] || launcher+=("--cpus-per-task=$SLURM_CPUS_PER_TASK")
+      # --gpus-per-task would hide a rank's neighbours from NCCL.
+      [[ -z ${SLURM_GPUS_PER_TASK:-} ]] || launcher+=("--gpu-bind=${SLURM_GPU_BIND:-none}")
       ;;
     mpirun)
       set_mpirun_command
-      # Slurm's own SIGTERM reaches mpirun too, which by default kills the ranks within 2 s. It may
-      # sit out twice this time whenever a job ends early, so more is not better.
-      launcher=("${mpirun_command[@]}" --mca odls_base_sigkill_timeout 10)
+      launcher=("${mpirun_command[@]}")
       ;;
     *) die "SHARDTUNE_LAUNCHER is '$SHARDTUNE_LAUNCHER'; it must be srun or mpirun" ;;
   esac

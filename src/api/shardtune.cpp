@@ -16,6 +16,7 @@ int train(const TrainingRun& run) {
     }
     const Options options = options_for(kTraining, settings);
     job.set_hang_timeout(options.run.hang_timeout);
+    job.require_same("options", all_options_text(options));
     const Outcome outcome = train(options, job, [&](const Metrics& row) {
       if (run.on_metrics) run.on_metrics({row.begin(), row.end()});
     });

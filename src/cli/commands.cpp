@@ -110,8 +110,9 @@ std::span<const Command> commands() {
       {.usage = {.command = "doctor",
                  .keys = "device dtype attention quantization double_quant "
                          "per_device_train_batch_size gradient_accumulation_steps "
-                         "micro_batch_tokens max_length hang_timeout"},
-       .summary = "Checks a machine or cluster: versions, each rank's GPU and kernels, and links.",
+                         "micro_batch_tokens max_length hang_timeout output_dir"},
+       .summary =
+           "Checks a machine or cluster: versions, launch, folders, GPUs, kernels and links.",
        .example = "mpirun -np 16 shardtune doctor configs/llama-70b.yaml",
        .run = run_doctor},
   };

@@ -12,10 +12,13 @@
 #include "core/error.h"
 #include "core/log.h"
 #include "core/text.h"
+#include "io/hub/settings.h"
 #include "options/table.h"
 #include "parallel/environment.h"
 #include "runtime/engine/measure.h"
 #include "runtime/job/device.h"
+#include "runtime/job/shared_folder.h"
+#include "runtime/job/shield.h"
 #include "setup/cut_choices.h"
 #include "setup/setup.h"
 
@@ -55,6 +58,43 @@ void show_versions(const World& world, DeviceRequest request) {
     if (versions[rank] == versions[rank - 1]) continue;
     log::warn("rank {} on {} has other versions: {}", rank, world.host_of(rank), versions[rank]);
   }
+}
+
+void judge_launch(const World& world) {
+  warn_if_mpirun_is_exposed();
+  const int64_t tasks = environment_number("SLURM_NTASKS").value_or(1);
+  if (world.size() > 1 || tasks <= 1) return;
+  log::warn("Slurm granted {} tasks, but this process runs alone; start it with srun or mpirun",
+            tasks);
+}
+
+void judge_folder(const World& world, std::string_view name, const Path& folder,
+                  std::string_view without_locks) {
+  const FolderSharing sharing = try_sharing(world, folder);
+  const auto ranks = [&](const std::vector<int>& found) {
+    return fmt::format("rank {} on {}{}", found.front(), world.host_of(found.front()),
+                       found.size() > 1 ? fmt::format(" and {} more", found.size() - 1) : "");
+  };
+  const char* verdict = !sharing.was_tried            ? "cannot be written"
+                        : sharing.blind_ranks.empty() ? "is shared"
+                                                      : "is not shared";
+  show(world, "folder", fmt::format("{}, {}, {}", name, folder.string(), verdict));
+  if (!sharing.blind_ranks.empty()) {
+    log::warn("{} is another folder for {}; put it on a file system that all nodes share", name,
+              ranks(sharing.blind_ranks));
+  }
+  if (!sharing.unlocked_ranks.empty()) {
+    log::warn("{}: rank 0's locks do not reach {}, so {}; Lustre needs the mount option flock",
+              name, ranks(sharing.unlocked_ranks), without_locks);
+  }
+}
+
+void judge_folders(const Options& options, const World& world) {
+  judge_folder(world, "output_dir", options.run.output_dir,
+               "two jobs that start together may both write there");
+  judge_folder(world, "SHARDTUNE_CACHE", cache_folder(), "jobs may each tokenize the same data");
+  judge_folder(world, "HF_HUB_CACHE", HubSettings::from_environment().cache,
+               "jobs may each download the same model");
 }
 
 // Shows all of the first rank's checks, and the other ranks' failures. Returns whether all passed.
@@ -118,6 +158,8 @@ int run_doctor(const Options& options, Job& job) {
   const World& world = job.world();
   // First, since they matter most when the device is refused.
   show_versions(world, options.compute.device);
+  judge_launch(world);
+  if (world.size() > 1) judge_folders(options, world);
   const Device device = bind_device(job, options.compute.device);
   show_ranks(world, device);
 

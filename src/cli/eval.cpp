@@ -5,7 +5,6 @@
 #include "core/output_file.h"
 #include "core/text.h"
 #include "infer/prediction.h"
-#include "options/parse.h"
 
 namespace shardtune::cli {
 namespace {
@@ -28,7 +27,6 @@ void check_destination(const Options& options) {
 }  // namespace
 
 int run_eval(const Options& options, Job& job) {
-  job.require_same("options", options_to_yaml(options));
   const bool predicts = !options.command.predictions_file.empty();
   if (predicts) job.on_root([&] { check_destination(options); });
   const Setup setup =

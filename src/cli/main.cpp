@@ -13,6 +13,7 @@
 #include "core/text.h"
 #include "options/help.h"
 #include "options/parse.h"
+#include "runtime/job/shield.h"
 
 namespace shardtune::cli {
 namespace {
@@ -84,6 +85,8 @@ Options read_options(const Command& command, Words words) {
 
 int run_command(const Command& command, const Options& options, Job& job) {
   job.set_hang_timeout(options.run.hang_timeout);
+  job.require_same("command", command.name());
+  job.require_same("options", all_options_text(options));
   int status = kExitDone;
   if (const auto* on_every_rank = std::get_if<1>(&command.run)) {
     status = (*on_every_rank)(options, job);
@@ -104,6 +107,8 @@ void hold_closed_streams() {
 
 int run(Words words) {
   hold_closed_streams();
+  if (words.size() > 1 && words[0] == "--shield")
+    return become_shielded({words.begin() + 1, words.end()});
   if (const std::string text = requested_text(words); !text.empty()) {
     std::fputs(text.c_str(), stdout);
     return kExitDone;

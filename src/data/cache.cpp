@@ -9,6 +9,7 @@
 
 #include "core/error.h"
 #include "core/log.h"
+#include "data/cache_key.h"
 
 namespace shardtune::data {
 namespace {
@@ -51,13 +52,9 @@ void remove_abandoned_files(const Path& folder) {
   }
 }
 
-}  // namespace
-
-std::shared_ptr<const Store> open_or_build(const Request& request, uint64_t key,
-                                           const std::function<Findings(StoreWriter&)>& build) {
-  const Path folder =
-      (request.cache_folder.empty() ? cache_folder() : request.cache_folder) / "data";
-  const Path path = folder / fmt::format("{:016x}.tokens", key);
+std::shared_ptr<const Store> check_or_build(const Request& request, const Path& path,
+                                            const std::function<Findings(StoreWriter&)>& build) {
+  const Path folder = path.parent_path();
   if (auto store = Store::open(path)) return store;
 
   std::error_code ignored;
@@ -75,6 +72,22 @@ std::shared_ptr<const Store> open_or_build(const Request& request, uint64_t key,
   remove_abandoned_files(folder);
   StoreWriter writer(folder);
   return writer.finish(build(writer), path);
+}
+
+}  // namespace
+
+std::shared_ptr<const Store> open_or_build(const Request& request, uint64_t key,
+                                           const std::function<Findings(StoreWriter&)>& build) {
+  const Path path = (request.cache_folder.empty() ? cache_folder() : request.cache_folder) /
+                    "data" / fmt::format("{:016x}.tokens", key);
+  std::shared_ptr<const Store> store;
+  const uint64_t checked = request.turns.once(key, [&] {
+    store = check_or_build(request, path, build);
+    return store->is_temporary() ? 0 : stamp_of(path);
+  });
+  if (store) return store;
+  if (checked != 0 && stamp_of(path) == checked) return Store::open_unchecked(path);
+  return check_or_build(request, path, build);
 }
 
 }  // namespace shardtune::data

@@ -1,17 +1,22 @@
 #include "data/cache_key.h"
 
+#include <sys/stat.h>
+
 #include <algorithm>
 
 #include "core/build_id.h"
 #include "core/bytes.h"
 #include "core/hash.h"
+#include "data/read_meter.h"
 
 namespace shardtune::data {
 namespace {
 
+enum class Files : uint8_t { Read, Stamped };
+
 class CacheKey {
  public:
-  explicit CacheKey(const Request& request) : request_(request) {}
+  CacheKey(const Request& request, Files files) : request_(request), files_(files) {}
   uint64_t value() const { return hash_; }
 
   template <typename... Values>
@@ -21,7 +26,9 @@ class CacheKey {
 
   void add_contents(const Path& path) {
     constexpr size_t kBlockBytes = 64 * kMiB;
+    if (files_ == Files::Stamped) return add(stamp_of(path));
     const MappedFile file(path);
+    note_read(std::ssize(file.contents()));
     for (size_t at = 0; at < file.contents().size(); at += kBlockBytes) {
       hash_ = hash_text(file.contents().substr(at, kBlockBytes), hash_);
       if (request_.on_progress) request_.on_progress();
@@ -30,15 +37,15 @@ class CacheKey {
 
  private:
   const Request& request_;
+  Files files_;
   uint64_t hash_ = 0;
 };
 
-}  // namespace
-
-uint64_t cache_key(const Context& context, const SourceFiles& source, std::string_view encoder) {
+uint64_t key_of(const Context& context, const SourceFiles& source, std::string_view encoder,
+                Files files) {
   const Request& request = context.request();
   const Settings& s = request.settings;
-  CacheKey key(request);
+  CacheKey key(request, files);
   key.add(build_id());  // another build may tokenize or store differently
   key.add(std::string(encoder), context.predicting(), request.vocabulary,
           request.model_is_multimodal, s.encoding, s.dataset_text_field, s.target_field,
@@ -64,6 +71,23 @@ uint64_t cache_key(const Context& context, const SourceFiles& source, std::strin
   std::ranges::for_each(source.files, add_file);
   for (const Path& path : source.labels_files) add_file({path});
   return key.value();
+}
+
+}  // namespace
+
+uint64_t cache_key(const Context& context, const SourceFiles& source, std::string_view encoder) {
+  return key_of(context, source, encoder, Files::Read);
+}
+
+uint64_t stamp_of_source(const Context& context, const SourceFiles& source) {
+  return key_of(context, source, "", Files::Stamped);
+}
+
+uint64_t stamp_of(const Path& file) {
+  struct stat facts {};
+  if (::stat(file.c_str(), &facts) != 0) return 0;
+  return hash_text(fmt::format("{} {} {} {}", facts.st_ino, facts.st_size, facts.st_mtim.tv_sec,
+                               facts.st_mtim.tv_nsec));
 }
 
 }  // namespace shardtune::data

@@ -89,6 +89,18 @@ uint64_t Dataset::fingerprint() const {
   return hash;
 }
 
+uint64_t Dataset::fingerprint_of_whole() const {
+  uint64_t hash = 0;
+  for (const auto& store : stores_) hash = random_bits(hash, store->fingerprint());
+  return hash;
+}
+
+int64_t Dataset::longest_of_whole() const {
+  int64_t longest = 0;
+  for (const auto& store : stores_) longest = std::max(longest, store->longest());
+  return longest;
+}
+
 Dataset Dataset::subset(std::vector<int64_t> indices) const {
   for (int64_t& index : indices) index = subset_ ? subset_->at(index) : index;
   Dataset part = *this;

@@ -62,6 +62,11 @@ class Dataset {
   uint64_t input_hash(int64_t index) const;
   uint64_t fingerprint() const;
 
+  // These two read no example, and a subset has its whole's. The first tells sources apart as
+  // fingerprint() does, and the second is the length of the longest sequence.
+  uint64_t fingerprint_of_whole() const;
+  int64_t longest_of_whole() const;
+
   Dataset subset(std::vector<int64_t> indices) const;
 
   // Whole datasets, one after another.

@@ -43,8 +43,15 @@ std::vector<int64_t> units_of(const Dataset& whole, const RowLayout& layout) {
   return bounds;
 }
 
+struct Parts {
+  std::vector<int64_t> train;
+  std::vector<int64_t> validation;
+
+  auto fields() { return std::tie(train, validation); }
+};
+
 // Takes evenly from a random order that is grouped by class, so each class gives its share.
-std::pair<Dataset, Dataset> split(const Dataset& whole, const Request& request) {
+Parts split(const Dataset& whole, const Request& request) {
   const double share = request.settings.validation_split.value_or(0);
   const RowLayout layout = request.encoder->layout();
   const std::vector<int64_t> bounds = units_of(whole, layout);
@@ -79,7 +86,7 @@ std::pair<Dataset, Dataset> split(const Dataset& whole, const Request& request) 
              part == &train ? "training" : "validation");
     }
   }
-  return {whole.subset(std::move(train)), whole.subset(std::move(validation))};
+  return {std::move(train), std::move(validation)};
 }
 
 // A class that one source lacks must still have the same number there.
@@ -92,11 +99,13 @@ Request with_classes_of_all(Request request, const std::vector<Source>& sources)
         survey_rows(context, source, [&](const Row& row) { return goes_on = visit(row); });
     }
   };
-  if (const std::optional<Classes> classes = request.encoder->find_classes(context, all)) {
+  const Findings found = request.turns.once(Turns::kEveryRank, [&] {
+    const std::optional<Classes> classes = request.encoder->find_classes(context, all);
+    if (!classes) return Findings();
     const std::vector<std::string>& names = classes->names();
-    adopt_classes({.num_labels = std::max<int64_t>(std::ssize(names), 1), .class_names = names},
-                  request.settings);
-  }
+    return Findings{.num_labels = std::max<int64_t>(std::ssize(names), 1), .class_names = names};
+  });
+  adopt_classes(found, request.settings);
   return request;
 }
 
@@ -106,15 +115,13 @@ Dataset read_source(const Request& request, const Source& source, Purpose purpos
   for (const std::string& warning : files.warnings) log::warn("{}", warning);
   Context context(request, purpose);
   const Survey survey = survey_of(context, files);
-  const uint64_t key = request.turns.once_a_node(
-      [&] { return cache_key(context, files, request.encoder->identity(context, survey)); });
-  Dataset dataset;
-  request.turns.root_first([&] {
-    dataset = Dataset(open_or_build(request, key, [&](StoreWriter& writer) {
-      context.set_classes(request.encoder->find_classes(context, survey));
-      return build_examples(context, files, writer);
-    }));
+  const uint64_t key = request.turns.once(stamp_of_source(context, files), [&] {
+    return cache_key(context, files, request.encoder->identity(context, survey));
   });
+  Dataset dataset(open_or_build(request, key, [&](StoreWriter& writer) {
+    context.set_classes(request.encoder->find_classes(context, survey));
+    return build_examples(context, files, writer);
+  }));
   for (const std::string& warning : dataset.findings().warnings) log::warn("{}", warning);
   return dataset;
 }
@@ -175,7 +182,12 @@ TrainingData load_training_data(const Request& request) {
   // A wrong name should not wait for the rest.
   if (has_file) find_source_files(settings.validation());
   TrainingData data = load_training_sources(request);
-  if (settings.validation_split) std::tie(data.train, data.validation) = split(data.train, request);
+  if (settings.validation_split) {
+    Parts parts = request.turns.once(data.train.fingerprint_of_whole(),
+                                     [&] { return split(data.train, request); });
+    data.validation = data.train.subset(std::move(parts.validation));
+    data.train = data.train.subset(std::move(parts.train));
+  }
   if (!has_file) return data;
 
   Request same_classes = request;

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <tuple>
 #include <vector>
 
 #include "data/dataset.h"
@@ -21,6 +22,10 @@ struct OrderSettings {
   // Each source's share of an epoch's examples. Without them, an epoch has every example once.
   std::vector<double> weights;
   int64_t repeats = 1;  // how many steps in a row have the same items
+
+  auto fields() {
+    return std::tie(global_batch_size, shuffle, seed, pack_tokens, weights, repeats);
+  }
 };
 
 // The `index`th number of a random order of [0, count). It needs no table, so any step's examples
@@ -36,6 +41,9 @@ std::vector<int64_t> indices_in(const std::vector<Item>& items);
 class Order {
  public:
   Order(const Dataset& dataset, const OrderSettings& settings);
+  // For a rank that is sent one.
+  Order() = default;
+  auto fields() { return std::tie(settings_, pools_, items_per_epoch_, examples_, item_starts_); }
 
   int64_t items_per_epoch() const { return items_per_epoch_; }
   int64_t steps_per_epoch() const;

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 
+#include "core/bytes.h"
 #include "core/files.h"
 #include "data/settings.h"
 
@@ -16,12 +17,20 @@ enum class Purpose : uint8_t {
   Prediction  // answers are optional and never part of the input
 };
 
-// How the ranks of a job share a load. The defaults are a lone process's.
+// How the ranks of a job share a load. The default is a lone process's.
 struct Turns {
-  std::function<uint64_t(const std::function<uint64_t()>&)> once_a_node = [](const auto& work) {
+  using Work = std::function<std::string()>;
+  // For work that rank 0 does for all. Should their data differ, that is found afterwards.
+  static constexpr uint64_t kEveryRank = 0;
+
+  // Collective. Of the ranks that give the same `alike`, the first works, and all get its result.
+  std::function<std::string(uint64_t alike, const Work&)> share = [](uint64_t, const Work& work) {
     return work();
   };
-  std::function<void(const std::function<void()>&)> root_first = [](const auto& work) { work(); };
+
+  auto once(uint64_t alike, const auto& work) const {
+    return from_bytes<decltype(work())>(share(alike, [&] { return to_bytes(work()); }));
+  }
 };
 
 struct Request {

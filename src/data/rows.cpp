@@ -5,6 +5,7 @@
 
 #include "core/error.h"
 #include "data/encoding/columns.h"
+#include "data/read_meter.h"
 #include "data/readers/formats.h"
 
 namespace shardtune::data {
@@ -62,6 +63,7 @@ bool SourceRows::next(Row& row) {
     rows_read_ = rows_of_file_ = 0;
     reader_ = open_rows(source_.files[next_file_++].path, options_);
   }
+  note_read(row.bytes());
   if (row.origin->is_fasta && row.fault.empty()) {
     row.cells.back().text = tidy_residues(row.cells.back().text);
     add_label(row);

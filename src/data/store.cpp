@@ -11,6 +11,8 @@
 #include "core/bytes.h"
 #include "core/error.h"
 #include "core/hash.h"
+#include "core/random.h"
+#include "data/read_meter.h"
 
 namespace shardtune::data {
 namespace {
@@ -62,12 +64,18 @@ std::shared_ptr<const Store> Store::open(const Path& path) {
   const std::string_view bytes = file.contents();
   if (bytes.size() < sizeof(Trailer) + sizeof(uint64_t)) return nullptr;
   const size_t checked = bytes.size() - sizeof(uint64_t);
+  note_read(std::ssize(bytes));
   if (from_bytes<uint64_t>(bytes.substr(checked)) != hash_text(bytes.substr(0, checked)))
     return nullptr;
   return std::shared_ptr<const Store>(new Store(std::move(file)));
 }
 
-Store::Store(MappedFile file) : file_(std::move(file)) {
+std::shared_ptr<const Store> Store::open_unchecked(const Path& path) {
+  return std::shared_ptr<const Store>(new Store(MappedFile(path)));
+}
+
+Store::Store(MappedFile file, bool is_temporary)
+    : file_(std::move(file)), is_temporary_(is_temporary) {
   const std::string_view bytes = file_.contents();
   trailer_ = from_bytes<Trailer>(bytes.substr(bytes.size() - sizeof(Trailer) - sizeof(uint64_t)));
   findings_ =
@@ -76,6 +84,7 @@ Store::Store(MappedFile file) : file_(std::move(file)) {
 
 Record::Entry Store::entry(int64_t index) const {
   ST_ASSERT(index >= 0 && index < size());
+  note_read(sizeof(Record::Entry));
   return from_bytes<Record::Entry>(
       file_.contents().substr(trailer_.index_offset + index * sizeof(Record::Entry)));
 }
@@ -107,6 +116,8 @@ void StoreWriter::add(Record record) {
   write(records_.get(), record.bytes.data(), record.bytes.size());
   write(index_.get(), &record.entry, sizeof record.entry);
   trailer_.index_offset += std::ssize(record.bytes);
+  trailer_.fingerprint = random_bits(trailer_.fingerprint, record.entry.hash);
+  trailer_.longest = std::max(trailer_.longest, record.entry.sizes.longest);
   ++trailer_.examples;
 }
 
@@ -125,7 +136,7 @@ std::shared_ptr<const Store> StoreWriter::finish(const Findings& findings, const
   write(records_.get(), &checksum, sizeof checksum);
   check(std::fclose(records_.release()) == 0);
 
-  std::shared_ptr<const Store> store(new Store(MappedFile(path_)));
+  std::shared_ptr<const Store> store(new Store(MappedFile(path_), keep_as.empty()));
   if (!keep_as.empty()) {
     // A folder that a group shares should serve the whole group.
     using std::filesystem::perms;

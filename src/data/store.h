@@ -33,8 +33,14 @@ class Store {
  public:
   // Null if the file is missing, cut short or changed in any byte.
   static std::shared_ptr<const Store> open(const Path& path);
+  // For a file that another process has just opened or written.
+  static std::shared_ptr<const Store> open_unchecked(const Path& path);
 
   int64_t size() const { return trailer_.examples; }
+  bool is_temporary() const { return is_temporary_; }
+  // Of all examples, as Dataset has them.
+  uint64_t fingerprint() const { return trailer_.fingerprint; }
+  int64_t longest() const { return trailer_.longest; }
   const Findings& findings() const { return findings_; }
   Record::Entry entry(int64_t index) const;
   Example example(int64_t index) const;
@@ -45,11 +51,14 @@ class Store {
   struct Trailer {
     int64_t examples = 0;
     int64_t index_offset = 0;
+    uint64_t fingerprint = 0;
+    int64_t longest = 0;
   };
 
-  explicit Store(MappedFile file);
+  explicit Store(MappedFile file, bool is_temporary = false);
 
   MappedFile file_;
+  bool is_temporary_;
   Trailer trailer_;
   Findings findings_;
 };

@@ -8,7 +8,6 @@
 #include "core/random.h"
 #include "infer/decoding.h"
 #include "infer/sampling.h"
-#include "options/parse.h"
 
 namespace shardtune {
 namespace {
@@ -108,7 +107,6 @@ Work decoding_work() {
 }
 
 DecodingBenchmark bench_decoding(const Options& options, Job& job) {
-  job.require_same("options", options_to_yaml(options));
   if (options.command.world_size || options.command.simulated_link_gbps)
     refuse("decode times the ranks that are running; remove world_size and simulated_link_gbps");
   if (options.flags.contains("train_file") || options.flags.contains("dataset_name"))

@@ -18,10 +18,8 @@ constexpr int64_t kMostSequencesAtOnce = 256;
 constexpr int64_t kUsualGroupsAtOnce = 4;
 
 int64_t longest_prompt_in(const Setup& setup) {
-  const auto longest = [](const data::Dataset& dataset) {
-    return limits_for(Examples::of(dataset), 1).longest;
-  };
-  const int64_t found = std::max(longest(setup.data.train), longest(setup.data.validation));
+  const int64_t found =
+      std::max(setup.data.train.longest_of_whole(), setup.data.validation.longest_of_whole());
   return found > 0 ? found : setup.objective->sampled()->longest_prompt();
 }
 

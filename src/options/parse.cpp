@@ -318,6 +318,17 @@ std::string options_to_yaml(const Options& options) {
   return yaml;
 }
 
+std::string all_options_text(const Options& options) {
+  std::string text;
+  for (const OptionGroup& group : option_groups()) {
+    for (const OptionSpec& spec : group.specs) {
+      if (is_in_use(spec, options))
+        text += fmt::format("{}: {}\n", spec.name, value_text(spec, options));
+    }
+  }
+  return text;
+}
+
 std::vector<std::string> differences_in_result(const Options& before, const Options& now) {
   std::vector<std::string> lines;
   for (const OptionGroup& group : option_groups()) {

@@ -34,6 +34,8 @@ Options make_options(std::vector<Setting> settings, Problems& problems);
 
 // A run's config.yaml.
 std::string options_to_yaml(const Options& options);
+// The same with the keys of single commands too, for ranks to compare.
+std::string all_options_text(const Options& options);
 Options options_from_yaml(const std::string& text, const std::string& name);
 
 // A line such as "lora_r: 8, was 16" for each key that shapes the result and differs.

@@ -17,4 +17,7 @@ std::unique_ptr<Communicator> make_nccl_communicator(const World& world,
 // Holds the current lane up for a time, using none of the GPU. It can be captured.
 void delay_gpu_lane(Backend& backend, std::chrono::nanoseconds delay);
 
+// Queues cuda::press_stopwatch on the current lane.
+void press_gpu_stopwatch(Backend& backend, int sign, int64_t* reading);
+
 }  // namespace shardtune

@@ -18,4 +18,8 @@ void delay_gpu_lane(Backend& /*backend*/, std::chrono::nanoseconds /*delay*/) {
   fail("this build has no CUDA back end");
 }
 
+void press_gpu_stopwatch(Backend& /*backend*/, int /*sign*/, int64_t* /*reading*/) {
+  fail("this build has no CUDA back end");
+}
+
 }  // namespace shardtune

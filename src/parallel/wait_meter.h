@@ -1,6 +1,5 @@
 #pragma once
-// The time that this process spends in collectives. A rank that waits less than the rest is the
-// one that they are waiting for.
+// Whether this process is inside a collective, and for how long it has been.
 
 namespace shardtune::wait_meter {
 

@@ -1,5 +1,7 @@
 #include "parallel/world.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <cstdlib>
 #include <map>
@@ -12,8 +14,8 @@ namespace shardtune {
 namespace {
 
 constexpr const char* kSrunAdvice =
-    "start it with `srun --mpi=pmix` (`srun --mpi=list` shows what this Slurm offers), or with "
-    "`mpirun` inside the allocation";
+    "start it with `srun --mpi=pmix`, or another plugin of `srun --mpi=list` (SLURM_MPI_TYPE for a "
+    "template), or with `mpirun` inside the allocation";
 
 bool is_set(const char* variable) { return std::getenv(variable) != nullptr; }
 
@@ -25,6 +27,13 @@ std::optional<int64_t> launched_processes() {
   return std::nullopt;
 }
 
+// `srun -n 4 --pty bash` gives its first task the terminal, and what is typed there inherits the
+// step's variables without being one of its tasks.
+bool was_typed_into_a_step() {
+  return is_set("SLURM_PTY_PORT") && environment_number("SLURM_PROCID") == 0 &&
+         environment_number("SLURM_TASK_PID") != ::getpid();
+}
+
 // Returns whether there is a job to join. Starting MPI costs a lone process time and a daemon.
 bool start_mpi() {
   int started = 0;
@@ -34,7 +43,7 @@ bool start_mpi() {
   const std::optional<int64_t> launched = launched_processes();
   if (launched == 1) return false;
   if (!is_set("OMPI_COMM_WORLD_SIZE") && !is_set("PMIX_RANK") && !is_set("PMI_RANK")) {
-    if (!launched) return false;
+    if (!launched || was_typed_into_a_step()) return false;
     refuse("srun started {} tasks with no PMI, so each would run alone on the same files; {}",
            *launched, kSrunAdvice);
   }

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "graph/graph.h"
+#include "setup/agreed.h"
 #include "setup/moment_layout.h"
 #include "setup/reward_model.h"
 
@@ -74,7 +75,7 @@ Machine imagined_machine(const CommandSettings& command, const Target& target,
           .memory_limit = memory_limit};
 }
 
-PlannedModel plan_model(const Setup& setup, const Machine& machine, const Work& work) {
+PlannedModel plan_model(const Setup& setup, const Machine& machine, const Work& work, Job* job) {
   const BuiltModel built =
       build_model(setup, machine.target.dtype, work.training || work.needs_adapter);
   const int64_t taken = bytes_of_reward_model(setup, machine);
@@ -95,9 +96,10 @@ PlannedModel plan_model(const Setup& setup, const Machine& machine, const Work& 
                     .shares_prefixes = choice.cut.sharing.has_value()},
                    on);
   };
-  const std::vector<CutChoice> choices =
-      cut_choices(setup, *work.training, machine.target, machine.world_size,
-                  sharing_for(setup, machine.target, *built.graph));
+  const std::vector<CutChoice> choices = agreed(job, [&] {
+    return cut_choices(setup, *work.training, machine.target, machine.world_size,
+                       sharing_for(setup, machine.target, *built.graph));
+  });
   // A CPU run repeats to the bit, so its cut follows the free memory only if it must.
   const std::optional<int64_t>& own_limit = setup.options.memory.memory_limit;
   if (machine.target.kind == DeviceKind::Cpu && machine.memory_limit != own_limit) {

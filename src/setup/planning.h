@@ -39,8 +39,10 @@ struct PlannedModel {
   Cut cut;  // of training
 };
 
-// The fastest cut and plan that fit, or else the smallest.
-PlannedModel plan_model(const Setup& setup, const Machine& machine, const Work& work);
+// The fastest cut and plan that fit, or else the smallest. Given a job it is collective, and
+// rank 0 alone goes through the training data.
+PlannedModel plan_model(const Setup& setup, const Machine& machine, const Work& work,
+                        Job* job = nullptr);
 
 // A few lines for the log.
 std::string describe(const PlannedModel& planned);

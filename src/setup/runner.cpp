@@ -44,7 +44,7 @@ Runner::Runner(Job& job, const Setup& setup, const Work& work)
   Links links = connect();
   job.enter("planning");
   const Machine machine = describe_machine();
-  PlannedModel planned = plan_model(setup, machine, work);
+  PlannedModel planned = plan_model(setup, machine, work, &job);
   Plan& plan = planned.plan;
   if (!plan.fits()) refuse("{}", explain_misfit(setup, machine, work, plan));
   built_ = planned.built;

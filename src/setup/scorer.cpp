@@ -23,7 +23,7 @@ constexpr std::chrono::seconds kGraceAfterStop{2};
 bool stop_was_asked() { return !control::StopSignals::received().empty(); }
 
 // A function that takes a column by name needs it even where no row of a batch has it.
-std::set<std::string> columns_in_any_row(const Setup& setup, Job& job) {
+std::vector<std::string> columns_in_any_row(const Setup& setup, Job& job) {
   std::set<std::string> names;
   for (const data::Dataset* dataset : {&setup.data.train, &setup.data.validation}) {
     for (int64_t index = 0; index < dataset->size(); ++index) {
@@ -33,7 +33,7 @@ std::set<std::string> columns_in_any_row(const Setup& setup, Job& job) {
       job.progress();
     }
   }
-  return names;
+  return {names.begin(), names.end()};
 }
 
 // What one rank makes of its completions.
@@ -103,8 +103,11 @@ std::vector<Reward> Scorer::State::join_shares(const std::vector<ScoredShare>& s
 Scorer::Scorer(Runner& runner)
     : state_(new State{runner.job(), runner.setup().options.goal.rewards}) {
   rewards::check(state_->settings);
-  if (!state_->settings.reward_command.empty())
-    state_->command.emplace(state_->settings, columns_in_any_row(runner.setup(), runner.job()));
+  if (!state_->settings.reward_command.empty()) {
+    Job& job = runner.job();
+    const auto columns = job.on_root([&] { return columns_in_any_row(runner.setup(), job); });
+    state_->command.emplace(state_->settings, std::set(columns.begin(), columns.end()));
+  }
   if (!runner.setup().reward_model) return;
   log::info("loading the reward model, {}", state_->settings.reward_model);
   state_->model.emplace(runner);

@@ -12,13 +12,14 @@
 #include "io/peft/saved_embeddings.h"
 #include "io/weights/weight_store.h"
 #include "objectives/programs.h"
-#include "runtime/job/job.h"
 #include "setup/adapter_options.h"
 #include "setup/added_tokens.h"
+#include "setup/agreed.h"
 #include "setup/own_tokenizer.h"
 #include "setup/reference.h"
 #include "setup/resolve.h"
 #include "setup/reward_model.h"
+#include "setup/sameness.h"
 #include "setup/sampling_options.h"
 #include "setup/text_adapter.h"
 #include "text/tokenizer.h"
@@ -30,10 +31,6 @@ namespace {
 void root_first(Job* job, const std::function<void()>& work) {
   if (job != nullptr) job->on_root(work);
   if (job == nullptr || !job->world().is_root()) work();
-}
-
-std::string agreed(Job* job, const std::function<std::string()>& work) {
-  return job != nullptr ? job->on_root(work) : work();
 }
 
 std::function<void()> progress_of(Job* job) {
@@ -154,7 +151,7 @@ void settle_tokens(Setup& setup, const std::vector<std::string>& markers, const 
   const auto is_marker = [&](const std::string& token) {
     return std::ranges::count(markers, token) > 0;
   };
-  std::vector<std::string> unused = unused_tokens(setup);
+  std::vector<std::string> unused = agreed(job, [&] { return unused_tokens(setup); });
   const bool needs_markers = std::erase_if(unused, is_marker) < markers.size();
   if (!unused.empty()) log::warn("added_tokens: no training row holds {}", join(unused));
   if (needs_markers) log::info("adding the tokens {}, which chat_template writes", join(markers));
@@ -164,6 +161,17 @@ void settle_tokens(Setup& setup, const std::vector<std::string>& markers, const 
   const Setup plain = open_model(setup.options, setup.folder, setup.adapter, needs, job);
   std::tie(setup.tokenizer_folder, setup.added_ids, setup.store, setup.model) =
       std::tie(plain.tokenizer_folder, plain.added_ids, plain.store, plain.model);
+}
+
+// Balancing the classes takes a pass over the rows, which a rank that has the weights is spared.
+void settle_settings(Setup& setup, Job* job) {
+  const data::Dataset& rows = setup.data.train.empty() ? setup.data.validation : setup.data.train;
+  data::Settings& settings = setup.options.data;
+  settings.class_weights = agreed(job, [&] {
+    setup.objective->settle(rows, settings);
+    return settings.class_weights;
+  });
+  setup.objective->settle(rows, settings);
 }
 
 void warn_of_unused_balance(const Setup& setup) {
@@ -204,17 +212,12 @@ data::Request request_for(const Setup& setup, Job* job) {
                         .model_is_multimodal = setup.model.facts().is_multimodal(),
                         .on_progress = progress_of(job)};
   if (job == nullptr) return request;
-  request.turns.root_first = [job](const std::function<void()>& work) { root_first(job, work); };
-  request.turns.once_a_node = [&world = job->world()](const std::function<uint64_t()>& work) {
-    return world.all_gather(world.local_rank() == 0 ? work() : 0).at(world.node_ranks().front());
+  request.turns.share = [&world = job->world()](uint64_t alike, const data::Turns::Work& work) {
+    const std::vector<uint64_t> all = world.all_gather(alike);
+    const auto first = std::ranges::find(all, alike) - all.begin();
+    return world.all_gather(first == world.rank() ? work() : "").at(first);
   };
   return request;
-}
-
-void require_same_examples(Job* job, std::string_view what, const data::Dataset& dataset) {
-  if (job == nullptr || job->world().size() == 1) return;
-  job->require_same(what, fmt::format("{} examples with fingerprint {:016x}", dataset.size(),
-                                      dataset.empty() ? 0 : dataset.fingerprint()));
 }
 
 void load_rows(Setup& setup, Rows rows, Job* job) {
@@ -235,7 +238,7 @@ void load_rows(Setup& setup, Rows rows, Job* job) {
   for (const auto& [what, dataset] : {std::pair{"training data", &setup.data.train},
                                       {"validation data", &setup.data.validation},
                                       {"data", &setup.input}}) {
-    require_same_examples(job, what, *dataset);
+    if (job != nullptr) require_same_examples(*job, what, *dataset);
     data::adopt_classes(dataset->findings(), settings);
   }
 }
@@ -314,9 +317,7 @@ Setup set_up(Options options, const Needs& needs, Job* job) {
   setup.target = target;
   warn_of_another_base(setup, adapter.get());
   if (serves) say_what_is_served(setup);
-  if (job != nullptr && setup.store)
-    job->require_same("model",
-                      fmt::format("weights with fingerprint {:016x}", setup.store->fingerprint()));
+  if (job != nullptr) require_same_weights(*job, "model", setup);
 
   const ObjectiveRow& row = row_for(setup, needs, job);
   resolve_objective(row, setup.model.facts(), needs, setup.options);
@@ -325,6 +326,7 @@ Setup set_up(Options options, const Needs& needs, Job* job) {
   check_reference_is_used(setup);
   if (setup.objective->has_reference())
     setup.reference = for_text_alone(find_reference(setup, needs, job), setup.model.facts());
+  if (job != nullptr && setup.reference) require_same_adapter(*job, "reference", *setup.reference);
   if (setup.reference != adapter) warn_of_another_base(setup, setup.reference.get());
   if (needs.use == Use::Training) warn_of_unused_balance(setup);
   if (!serves) warn_of_own_classifier(row, setup.model.facts());
@@ -332,10 +334,11 @@ Setup set_up(Options options, const Needs& needs, Job* job) {
   if (row.uses("class_names"))
     data::adopt_class_names(class_names, setup.objective->layout().labels, setup.options.data);
   root_first(job, [&] { setup.reward_model = set_up_reward_model(setup, needs); });
+  if (job != nullptr && setup.reward_model)
+    require_same_weights(*job, "reward model", *setup.reward_model);
   load_rows(setup, needs.rows, job);
   if (needs.use == Use::Training) settle_tokens(setup, markers, needs, job);
-  setup.objective->settle(setup.data.train.empty() ? setup.data.validation : setup.data.train,
-                          setup.options.data);
+  settle_settings(setup, job);
   if (needs.use == Use::Training || needs.use == Use::Evaluation) check_best_metric(setup, needs);
   return setup.with(setup.options);  // The objective learns the classes.
 }

@@ -10,7 +10,6 @@
 #include "core/random.h"
 #include "core/text.h"
 #include "infer/evaluation.h"
-#include "options/parse.h"
 #include "train/loop.h"
 
 namespace shardtune {
@@ -107,7 +106,6 @@ int ranks_to_time(const Options& options, const World& world) {
 }  // namespace
 
 Benchmark bench(const Options& options, Job& job) {
-  job.require_same("options", options_to_yaml(options));
   const int ranks = ranks_to_time(options, job.world());
   const bool has_data = options.data.has_training();
   Benchmark result{.steps = options.batch.max_steps.value_or(kUsualSteps)};

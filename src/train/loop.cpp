@@ -9,6 +9,7 @@
 #include "core/error.h"
 #include "core/log.h"
 #include "infer/evaluation.h"
+#include "parallel/wait_meter.h"
 #include "train/schedule.h"
 
 namespace shardtune {
@@ -16,6 +17,7 @@ namespace {
 
 // One batch may be at fault itself, so the last weights get this many to prove themselves on.
 constexpr int64_t kLastBatchesTried = 3;
+constexpr int64_t kRecentSteps = 20;
 
 double ratio(double a, int64_t b) { return a / static_cast<double>(b); }
 
@@ -164,10 +166,13 @@ bool Loop::is_logged(int64_t step) const {
 bool Loop::take_step() {
   job_.enter("training");
   const int64_t index = first_index_ + state_.step;
-  const std::optional<GlobalBatch> batch =
+  const double waited = wait_meter::read().seconds;
+  std::optional<GlobalBatch> batch =
       feed_->batch(index, is_logged(state_.step + 1) ? Coverage::Whole : Coverage::Gradient,
                    [&] { return job_.should_stop(); });
   if (!batch) return false;
+  batch->sampling_stall_seconds =
+      std::min(wait_meter::read().seconds - waited, batch->sampling_seconds);
   const double rate = learning_rate_at(options_.optimizer, state_.step, total_steps_);
   state_.step += 1;
   state_.position = order_.position_at(index + 1);
@@ -202,14 +207,25 @@ void Loop::record(std::optional<StepResult> result) {
   }
   window_.tokens += result->tokens;
   window_.seconds += result->seconds;
+  compare_times(*result);
   show_progress(*result);
   if (is_logged(result->step)) log_window(*result);
   job_.report({.step = result->step,
                .total_steps = total_steps_,
                .loss = loss,
                .seconds_left = display_.seconds_left(),
+               .times = recent_times_,
                .tokens_per_s = static_cast<double>(result->own_tokens) / result->seconds,
                .peak_memory_bytes = peak_bytes_});
+}
+
+// On GPUs the next step is running meanwhile, so the exchange costs nothing.
+void Loop::compare_times(const StepResult& result) {
+  const RankTimes times = split_times(
+      runner_.world().all_gather(OwnTime{result.seconds, result.stall_seconds, result.own_tokens}));
+  blend(window_.times, times, ratio(1, ++window_.steps));
+  // The first step also pays for start-up, so the second replaces it.
+  blend(recent_times_, times, ratio(1, std::clamp<int64_t>(steps_timed_++, 1, kRecentSteps)));
 }
 
 void Loop::show_progress(const StepResult& result) {
@@ -251,16 +267,16 @@ void Loop::log_window(const StepResult& result) {
     row.insert(row.end(), further.begin() + 1, further.end());  // The loss is there already.
   }
   if (folder_ != nullptr) folder_->log_completions(feed_->completions(result.step));
-  emit(row);
+  emit(row, window_.times);
   window_ = {};
   state_.loss_sum = 0;
   state_.terms = 0;
   state_.tally = {};
 }
 
-void Loop::emit(const Metrics& row) {
+void Loop::emit(const Metrics& row, const RankTimes& times) {
   if (folder_ == nullptr) return;
-  folder_->log(row);
+  folder_->log(row, times);
   Metrics shown = row;
   std::erase_if(shown,
                 [&](const auto& metric) { return runner_.objective().is_detail(metric.first); });

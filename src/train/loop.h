@@ -39,11 +39,12 @@ class Loop {
   bool take_step();
   bool is_logged(int64_t step) const;
   void show_progress(const StepResult& result);
+  void compare_times(const StepResult& result);
   void record(std::optional<StepResult> result);
   void note_skipped(const StepResult& result);
   void check_last_weights();
   void log_window(const StepResult& result);
-  void emit(const Metrics& row);
+  void emit(const Metrics& row, const RankTimes& times = {});
   bool is_due(Strategy strategy, int64_t interval, int64_t per_epoch) const;
   bool evaluation_is_due() const;
   bool conclude_step();
@@ -68,12 +69,16 @@ class Loop {
   int64_t first_index_;  // of the order, less the steps done
   Display display_;
   int64_t peak_bytes_ = 0;
+  int64_t steps_timed_ = 0;
+  RankTimes recent_times_;
 
   // Since the last logged row.
   struct Window {
     int64_t tokens = 0;
     double seconds = 0;
     std::optional<double> grad_norm;
+    int64_t steps = 0;
+    RankTimes times;
   } window_;
 };
 

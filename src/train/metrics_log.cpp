@@ -1,10 +1,10 @@
 #include "train/metrics_log.h"
 
+#include <algorithm>
 #include <cerrno>
 #include <cstring>
 
 #include "core/error.h"
-#include "core/json.h"
 #include "core/text.h"
 
 namespace shardtune {
@@ -18,6 +18,8 @@ bool was_saved(const std::string& line, int64_t step, int64_t evaluated_step) {
     return false;  // A killed job can leave half a line.
   }
 }
+
+std::string key_of(const TimeField& field) { return std::string("rank_") + field.name; }
 
 }  // namespace
 
@@ -35,6 +37,26 @@ MetricsLog::MetricsLog(Path file, int64_t step, int64_t evaluated_step) : file_(
 void MetricsLog::append(std::string_view lines) {
   stream_ << lines << std::flush;
   if (!stream_) fail("cannot write {}: {}", file_.string(), std::strerror(errno));
+}
+
+void MetricsLog::append(const Metrics& row, const RankTimes& times) {
+  Json line = Json::parse(to_json_line(row), file_.string());
+  for (const TimeField& field : kTimeFields) {
+    Json list;
+    for (const RankTime& time : times) list.push_back(static_cast<float>(time.*field.value));
+    if (times.size() > 1) line.set(key_of(field), list);
+  }
+  append(line.dump(Json::Style::Spaced) + "\n");
+}
+
+RankTimes times_in(const JsonObject& row) {
+  RankTimes times;
+  for (const TimeField& field : kTimeFields) {
+    const auto values = row.get<std::vector<double>>(key_of(field), {});
+    times.resize(std::max(times.size(), values.size()));
+    for (size_t rank = 0; rank < values.size(); ++rank) times[rank].*field.value = values[rank];
+  }
+  return times;
 }
 
 }  // namespace shardtune

@@ -5,7 +5,9 @@
 #include <fstream>
 
 #include "core/files.h"
+#include "core/json.h"
 #include "objectives/metrics/metrics.h"
+#include "runtime/job/rank_times.h"
 
 namespace shardtune {
 
@@ -17,11 +19,15 @@ class MetricsLog {
 
   // The lines are in the file when this returns.
   void append(std::string_view lines);
-  void append(const Metrics& row) { append(to_json_line(row) + "\n"); }
+  // The times of two or more ranks go in as lists.
+  void append(const Metrics& row, const RankTimes& times = {});
 
  private:
   Path file_;
   std::ofstream stream_;
 };
+
+// Empty if the row has none.
+RankTimes times_in(const JsonObject& row);
 
 }  // namespace shardtune

@@ -284,8 +284,8 @@ RunState RunFolder::open(const Runner& runner) {
   return state;
 }
 
-void RunFolder::log(const Metrics& row) {
-  if (metrics_) metrics_->append(row);
+void RunFolder::log(const Metrics& row, const RankTimes& times) {
+  if (metrics_) metrics_->append(row, times);
   if (trackers_) trackers_->append(row);
 }
 

@@ -28,7 +28,7 @@ class RunFolder {
   // Clears what the run replaces, writes config.yaml, and returns the state to go on from.
   RunState open(const Runner& runner);
 
-  void log(const Metrics& row);
+  void log(const Metrics& row, const RankTimes& times);
   // Takes what Feed::completions gives.
   void log_completions(std::string_view lines);
   // Takes what Objective::by_class gives.

@@ -5,6 +5,7 @@
 
 #include "core/error.h"
 #include "infer/evaluation.h"
+#include "parallel/stalls.h"
 #include "runtime/engine/staging.h"
 
 namespace shardtune {
@@ -46,7 +47,7 @@ std::optional<StepResult> Stepper::run(const GlobalBatch& global, int64_t step,
                                        double learning_rate) {
   Backend& backend = runner_.backend();
   Engine& engine = runner_.engine();
-  if (!pending_) ends_[slot_]->record();
+  if (!pending_) mark_end(slot_);
   const int slot = (slot_ + 1) % kSlots;
 
   StepResult queued{.step = step,
@@ -54,6 +55,7 @@ std::optional<StepResult> Stepper::run(const GlobalBatch& global, int64_t step,
                     .terms = global.terms,
                     .tokens = global.tokens,
                     .sampling_seconds = global.sampling_seconds,
+                    .stall_seconds = global.sampling_stall_seconds,
                     .expects_gradient = global.expects_gradient};
   const Examples& examples = global.examples;
   const std::vector<int64_t> indices = data::indices_in(global.items);
@@ -78,7 +80,7 @@ std::optional<StepResult> Stepper::run(const GlobalBatch& global, int64_t step,
   }
   optimizer_.step();
   backend.copy(&box.received, engine.step_state(), sizeof(StepState));
-  ends_[slot]->record();
+  mark_end(slot);
 
   std::optional<StepResult> before = finish();
   slot_ = slot;
@@ -87,11 +89,18 @@ std::optional<StepResult> Stepper::run(const GlobalBatch& global, int64_t step,
   return before;
 }
 
+void Stepper::mark_end(int slot) {
+  stalls::read(runner_.backend(), &mailbox(slot).stalled_ns);
+  ends_[slot]->record();
+}
+
 std::optional<StepResult> Stepper::finish() {
   if (pending_) {
     ends_[slot_]->synchronize();
-    pending_->seconds = pending_->sampling_seconds +
-                        ends_[slot_]->seconds_since(*ends_[(slot_ + kSlots - 1) % kSlots]);
+    const int before = (slot_ + kSlots - 1) % kSlots;
+    pending_->seconds = pending_->sampling_seconds + ends_[slot_]->seconds_since(*ends_[before]);
+    pending_->stall_seconds +=
+        static_cast<double>(mailbox(slot_).stalled_ns - mailbox(before).stalled_ns) * 1e-9;
     pending_->state = mailbox(slot_).received;
   }
   if (!reports_.empty()) {

@@ -19,7 +19,8 @@ struct GlobalBatch {
   // These two count examples that are left out of `items` too.
   int64_t terms = 0;
   int64_t tokens = 0;
-  double sampling_seconds = 0;  // that its examples took to draw and to reward
+  double sampling_seconds = 0;        // that its examples took to draw and to reward
+  double sampling_stall_seconds = 0;  // those of them that this rank spent waiting for others
   // Whether sound weights must have one. It is set where the size of the loss does not tell.
   std::optional<bool> expects_gradient;
 };
@@ -33,6 +34,7 @@ struct StepResult {
   int64_t own_tokens = 0;
   double seconds = 0;  // since the step before ended, or since this one began after a pause
   double sampling_seconds = 0;           // are among those
+  double stall_seconds = 0;              // and so are those in which collectives held this rank up
   std::optional<bool> expects_gradient;  // as in GlobalBatch
   StepState state;
   Tally tally;
@@ -65,10 +67,12 @@ class Stepper {
   struct Mailbox {
     StepState sent;
     StepState received;
+    int64_t stalled_ns = 0;  // in all, by the end of the step
   };
   using Reports = std::vector<std::pair<MicroBatch, PendingResults>>;
 
   Mailbox& mailbox(int slot) { return reinterpret_cast<Mailbox*>(mailboxes_.get())[slot]; }
+  void mark_end(int slot);
 
   Runner& runner_;
   Optimizer optimizer_;

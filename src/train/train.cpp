@@ -6,10 +6,11 @@
 #include "core/error.h"
 #include "core/log.h"
 #include "core/text.h"
+#include "data/read_meter.h"
 #include "infer/evaluation.h"
 #include "models/adapter/parameters.h"
 #include "objectives/summary.h"
-#include "options/parse.h"
+#include "runtime/job/shield.h"
 #include "train/end_tokens.h"
 #include "train/loop.h"
 
@@ -69,7 +70,7 @@ Outcome conclude(const RunState& state, const Setup& setup, RunFolder* folder, J
 
 Outcome train(const Options& options, Job& job, const std::function<void(const Metrics&)>& on_row) {
   const World& world = job.world();
-  job.require_same("options", options_to_yaml(options));
+  warn_if_mpirun_is_exposed();
   warn_of_lost_warmup(options);
   job.claim_output(options.run.output_dir);
 
@@ -81,7 +82,7 @@ Outcome train(const Options& options, Job& job, const std::function<void(const M
   const Setup setup = set_up(
       options, {.rows = Rows::Training, .weights = true, .ranks = world.size(), .run = carried},
       &job);
-  const data::Order order = order_of(setup.data.train, setup);
+  const data::Order order = job.on_root([&] { return order_of(setup.data.train, setup); });
   const int64_t steps = job.on_root([&] {
     folder->check_same_run(setup);
     for (const std::string& line : summary_lines(setup.data, setup.objective->row()))
@@ -103,6 +104,7 @@ Outcome train(const Options& options, Job& job, const std::function<void(const M
   summarize(runner, order, loop.state());
   if (folder && !folder->start_file().empty())
     log::info("resuming after step {}, from {}", loop.state().step, folder->start_file().string());
+  log::debug("read {} bytes of data before the first step", data::bytes_read.load());
   if (loop.run()) return conclude(loop.state(), setup, folder.get(), job);
   if (folder) folder->end_tracking(trackers::Ending::Stopped);
   log::info("stopped after step {}, which is saved; the same command continues the run",

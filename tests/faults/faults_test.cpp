@@ -73,6 +73,18 @@ class Faults : public Accident {
                                                            rows_in(output_).size())));
   }
 
+  // As Slurm does it, to every process, while a rank needs longer than mpirun would allow.
+  void expect_shield_to_hold(const Words& variables) const {
+    Process job(variables + Words{program(), "--shield"} + two_ranks(endless_arguments()));
+    wait_for_step(job, 3);
+    ASSERT_TRUE(job.signal_rank(0, SIGSTOP));
+    job.signal_all(SIGTERM);
+    std::this_thread::sleep_for(std::chrono::seconds(3));
+    EXPECT_THAT(job.errors(), Not(HasSubstr("stopped after"))) << "mpirun woke it, to end it";
+    ASSERT_TRUE(job.signal_rank(0, SIGCONT));
+    expect_saved_stop(job);
+  }
+
   Path checkpoint(int step) const { return checkpoint_path(checkpoints_, step); }
 };
 
@@ -153,6 +165,15 @@ TEST_F(Faults, TheMpirunScriptTakesACtrlCThatComesTwiceAsOne) {
   std::this_thread::sleep_for(std::chrono::milliseconds(20));
   ::kill(-job.pid(), SIGINT);  // as `timeout` does
   expect_saved_stop(job);
+}
+
+TEST_F(Faults, AShieldedMpirunOutlivesSigtermUntilTheRanksHaveSaved) { expect_shield_to_hold({}); }
+
+TEST_F(Faults, SoDoesThatOfOpenMpi5) {
+  const Path mpi = source_path(".deps/openmpi5");
+  if (!fs::exists(mpi / "bin/mpirun")) GTEST_SKIP() << "needs scripts/setup openmpi5";
+  expect_shield_to_hold({fmt::format("PATH={}/bin:{}", mpi.string(), std::getenv("PATH")),
+                         fmt::format("LD_LIBRARY_PATH={}/lib", mpi.string())});
 }
 
 TEST_F(Faults, AFrozenRankEndsTheJobAndIsNamed) {
@@ -254,16 +275,6 @@ TEST_F(Faults, AJobThatAFullDiskEndsStillSaysThatItFailed) {
               Words{"--save_strategy", "no"});
   EXPECT_EQ(job.wait(), 0);
   EXPECT_THAT(job.output(), ContainsRegex(": failed .*No space left on device"));
-}
-
-TEST(Doctor, MapsRanksAndWarnsWhenGathersCannotHide) {
-  Process job(Words{"SHARDTUNE_RANKS_PER_NODE=2"} + mpirun(3) +
-              Words{program(), "doctor", "--device=cpu", "--quantization=none", "--max_length=2",
-                    "--per_device_train_batch_size=1"});
-  ASSERT_EQ(job.wait(), 0) << job.errors();
-  EXPECT_THAT(job.output(),
-              ContainsRegex("rank 2 +on .*all ranks +all-gather [0-9.]+ GB/s.*one node"));
-  EXPECT_THAT(job.errors(), HasSubstr("gathers will not hide behind compute"));
 }
 
 }  // namespace

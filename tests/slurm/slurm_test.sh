@@ -4,73 +4,7 @@
 #   SHARDTUNE_TEST_SLURM=1 tests/slurm/slurm_test.sh build/shardtune
 set -euo pipefail
 
-if [[ -z ${SHARDTUNE_TEST_SLURM:-} ]]; then
-  echo "skipped: starts Slurm; as root, run scripts/setup slurm and set SHARDTUNE_TEST_SLURM=1"
-  exit 77
-fi
-
-SHARDTUNE=$(realpath "$1")
-root=$(cd "$(dirname "$0")/../.." && pwd)
-source "$root/tests/slurm/cluster.sh"
-# If the test itself runs in a job, that job's cluster must not hear from it.
-unset "${!SLURM_@}" "${!SBATCH_@}"
-
-work=$(mktemp -d)
-cd "$work"
-finish() {
-  local status=$?
-  stop_cluster
-  ((status == 0)) || tail -n 30 ./*.log ./*.out
-  rm -rf "$work"
-}
-trap finish EXIT
-
-export SHARDTUNE SHARDTUNE_CACHE=$work/cache OMP_NUM_THREADS=1
-export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
-# Two nodes on one host would give their shared memory the same names.
-export OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,tcp
-export OMPI_MCA_btl_tcp_if_include=lo OMPI_MCA_oob_tcp_if_include=lo
-
-readonly run=("$root/tests/faults/job.yaml" --model_name_or_path "$root/tests/fixtures/models/llama"
-  --train_file "$root/tests/fixtures/models/adamw/train.jsonl" --save_steps 50)
-readonly two_nodes=(--nodes=2 --ntasks-per-node=1)
-
-# submit NAME TEMPLATE [SBATCH OPTION...] -- [ARGUMENT...]; sets $job, and logs to NAME.out.
-submit() {
-  local options=("--output=$1.out") template=$root/launch/slurm/$2.sbatch
-  shift 2
-  while [[ $1 != -- ]]; do
-    options+=("$1")
-    shift
-  done
-  job=$(sbatch --parsable "${options[@]}" "$template" "${@:2}")
-}
-
-# check DESCRIPTION COMMAND...
-check() {
-  "${@:2}" || {
-    echo "FAILED: $1"
-    exit 1
-  }
-  echo "ok after ${SECONDS} s: $1"
-}
-
-drain() { eventually "the queue is empty" queue_is_empty; }
-job_shows() { [[ $(scontrol show job "$job") == *"$1"* ]]; }
-says() { grep -q -- "$2" "$1.out"; }
-saved_times() { (($(grep -c "which is saved" "$1.out") == $2)); }
-same_adapter() { cmp {"$1","$2"}/adapter/adapter_model.safetensors; }
-steps_in() { if [[ -e $1/metrics.jsonl ]]; then wc -l <"$1/metrics.jsonl"; else echo 0; fi; }
-has_passed() { (($(steps_in "$1") > $2)); }
-
-# Waits until the job in folder $1 has taken a few more steps, then pauses its rank 0, whose id it
-# leaves in $paused. Slurm could not otherwise be sure of acting before so small a job ends.
-pause_after_progress() {
-  eventually "$1 trains" has_passed "$1" $(($(steps_in "$1") + 2))
-  paused=$(sed 's/.*"pid":\([0-9]*\).*/\1/' "$1/status.json")
-  kill -STOP "$paused"
-}
-await_restart() { eventually "job $job is requeued" job_shows "Restarts=$1"; }
+source "$(dirname "$0")/fixture.sh"
 
 start_cluster "$work"
 
@@ -122,6 +56,25 @@ if ! nvidia-smi -L &>/dev/null; then
   check "granted GPUs that do not work are an error" says no-gpu "Slurm granted this job GPUs"
   check "which is not tried again" job_shows "Restarts=0 BatchFlag=1 Reboot=0 ExitCode=2:0"
 fi
+
+cat >show-step <<'EOF'
+#!/bin/sh
+echo "plugin $SLURM_MPI_TYPE,"
+scontrol show step "$SLURM_JOB_ID.$SLURM_STEP_ID"
+EOF
+chmod +x show-step
+SHARDTUNE=./show-step SLURM_MPI_TYPE=pmi2 submit step single-node --gpus-per-task=1 --
+SHARDTUNE_LAUNCHER=mpirun submit shielded train "${two_nodes[@]}" -- doctor --device cpu
+drain
+check "SLURM_MPI_TYPE chooses srun's plugin" says step "plugin pmi2,"
+check "--gpus-per-task hides no GPU" says step "TresBind=.*gpu:none"
+check "doctor finds nothing wrong with a template's launch" \
+  test -z "$(grep -h warning: doctor.out shielded.out | grep -v sharding:)"
+
+script --quiet --return --command \
+  "srun --mpi=none --ntasks=2 --pty sh -c '[ ! -t 0 ] || $SHARDTUNE doctor --device cpu; :'" \
+  /dev/null </dev/null >shell.out
+check "what is typed into a step's shell runs alone" says shell "products .* TFLOP/s"
 
 status=0
 srun --mpi=none "${two_nodes[@]}" "$SHARDTUNE" train "${run[@]}" --output_dir lone &>lone.out || status=$?

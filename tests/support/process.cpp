@@ -105,6 +105,10 @@ bool Process::signal_rank(int rank, int signal) const {
   return false;
 }
 
+void Process::signal_all(int signal) const {
+  for (const int pid : members()) ::kill(pid, signal);
+}
+
 void Process::kill_all() {
   eventually([this] {
     const std::vector<int> pids = members();

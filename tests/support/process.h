@@ -33,6 +33,7 @@ class Process {
   int pid() const { return pid_; }
   // Sends a signal to the process that runs an MPI rank. Returns whether there is one.
   bool signal_rank(int rank, int signal) const;
+  void signal_all(int signal) const;
   // Sends SIGKILL to every process of the session, and waits until all are gone.
   void kill_all();
 

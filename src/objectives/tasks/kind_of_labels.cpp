@@ -26,13 +26,15 @@ bool most_rows(const Request& request, const ModelFacts& model,
   Request asked = request;
   asked.encoder = reader.get();
   const Context context(asked, Purpose::Loss);
-  int rows = 0;
-  int holding = 0;
-  survey_rows(context, source, [&](const Row& row) {
-    holding += holds(context, row) ? 1 : 0;
-    return ++rows < kRowsToLookAt;
+  return request.turns.once(Turns::kEveryRank, [&] {
+    int rows = 0;
+    int holding = 0;
+    survey_rows(context, source, [&](const Row& row) {
+      holding += holds(context, row) ? 1 : 0;
+      return ++rows < kRowsToLookAt;
+    });
+    return 2 * holding > rows;
   });
-  return 2 * holding > rows;
 }
 
 // The count need only be near that of the tokens or residues; the encoder checks it exactly.

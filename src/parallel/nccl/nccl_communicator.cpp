@@ -10,19 +10,32 @@
 #include <exception>
 #include <thread>
 
+#include "backend/cuda/stopwatch.h"
 #include "core/error.h"
 #include "core/math.h"
 #include "parallel/environment.h"
 #include "parallel/gpu.h"
+#include "parallel/link_watch.h"
 #include "parallel/wait_meter.h"
 
 namespace shardtune {
 namespace {
 
+std::string failure_to(const char* action, ncclResult_t result) {
+  return fmt::format("NCCL failed to {}: {}. {} (NCCL_DEBUG=INFO shows more)", action,
+                     ncclGetErrorString(result), ncclGetLastError(nullptr));
+}
+
 void check(ncclResult_t result, const char* action) {
-  if (result == ncclSuccess) return;
-  fail("NCCL failed to {}: {}. {} (NCCL_DEBUG=INFO shows more)", action, ncclGetErrorString(result),
-       ncclGetLastError(nullptr));
+  if (result != ncclSuccess) fail("{}", failure_to(action, result));
+}
+
+std::string fault_of(ncclComm_t handle) {
+  ncclResult_t state = ncclSuccess;
+  if (const ncclResult_t asked = ncclCommGetAsyncError(handle, &state); asked != ncclSuccess)
+    state = asked;
+  if (state == ncclSuccess || state == ncclInProgress) return {};
+  return failure_to("reach another rank", state);
 }
 
 cudaStream_t stream_of(Backend& backend) {
@@ -121,7 +134,7 @@ class NcclCommunicator final : public Communicator {
     check(ncclGroupEnd(), "exchange");
   }
 
-  // Only sums are timed: gathers run ahead of the work that needs them, so theirs is no wait.
+  // Every step ends in a sum, so this tells the ranks that wait from one that is stuck.
   void all_reduce(float* values, int64_t count) override {
     queue_on_host(backend_, [](void*) { wait_meter::begin(); });
     check(ncclAllReduce(values, values, count, ncclFloat32, ncclSum, handle_.get(),
@@ -152,6 +165,7 @@ class NcclCommunicator final : public Communicator {
   int size_;
   Memory relay_;
   Handle handle_;
+  LinkWatch watch_{[this] { return fault_of(handle_.get()); }};
 };
 
 }  // namespace
@@ -175,6 +189,11 @@ void delay_gpu_lane(Backend& backend, std::chrono::nanoseconds delay) {
     std::this_thread::sleep_for(std::bit_cast<std::chrono::nanoseconds>(packed));
   };
   queue_on_host(backend, sleep, std::bit_cast<void*>(delay));
+}
+
+void press_gpu_stopwatch(Backend& backend, int sign, int64_t* reading) {
+  const cudaError_t result = cuda::press_stopwatch(stream_of(backend), sign, reading);
+  if (result != cudaSuccess) fail("CUDA failed to read its clock: {}", cudaGetErrorString(result));
 }
 
 }  // namespace shardtune

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/log.h"
+#include "parallel/stalls.h"
 
 namespace shardtune {
 
@@ -10,7 +11,8 @@ Executor::Executor(Resources& resources, const Program& program, bool training)
     : resources_(resources),
       program_(program),
       training_(training),
-      fork_(resources.backend.make_event()) {
+      fork_(resources.backend.make_event()),
+      ticket_lanes_(program.graph.tickets) {
   for (int ticket = 0; ticket < program.graph.tickets; ++ticket)
     tickets_.push_back(resources.backend.make_event());
 }
@@ -84,10 +86,17 @@ void Executor::run_node(size_t index) {
   if (node().inputs.empty() || input(0).rows > 0) op.run(*this);
   if (on_side_lane) {
     tickets_[node().ticket]->record();
+    ticket_lanes_[node().ticket] = op.lane();
     backend().use_lane(Lane::Compute);
   } else if (node().ticket >= 0) {
-    tickets_[node().ticket]->hold_lane();
+    await(node().ticket);
   }
+}
+
+void Executor::await(int ticket) {
+  const auto hold = [&] { tickets_[ticket]->hold_lane(); };
+  if (training_ && ticket_lanes_[ticket] == Lane::Collective) return stalls::count(backend(), hold);
+  hold();
 }
 
 Matrix Executor::matrix(Value value) const {

@@ -40,6 +40,7 @@ class Executor final : private Context {
 
  private:
   void run_node(size_t index);
+  void await(int ticket);
   Matrix matrix_at(const std::vector<Value>& values, int index) const {
     return matrix(values.at(index));
   }
@@ -67,6 +68,7 @@ class Executor final : private Context {
   bool training_;
   std::unique_ptr<Event> fork_;
   std::vector<std::unique_ptr<Event>> tickets_;
+  std::vector<Lane> ticket_lanes_;
   std::vector<float> floats_;
   Bucket bucket_;
   bool continues_ = false;

@@ -1,6 +1,7 @@
 #include "runtime/engine/weight_memory.h"
 
 #include "core/error.h"
+#include "parallel/stalls.h"
 #include "plan/programs.h"
 
 namespace shardtune {
@@ -70,8 +71,10 @@ void WeightMemory::gather_parameters(int64_t offset, int64_t part_count) {
   Communicator& group = shard_group();
   // A simulation gathers junk, which the spent gradients can take.
   float* whole = (links_.are_simulated ? gradients() : parameters()) + offset;
-  group.all_gather(parameters() + offset + group.rank() * part_count, whole,
-                   part_count * size_of(DType::F32));
+  stalls::count(backend_, [&] {
+    group.all_gather(parameters() + offset + group.rank() * part_count, whole,
+                     part_count * size_of(DType::F32));
+  });
 }
 
 }  // namespace shardtune

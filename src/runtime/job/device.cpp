@@ -69,6 +69,7 @@ Device bind_device(Job& job, DeviceRequest request) {
   device.code_version = start_gpu(device.gpu_index);
   log::info("device: {}{} with {} ({})", ranks, device.gpu.name,
             format_bytes(device.gpu.memory_bytes), choice.reason);
+  if (!choice.warning.empty()) log::warn("{}", choice.warning);
   if (device.ranks_sharing > 1) {
     log::warn("{} ranks share a GPU, as NCCL_HOSTID allows; that suits tests, not speed",
               device.ranks_sharing);

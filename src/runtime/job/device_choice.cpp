@@ -102,6 +102,22 @@ void check_generations(const Ranks& ranks, const std::vector<Device>& devices) {
   }
 }
 
+// Where Slurm enforces its binding, a rank cannot open the GPUs of its neighbours.
+std::string warn_of_hidden_peers(const Ranks& ranks, const std::vector<size_t>& neighbours,
+                                 const std::vector<Device>& devices) {
+  for (const size_t rank : neighbours) {
+    const auto hidden = std::ranges::find_if(neighbours, [&](size_t peer) {
+      return std::ranges::count(ranks[rank].gpus, devices[peer].gpu.uuid, &GpuInfo::uuid) == 0;
+    });
+    if (!ranks[rank].slurm_granted_gpus || hidden == neighbours.end()) continue;
+    return fmt::format(
+        "{} cannot see the GPU of rank {} beside it, so NCCL may fail or avoid NVLink; ask Slurm "
+        "for --gpus-per-node in place of --gpus-per-task, or give srun --gpu-bind=none",
+        name_of(ranks, rank), *hidden);
+  }
+  return {};
+}
+
 // The releases that cuDNN's own frontend bars, for ragged batches with grouped heads.
 std::string why_no_cudnn(const std::vector<Device>& devices) {
   for (const Device& device : devices) {
@@ -132,9 +148,12 @@ DeviceChoice choose_devices(const Ranks& ranks, DeviceRequest request) {
   for (size_t rank = 0; rank < ranks.size(); ++rank) hosts[ranks[rank].host].push_back(rank);
 
   std::vector<Device> devices(ranks.size());
+  std::string warning;
   for (const auto& [host, neighbours] : hosts) {
     share_cores(ranks, neighbours, devices);
-    if (!cpu_reason) share_gpus(ranks, neighbours, devices);
+    if (cpu_reason) continue;
+    share_gpus(ranks, neighbours, devices);
+    if (warning.empty()) warning = warn_of_hidden_peers(ranks, neighbours, devices);
   }
   int lowest = devices.front().gpu.compute_capability;
   for (const Device& device : devices) lowest = std::min(lowest, device.gpu.compute_capability);
@@ -146,7 +165,8 @@ DeviceChoice choose_devices(const Ranks& ranks, DeviceRequest request) {
   }
 
   const char* gpu_reason = request == DeviceRequest::Cuda ? "device: cuda" : "a GPU was found";
-  return {.devices = std::move(devices), .reason = cpu_reason.value_or(gpu_reason)};
+  return {
+      .devices = std::move(devices), .reason = cpu_reason.value_or(gpu_reason), .warning = warning};
 }
 
 }  // namespace shardtune

@@ -28,6 +28,7 @@ struct RankSurvey {
 struct DeviceChoice {
   std::vector<Device> devices;  // by rank
   std::string reason;
+  std::string warning;  // or empty
 };
 
 // Refuses as bind_device does.

@@ -10,15 +10,17 @@
 #include "core/files.h"
 #include "parallel/world.h"
 #include "runtime/job/exit_status.h"
+#include "runtime/job/rank_times.h"
 
 namespace shardtune {
 
-// What `shardtune status` shows. The first four are read on rank 0 alone.
+// What `shardtune status` shows. The first five are read on rank 0 alone.
 struct StepReport {
   int64_t step = 0;
   int64_t total_steps = 0;
   std::optional<double> loss;
   std::optional<double> seconds_left;
+  RankTimes times;                // of every rank, lately
   double tokens_per_s = 0;        // of this rank
   int64_t peak_memory_bytes = 0;  // of this rank
 };

@@ -31,6 +31,12 @@ std::string headline(const JobStatus& status, double now) {
   return line + "\n";
 }
 
+std::optional<SlowRank> slow_rank_of(const JobStatus& status) {
+  RankTimes times;
+  for (const RankStatus& rank : status.ranks) times.push_back(rank.time);
+  return find_slow_rank(times);
+}
+
 }  // namespace
 
 double seconds_since_epoch() {
@@ -40,12 +46,16 @@ double seconds_since_epoch() {
 std::string status_json(const JobStatus& status) {
   Json ranks = Json::array();
   for (const RankStatus& rank : status.ranks) {
-    ranks.push_back({{"host", rank.host},
-                     {"phase", rank.phase},
-                     {"tokens_per_s", rank.tokens_per_s},
-                     {"peak_memory_bytes", rank.peak_memory_bytes},
-                     {"wait_share", rank.wait_share}});
+    const RankTime& time = rank.time;
+    Json row{{"host", rank.host},
+             {"phase", rank.phase},
+             {"tokens_per_s", rank.tokens_per_s},
+             {"peak_memory_bytes", rank.peak_memory_bytes},
+             {"wait_share", time.share(time.waiting_seconds + time.collective_seconds)}};
+    for (const auto& [name, value] : kTimeFields) row.set(name, static_cast<float>(time.*value));
+    ranks.push_back(row);
   }
+  const std::optional<SlowRank> slow = slow_rank_of(status);
   const Json json = {{"state", status.state},
                      {"error", status.error},
                      {"slurm_job", status.slurm_job},
@@ -57,6 +67,7 @@ std::string status_json(const JobStatus& status) {
                      {"total_steps", status.total_steps},
                      {"loss", status.loss},
                      {"seconds_left", status.seconds_left},
+                     {"slow_rank", slow ? Json(slow->rank) : Json()},
                      {"ranks", ranks}};
   return json.dump() + "\n";
 }
@@ -80,8 +91,9 @@ std::optional<JobStatus> parse_status(const std::string& json) {
       status.ranks.push_back({.host = row.get<std::string>("host"),
                               .phase = row.get<std::string>("phase"),
                               .tokens_per_s = row.get<double>("tokens_per_s", 0),
-                              .peak_memory_bytes = row.get<int64_t>("peak_memory_bytes"),
-                              .wait_share = row.get<double>("wait_share", 0)});
+                              .peak_memory_bytes = row.get<int64_t>("peak_memory_bytes")});
+      for (const auto& [name, value] : kTimeFields)
+        status.ranks.back().time.*value = row.get<double>(name, 0);
     }
     if (status.ranks.empty()) return std::nullopt;
     return status;
@@ -103,13 +115,20 @@ std::string describe(const JobStatus& status, double now) {
 
   size_t host_width = 4;
   for (const RankStatus& rank : status.ranks) host_width = std::max(host_width, rank.host.size());
-  text += fmt::format("\nrank  {:<{}}  tokens/s  peak memory  wait  phase\n", "host", host_width);
+  text +=
+      fmt::format("\nrank  {:<{}}  tokens/s  peak memory  compute  waiting  collectives  phase\n",
+                  "host", host_width);
   for (size_t index = 0; index < status.ranks.size(); ++index) {
     const RankStatus& rank = status.ranks[index];
-    text += fmt::format("{:>4}  {:<{}}  {:>8.0f}  {:>11}  {:>3.0f}%  {}\n", index, rank.host,
-                        host_width, rank.tokens_per_s, format_bytes(rank.peak_memory_bytes),
-                        100 * rank.wait_share, rank.phase);
+    const RankTime& time = rank.time;
+    text += fmt::format(
+        "{:>4}  {:<{}}  {:>8.0f}  {:>11}  {:>6.0f}%  {:>6.0f}%  {:>10.0f}%  {}\n", index, rank.host,
+        host_width, rank.tokens_per_s, format_bytes(rank.peak_memory_bytes),
+        100 * time.share(time.compute_seconds), 100 * time.share(time.waiting_seconds),
+        100 * time.share(time.collective_seconds), rank.phase);
   }
+  if (const std::optional<SlowRank> slow = slow_rank_of(status))
+    text += fmt::format("\n{}\n", describe(*slow, status.ranks[slow->rank].host));
   return text;
 }
 

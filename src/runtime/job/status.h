@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "core/files.h"
+#include "runtime/job/rank_times.h"
 
 namespace shardtune {
 
@@ -17,7 +18,7 @@ struct RankStatus {
   std::string phase;
   double tokens_per_s = 0;
   int64_t peak_memory_bytes = 0;
-  double wait_share = 0;
+  RankTime time;  // of a step, lately
 };
 
 struct JobStatus {

@@ -15,8 +15,7 @@
 namespace shardtune::report {
 namespace {
 
-Metrics parse_row(std::string_view line, const std::string& place) {
-  const JsonObject object = JsonObject::parse(line, place);
+Metrics figures_in(const JsonObject& object) {
   Metrics row{{"step", object.get<double>("step")}};
   for (const std::string& key : object.keys()) {
     if (key != "step" && (!object.has(key) || object.holds<double>(key))) {
@@ -26,11 +25,24 @@ Metrics parse_row(std::string_view line, const std::string& place) {
   return row;
 }
 
+// A restart may have changed the number of ranks, and their hosts, so older rows say little.
+RankTimes recent_mean(const std::vector<RankTimes>& rows) {
+  constexpr int kRecentRows = 20;
+  RankTimes mean;
+  int count = 0;
+  for (auto row = rows.rbegin(); row != rows.rend() && count < kRecentRows; ++row) {
+    if (row->size() != rows.back().size()) break;
+    blend(mean, *row, 1.0 / ++count);
+  }
+  return mean;
+}
+
 // The curves are still worth showing where these files are missing or damaged.
 void read_outcome(const Path& folder, History& history) {
   try {
     const JobStatus status = read_status(folder);
     history.state = status.error.empty() ? status.state : status.state + ": " + status.error;
+    for (const RankStatus& rank : status.ranks) history.hosts.push_back(rank.host);
     if (status.state != "finished") return;
     const std::optional<AdapterInfo> info = read_adapter_settings(folder / "adapter").info;
     if (info && info->step > 0) history.saved_step = info->step;
@@ -98,14 +110,20 @@ History read_history(const Path& folder, std::optional<int64_t> finished_with) {
 
   const std::string text = read_file(metrics);
   int64_t line_number = 0;
+  std::vector<RankTimes> times;
   for (size_t start = 0; start < text.size();) {
     const size_t end = std::min(text.find('\n', start), text.size());
     const std::string_view line(&text[start], end - start);
     start = end + 1;
     ++line_number;
     if (line.empty() || (end == text.size() && !line.ends_with('}'))) continue;
-    history.rows.push_back(parse_row(line, fmt::format("{}:{}", metrics.string(), line_number)));
+    const JsonObject row =
+        JsonObject::parse(line, fmt::format("{}:{}", metrics.string(), line_number));
+    history.rows.push_back(figures_in(row));
+    if (row.contains("loss")) times.push_back(times_in(row));
   }
+  history.times = recent_mean(times);
+  if (history.hosts.size() != history.times.size()) history.hosts.clear();
   read_classes(folder, history);
   history.samples = read_samples(folder / "completions.jsonl");
   return history;

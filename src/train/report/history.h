@@ -43,6 +43,8 @@ struct History {
   std::optional<JsonObject> by_class;
   int64_t by_class_step = 0;
   std::vector<Group> samples;
+  RankTimes times;                 // the mean of the last rows, if they are of several ranks
+  std::vector<std::string> hosts;  // of those ranks, or none
 
   // Empty if the option is unset.
   std::string option(std::string_view key) const;

@@ -11,6 +11,7 @@
 #include "train/report/chart.h"
 #include "train/report/classes.h"
 #include "train/report/html.h"
+#include "train/report/ranks.h"
 #include "train/report/samples.h"
 #include "train/report/signal.h"
 
@@ -275,10 +276,11 @@ std::string page_html(Runs runs) {
 <title>{0} - shardtune</title>
 <style>{1}{2}</style></head>
 <body><h1>{0}</h1>
-{3}{4}{5}{6}{7}{8}</body></html>
+{3}{4}{5}{6}{7}{8}{9}</body></html>
 )",
                      title, kStyle, colours, summary_html(runs), obstacles_html(runs),
-                     charts_html(runs), samples_html(runs), classes_html(runs), options_html(runs));
+                     charts_html(runs), samples_html(runs), classes_html(runs), ranks_html(runs),
+                     options_html(runs));
 }
 
 }  // namespace shardtune::report

@@ -4,10 +4,12 @@
 #include <chrono>
 #include <cstdio>
 #include <numeric>
+#include <thread>
 
 #include "core/math.h"
 #include "core/random.h"
 #include "parallel/communicator.h"
+#include "parallel/stalls.h"
 #include "runtime/job/device.h"
 #include "runtime/job/job.h"
 #include "support/process.h"
@@ -184,6 +186,28 @@ TEST(SimulatedLink, TakesAsLongAsTheBytesWouldEachTimeItIsReplayed) {
   the_backend->synchronize();
   EXPECT_GE(std::chrono::steady_clock::now() - start, std::chrono::milliseconds(70));
   EXPECT_TRUE(whole.read() == Floats(8 * kCount, 3));
+}
+
+TEST(Stalls, GrowOnTheRanksThatWaitAtEachReplayAndNotOnTheLateOne) {
+  constexpr std::chrono::milliseconds kLate(300);
+  const auto group = make_communicator(*the_world, Members::Job, *the_backend);
+  const DeviceFloats ones(Floats(16, 1));
+  const auto replay = the_backend->capture(
+      [&] { stalls::count(*the_backend, [&] { group->all_reduce(ones.data(), 16); }); });
+  const Memory pinned = the_backend->allocate(2 * sizeof(int64_t), Space::Host);
+  auto* readings = reinterpret_cast<int64_t*>(pinned.get());
+  const bool is_late = the_world->rank() == the_world->size() - 1;
+
+  the_world->barrier();
+  stalls::read(*the_backend, &readings[0]);
+  for (int round = 0; round < 2; ++round) {
+    if (is_late) std::this_thread::sleep_for(kLate);
+    replay();
+  }
+  stalls::read(*the_backend, &readings[1]);
+  the_backend->synchronize();
+  const std::chrono::nanoseconds stalled(readings[1] - readings[0]);
+  EXPECT_EQ(stalled > kLate * 5 / 4, !is_late) << stalled.count() << " ns";
 }
 
 // It needs 7 GiB on two ranks: run it with --gtest_also_run_disabled_tests.

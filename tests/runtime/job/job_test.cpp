@@ -116,6 +116,11 @@ TEST_F(Jobs, NameARankWhoseHeartBeatsButWhichIsStuck) {
   }
 }
 
+TEST_F(Jobs, WhoseNetworkFailsEndWithoutWaitingForTheTimeout) {
+  Process job(mpirun(2) + probe("one-loses-its-link", 1000));
+  expect_one_error(job, 1, rank_in(1, "loading the model") + ": the cable is out");
+}
+
 TEST_F(Jobs, WaitForARankThatWorksForLongerThanTheTimeout) {
   Process job(mpirun(2) + probe("one-is-slow", 2));
   EXPECT_EQ(job.wait(), 0) << job.errors();
@@ -173,6 +178,15 @@ TEST_F(Jobs, StartedBySrunWithoutAPmiAreRefused) {
   Process job(Words{"SLURM_STEP_NUM_TASKS=4", "SLURM_PROCID=0"} + probe("finish"));
   expect_one_error(job, 2, "srun started 4 tasks with no PMI");
   EXPECT_TRUE(std::filesystem::is_empty(folder_.path()));
+}
+
+TEST_F(Jobs, TypedIntoTheShellOfAStepRunAlone) {
+  const Words step{"SLURM_STEP_NUM_TASKS=4", "SLURM_PROCID=0", "SLURM_PTY_PORT=1"};
+  Process typed(step + Words{"SLURM_TASK_PID=1"} + probe("finish"));
+  EXPECT_EQ(typed.wait(), 0) << typed.errors();
+
+  Process task(step + Words{"sh", "-c", R"(SLURM_TASK_PID=$$ exec "$@")", "sh"} + probe("finish"));
+  expect_one_error(task, 2, "srun started 4 tasks with no PMI");
 }
 
 // Connects to this test's own job, on loopback.

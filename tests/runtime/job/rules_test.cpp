@@ -60,6 +60,18 @@ TEST(Devices, TwoRanksShareAGpuOnlyIfEachHasItsOwnNcclHostId) {
   EXPECT_THAT(chosen(ranks, &Device::ranks_sharing), ElementsAre(2, 2));
 }
 
+TEST(Devices, SlurmHidingTheGpusOfANeighbourGetsAWarning) {
+  const auto warning = [](std::vector<RankSurvey> ranks) {
+    for (RankSurvey& rank : ranks) rank.slurm_granted_gpus = true;
+    return choose_devices(ranks, DeviceRequest::Auto).warning;
+  };
+  EXPECT_THAT(warning({rank_seeing({0}), rank_seeing({1})}),
+              AllOf(HasSubstr("rank 0 on node1 cannot see the GPU of rank 1"),
+                    HasSubstr("--gpu-bind=none")));
+  EXPECT_EQ(warning({rank_seeing({0, 1}), rank_seeing({0, 1})}), "");
+  EXPECT_EQ(warning({rank_seeing({0}), rank_seeing({0}, "node2")}), "");
+}
+
 TEST(Devices, TheCpuIsNeverASilentFallback) {
   RankSurvey bare = rank_seeing({}, "node2");
   EXPECT_EQ(choose_devices({bare}, DeviceRequest::Auto).reason, "no GPU: no driver");
@@ -195,21 +207,40 @@ TEST(TimeLimit, LeavesRoomForTwoOfTheLongestStepsAndASave) {
   EXPECT_FALSE(control::TimeLimit(std::nullopt, 0).is_near(1e12));
 }
 
+TEST(RankTimes, WhatARankIsHeldUpBeyondTheLeastIsWaiting) {
+  const RankTimes times = split_times({{10, 4, 100}, {10, 1, 100}});
+  EXPECT_THAT(times,
+              ElementsAre(testing::FieldsAre(6, 3, 1, 100), testing::FieldsAre(9, 0, 1, 100)));
+}
+
+TEST(RankTimes, ARankIsSlowOnlyIfItsTokensDoNotExplainIt) {
+  const auto slow = [](const std::vector<OwnTime>& ranks) {
+    return find_slow_rank(split_times(ranks)).value_or(SlowRank{-1}).rank;
+  };
+  EXPECT_EQ(slow({{10, 3, 100}, {10, 3, 100}, {10, 1, 100}}), 2);
+  EXPECT_EQ(slow({{10, 3, 100}, {10, 3, 100}, {10, 1, 130}}), -1);
+  EXPECT_EQ(slow({{10, 1.5, 100}, {10, 1, 50}}), -1) << "a GPU pads to its round's sizes";
+  EXPECT_EQ(slow({{10, 0, 100}, {10, 9, 0}}), -1) << "an idle rank is no measure";
+  EXPECT_EQ(slow({{10, 0, 100}}), -1);
+  EXPECT_FALSE(find_slow_rank({}));
+}
+
 TEST(Status, SurvivesItsFileAndReadsAsATable) {
-  const JobStatus status{.state = "stopped",
-                         .slurm_job = "77",
-                         .started_at = 100,
-                         .updated_at = 4000,
-                         .step = 30,
-                         .total_steps = 40,
-                         .loss = 0.25,
-                         .seconds_left = 61,
-                         .ranks = {{"node17", "saving", 1234.4, int64_t{3} << 29, 0.07}}};
+  const JobStatus status{
+      .state = "stopped",
+      .slurm_job = "77",
+      .started_at = 100,
+      .updated_at = 4000,
+      .step = 30,
+      .total_steps = 40,
+      .loss = 0.25,
+      .seconds_left = 61,
+      .ranks = {{"node17", "saving", 1234.4, int64_t{3} << 29, {1.8, 0.14, 0.06, 9}}}};
   EXPECT_EQ(describe(parse_status(status_json(status)).value(), 4005),
             "stopped 5 s ago, after 1 h 5 min (Slurm job 77); run it again to continue\n"
             "step 30 of 40, loss 0.2500, 1 min 1 s left\n\n"
-            "rank  host    tokens/s  peak memory  wait  phase\n"
-            "   0  node17      1234      1.5 GiB    7%  saving\n");
+            "rank  host    tokens/s  peak memory  compute  waiting  collectives  phase\n"
+            "   0  node17      1234      1.5 GiB      90%       7%           3%  saving\n");
   EXPECT_FALSE(parse_status("{\"state\": 3}"));
 }
 

@@ -2,7 +2,6 @@
 
 #include <pthread.h>
 
-#include <algorithm>
 #include <utility>
 
 #include "parallel/wait_meter.h"
@@ -26,7 +25,7 @@ double advance(double& last, double now) { return now - std::exchange(last, now)
 
 double steady_seconds() { return read_clock(CLOCK_MONOTONIC); }
 
-Activity::Activity() : stepped_at_(steady_seconds()), sampled_at_(stepped_at_) {
+Activity::Activity() : sampled_at_(steady_seconds()) {
   ::pthread_getcpuclockid(::pthread_self(), &main_clock_);
 }
 
@@ -38,9 +37,6 @@ void Activity::enter(std::string_view phase) {
 
 void Activity::note_step(double tokens_per_s, int64_t peak_memory_bytes) {
   const std::lock_guard lock(mutex_);
-  const double elapsed = advance(stepped_at_, steady_seconds());
-  const double waited = advance(waited_by_then_, wait_meter::read().seconds);
-  pulse_.wait_share = elapsed > 0 ? std::min(1.0, waited / elapsed) : 0;
   pulse_.tokens_per_s = tokens_per_s;
   pulse_.peak_memory_bytes = peak_memory_bytes;
   move();

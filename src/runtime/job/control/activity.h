@@ -42,8 +42,6 @@ class Activity {
   std::mutex mutex_;
   std::string phase_ = "starting";
   Pulse pulse_;
-  double stepped_at_;
-  double waited_by_then_ = 0;
 
   clockid_t main_clock_{};
   double sampled_at_;

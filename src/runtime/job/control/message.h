@@ -23,7 +23,6 @@ struct Pulse {
   int64_t waiting = 0;  // 1 inside a collective
   int64_t peak_memory_bytes = 0;
   double tokens_per_s = 0;
-  double wait_share = 0;  // of the time between its last two reports
 };
 
 // Longer text is cut when it is sent, and ends the connection when it is received.

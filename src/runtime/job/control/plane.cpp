@@ -9,6 +9,7 @@
 
 #include "core/log.h"
 #include "parallel/environment.h"
+#include "parallel/link_watch.h"
 #include "runtime/job/control/signals.h"
 
 namespace shardtune::control {
@@ -49,6 +50,7 @@ Plane::Plane(const World& world, OnStop on_stop)
       status_{.slurm_job = environment_text("SLURM_JOB_ID"),
               .pid = ::getpid(),
               .started_at = seconds_since_epoch()},
+      times_(world.size()),
       root_{.host = world.host_of(0)},
       network_(world.rank(), world.size()) {}
 
@@ -79,6 +81,7 @@ void Plane::report(const StepReport& report) {
   status_.total_steps = report.total_steps;
   if (report.loss) status_.loss = report.loss;
   if (report.seconds_left) status_.seconds_left = report.seconds_left;
+  if (!report.times.empty()) times_ = report.times;
 }
 
 void Plane::claim(const Path& folder) {
@@ -189,6 +192,7 @@ void Plane::beat() {
   const Message message = activity_.beat();
   const int listeners = world_.is_root() ? world_.size() : 1;
   for (int rank = 0; rank < listeners; ++rank) network_.send(rank, message);
+  if (const std::string fault = link_fault(); !fault.empty()) report_trouble({kExitFailed, fault});
 }
 
 void Plane::watch_storage() {
@@ -228,7 +232,7 @@ JobStatus Plane::status() {
                             .phase = is_own ? own.text : view.phase,
                             .tokens_per_s = pulse.tokens_per_s,
                             .peak_memory_bytes = pulse.peak_memory_bytes,
-                            .wait_share = pulse.wait_share});
+                            .time = times_[status.ranks.size()]});
   }
   return status;
 }

@@ -68,6 +68,7 @@ class Plane {
   std::recursive_mutex mutex_;
   Supervisor supervisor_;
   JobStatus status_;
+  RankTimes times_;
   std::unique_ptr<OutputClaim> claim_;
   std::optional<Verdict> own_trouble_;
   bool concluded_ = false;

@@ -9,6 +9,7 @@
 #include <thread>
 
 #include "core/error.h"
+#include "parallel/link_watch.h"
 #include "runtime/job/job.h"
 
 namespace shardtune {
@@ -51,6 +52,11 @@ const std::map<std::string, void (*)(Job&, int rank)> kScenarios = {
     {"one-sticks",
      [](Job&, int rank) {
        while (rank == 1) ::pause();
+     }},
+    {"one-loses-its-link",
+     [](Job&, int rank) {
+       const LinkWatch watch([rank] { return rank == 1 ? "the cable is out" : ""; });
+       for (;;) ::pause();
      }},
     {"one-is-slow",
      [](Job&, int rank) {
