@@ -9,6 +9,8 @@ namespace {
 
 // Sound GPUs of one kind differ by a few percent under a power limit.
 constexpr double kSlowFrom = 1.15;
+// Where collectives fill the step, a rank's compute is not what to look at.
+constexpr double kLeastShareLost = 0.05;
 
 double median_of(std::vector<double> values) {
   const auto middle = values.begin() + std::ssize(values) / 2;
@@ -49,16 +51,16 @@ std::optional<SlowRank> find_slow_rank(const RankTimes& ranks) {
     tokens.push_back(other.tokens);
   }
   if (seconds.empty()) return std::nullopt;
-  const double longer = slowest->compute_seconds / median_of(seconds);
+  const double usual = median_of(seconds);
+  if (slowest->share(slowest->compute_seconds - usual) < kLeastShareLost) return std::nullopt;
+  const double longer = slowest->compute_seconds / usual;
   if (longer < kSlowFrom * std::max(1.0, slowest->tokens / median_of(tokens))) return std::nullopt;
   return SlowRank{.rank = static_cast<int>(slowest - ranks.begin()), .excess = longer - 1};
 }
 
 std::string describe(const SlowRank& slow, const std::string& host) {
-  return fmt::format(
-      "rank {}{} is slow: it computes {:.0f}% longer than the median of the others, who wait for "
-      "it",
-      slow.rank, host.empty() ? "" : " on " + host, 100 * slow.excess);
+  return fmt::format("rank {}{} is slow: it computes {:.0f}% longer than the median of the others",
+                     slow.rank, host.empty() ? "" : " on " + host, 100 * slow.excess);
 }
 
 }  // namespace shardtune

@@ -13,7 +13,7 @@ namespace shardtune {
 // start.
 int become_shielded(std::vector<std::string> command);
 
-// That is, if this rank's mpirun runs under Slurm with no shield.
+// It is exposed if it runs under Slurm with no shield.
 void warn_if_mpirun_is_exposed();
 
 }  // namespace shardtune

@@ -221,6 +221,7 @@ TEST(RankTimes, ARankIsSlowOnlyIfItsTokensDoNotExplainIt) {
   EXPECT_EQ(slow({{10, 3, 100}, {10, 3, 100}, {10, 1, 130}}), -1);
   EXPECT_EQ(slow({{10, 1.5, 100}, {10, 1, 50}}), -1) << "a GPU pads to its round's sizes";
   EXPECT_EQ(slow({{10, 0, 100}, {10, 9, 0}}), -1) << "an idle rank is no measure";
+  EXPECT_EQ(slow({{10, 9.8, 100}, {10, 9.9, 100}}), -1) << "the network is what is slow";
   EXPECT_EQ(slow({{10, 0, 100}}), -1);
   EXPECT_FALSE(find_slow_rank({}));
 }
