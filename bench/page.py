@@ -14,7 +14,7 @@ from program import ROOT, Row, spelled
 from results import DEFAULT_PATH, Results
 from workloads import (
     ATTENTION,
-    LARGE_SHARDED,
+    LARGE_SHARDED, SPLIT_RUNS,
     LEANEST_PEER,
     LEAST_MEMORY,
     LIMITS,
@@ -258,6 +258,19 @@ def large_sharded_table(records: Records) -> str:
     return table([*header, "planned GiB"], rows)
 
 
+def split_table(records: Records) -> str:
+    rows = []
+    for run in SPLIT_RUNS:
+        if one := records.get(run.name):
+            alone = records.get(f"{run.workload}/{OURS}/alone")
+            ranks = f"one of {run.options['world_size']}, **simulated**" if one["simulated"] else "alone"
+            share = f"**{speed(one) / speed(alone):.0%}**" if alone and one is not alone else ""
+            length = WORKLOADS[run.workload].length
+            rows.append([f"{length:,}", ranks, summary(one), f"{one['step_s']:.1f}", share])
+    header = ["tokens", "rank", "tokens/s a rank (peak GiB)", "step, s", "of a perfect split"]
+    return table(header, rows)
+
+
 def accuracy_table(records: Iterable[Row]) -> str:
     def loss(side: Row, key: str) -> str:
         return f"{side[key]:.4f}" if side.get(key) is not None else ""
@@ -313,13 +326,15 @@ def sections(results: Results, images: Path) -> dict[str, list[str]]:
 
     recent = (*RECENT_MODELS, *WHOLE_MIXTURES)
     large = {run.workload for run in LARGE_SHARDED}
-    apart = {"cpu", "sharded", *large, *SETTINGS, *OWN_ATTENTION, *recent}
+    teamed = {run.workload for run in SPLIT_RUNS}
+    apart = {"cpu", "sharded", *large, *teamed, *SETTINGS, *OWN_ATTENTION, *recent}
     gpu = on_one_device(results, set(WORKLOADS) - apart)
     settings = on_one_device(results, SETTINGS)
     models = on_one_device(results, recent)
     own = on_one_device(results, OWN_ATTENTION)
     sharded = on_one_device(results, ["sharded"])
     large_sharded = on_one_device(results, large)
+    split = on_one_device(results, teamed)
     peaks = on_one_device(results, ["peak"])
     formats = on_one_device(results, ["formats"])
     cpu = on_one_device(results, ["cpu"])
@@ -348,6 +363,7 @@ def sections(results: Results, images: Path) -> dict[str, list[str]]:
         ],
         "simulated": [sharded_table(sharded), setting_of(sharded.values())],
         "large-models": [large_sharded_table(large_sharded), setting_of(large_sharded.values())],
+        "split": [split_table(split), setting_of(split.values())],
         "accuracy": [
             accuracy_table(accuracy),
             f"{accuracy_setting(accuracy)}\n{setting_of(accuracy)}".strip(),

@@ -174,6 +174,7 @@ QWEN3_MOE = published("qwen3-30b-a3b")
 GPT_OSS = published("gpt-oss-20b")
 QWEN3_235B = published("qwen3-235b-a22b")
 LLAMA_70B = published("llama-2-70b")
+LONG_LLAMA = published("llama-3.1-8b") | {"num_hidden_layers": 4, "max_position_embeddings": 2**21}
 GEMMA3 = published("gemma-3-4b")["text_config"] | {
     "model_type": "gemma3_text",
     "vocab_size": 262208,
@@ -213,6 +214,8 @@ WORKLOADS = {
     "sharded-235b": Workload(
         "qwen3-235b-a22b", QWEN3_235B, 1, 4096, ATTENTION, steps=1, has_weights=False
     ),
+    "split-262k": Workload("long-llama", LONG_LLAMA, 1, 262_144, steps=1, has_weights=False),
+    "split-1m": Workload("long-llama", LONG_LLAMA, 1, 1_000_000, steps=1, has_weights=False),
     "settings": Workload("settings", MISTRAL, 4, 2048, has_weights=False),
     "cpu": Workload("smollm2-135m", SMOLLM2, 4, 128, device="cpu", quantized=False),
 }
@@ -261,6 +264,13 @@ LARGE_SHARDED = [
     Run("sharded-70b", OURS, "8x80GB", ON_NVLINK | {"memory_limit": "78GiB", "fp8": True}),
     Run("sharded-235b", OURS, "4x48GB", ON_NVLINK | {"memory_limit": "43.3GiB", "world_size": 4}),
     Run("sharded-235b", OURS, "8x24GB", ON_NVLINK | {"memory_limit": "22.5GiB"}),
+]
+RECOMPUTED = {"gradient_checkpointing": True}
+SPLIT = ON_NVLINK | RECOMPUTED | {"sequence_split": 8, "memory_limit": "78GiB"}
+SPLIT_RUNS = [
+    Run("split-262k", OURS, "alone", RECOMPUTED),
+    Run("split-262k", OURS, "of-8", SPLIT),
+    Run("split-1m", OURS, "of-8", SPLIT),
 ]
 
 # Our own runs of a workload, each of which is compared with the first.
@@ -317,6 +327,7 @@ RUNS = [
     Run("sharded", OURS, "alone", {"gradient_checkpointing": False}),
     Run("sharded", OURS, "simulated", {"gradient_checkpointing": False} | SIMULATED),
     *LARGE_SHARDED,
+    *SPLIT_RUNS,
     Run("long-131k", OURS, "78GiB", {"memory_limit": "78GiB"}),
     Run("long-400k", OURS, "78GiB", {"memory_limit": "78GiB"}),
     Run("cpu", OURS, "off", {"gradient_checkpointing": False, "profile": True}),

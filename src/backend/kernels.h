@@ -17,7 +17,8 @@ class Kernels {
   // out = scale * x + addend. The addend is optional, and out may alias either.
   // out may be f32 whatever x is. Any width and alignment will do.
   virtual void add(Matrix x, float scale, Matrix addend, Matrix out) = 0;
-  // out[i] = x[indices[i]], or zeros for a negative index.
+  // out[i] = x[indices[i]], or zeros for a negative index. Rows of f32 may have any width and
+  // alignment, and keep their bits.
   virtual void pick_rows(Matrix x, const int32_t* indices, Matrix out) = 0;
   // out[indices[i]] = x[i] for the indices that are not negative, which must be distinct.
   // The other rows of out become zero if `clear`, and are left alone if not.

@@ -38,7 +38,7 @@ std::span<const Command> commands() {
       {.usage = {.command = "eval",
                  .keys = "predictions_file checkpoint model objective adapter_name_or_path data "
                          "per_device_eval_batch_size per_device_train_batch_size seed sharding "
-                         "memory_limit cuda_graphs hang_timeout sampling",
+                         "sequence_split memory_limit cuda_graphs hang_timeout sampling",
                  .except = "fp8 packing shuffle",
                  .needs = "model_name_or_path|adapter_name_or_path "
                           "validation_file|validation_split|dataset_name"},
@@ -50,7 +50,7 @@ std::span<const Command> commands() {
            {.command = "predict",
             .keys =
                 "input_file num_return_sequences logprobs checkpoint sampling model objective "
-                "adapter_name_or_path data per_device_eval_batch_size "
+                "adapter_name_or_path data per_device_eval_batch_size sequence_split "
                 "per_device_train_batch_size seed sharding memory_limit cuda_graphs hang_timeout",
             .except = "fp8 max_samples ref_adapter train_file train_weights train_labels_file "
                       "validation_* data_seed dataset_name dataset_config dataset_train_split "

@@ -173,7 +173,9 @@ void plan_decoding(const Options& options) {
 
 }  // namespace
 
-int run_plan(const Options& options) {
+int run_plan(const Options& given) {
+  Options options = given;
+  if (!options.command.world_size) options.command.world_size = options.memory.sequence_split;
   if (options.command.decode) {
     plan_decoding(options);
     return kExitDone;
@@ -191,13 +193,14 @@ int run_plan(const Options& options) {
   if (options.command.json) {
     print_json(planned, pace, run);
   } else {
-    fmt::print("{}, {}, on {} {} rank(s) in {}, each with {} examples of {} tokens\n{}\n{}",
-               setup.options.model.model_name_or_path, setup.objective->row().name(),
-               machine.world_size, machine.target.kind == DeviceKind::Cuda ? "GPU" : "CPU",
-               name_of(machine.target.dtype),
-               ceil_div(setup.options.batch.global_batch_size.value_or(1), machine.world_size),
-               work_of(setup.objective->largest()), describe(planned),
-               pace ? describe(*pace, planned.plan, *place.card) : "");
+    fmt::print(
+        "{}, {}, on {} {} rank(s) in {}, each {}with {} examples of {} tokens\n{}\n{}",
+        setup.options.model.model_name_or_path, setup.objective->row().name(), machine.world_size,
+        machine.target.kind == DeviceKind::Cuda ? "GPU" : "CPU", name_of(machine.target.dtype),
+        options.memory.sequence_split > 1 ? "team " : "",
+        ceil_div(setup.options.batch.global_batch_size.value_or(1), planned.plan.request.teams()),
+        work_of(setup.objective->largest()), describe(planned),
+        pace ? describe(*pace, planned.plan, *place.card) : "");
     if (run) print_rehearsal(*run, place);
   }
   if (planned.plan.fits()) return kExitDone;

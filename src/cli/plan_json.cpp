@@ -9,6 +9,7 @@ Json plan_json(const PlannedModel& planned) {
   return {{"world_size", plan.request.world_size},
           {"base_format", planned.built.base_format},
           {"sharding", word_for(kShardings, plan.sharding)},
+          {"sequence_split", plan.request.sequence_split},
           {"micro_batch_tokens", planned.cut.tokens},
           {"shares_prefixes", planned.cut.sharing.has_value()},
           {"blocks", plan.blocks},

@@ -47,6 +47,8 @@ int64_t Bucket::count(Axis axis) const {
       return segments;
     case Axis::Labels:
       return labels;
+    case Axis::OwnLabels:
+      return std::min(labels, tokens);
     case Axis::Fixed:
       break;
   }
@@ -90,6 +92,14 @@ Bucket pad_for_cpu(Bucket sizes) {
   for (const auto size : {&Bucket::tokens, &Bucket::source_tokens, &Bucket::labels})
     sizes.*size = round_up(sizes.*size, kRowMultiple);
   return sizes;
+}
+
+Bucket part_of(Bucket whole, int members) {
+  if (members == 1) return whole;
+  ST_ASSERT(whole.shared_tokens == 0);
+  whole.tokens = round_up(ceil_div(whole.tokens, members), kPartRowMultiple);
+  whole.shared_tokens = (members - 1) * whole.tokens;
+  return whole;
 }
 
 Bucket round_to_bucket(const Bucket& sizes, const Bucket& limits) {

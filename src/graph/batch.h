@@ -11,8 +11,8 @@
 namespace shardtune {
 
 // What a value's rows count. Tokens has one row for a token that sequences share, and WholeTokens
-// has one in each of them.
-enum class Axis : uint8_t { Tokens, WholeTokens, SourceTokens, Segments, Labels, Fixed };
+// has one in each of them. In a team, Tokens and OwnLabels are one member's part.
+enum class Axis : uint8_t { Tokens, WholeTokens, SourceTokens, Segments, Labels, OwnLabels, Fixed };
 
 // Sequences laid end to end, with no padding. Each is one segment.
 struct TokenStream {
@@ -53,6 +53,13 @@ struct Decoding {
   bool continues = false;      // The arena and the weights are as the last such batch left them.
 };
 
+// One member's part of a batch that a team runs. Each takes as many rows, in the batch's order.
+struct Part {
+  int32_t member = 0;
+  int64_t rows = 0;
+  int64_t most_labels = 0;
+};
+
 // It may be empty: a rank with nothing to do still takes part in every collective.
 struct MicroBatch {
   TokenStream tokens;               // the only stream, or the decoder's
@@ -63,6 +70,7 @@ struct MicroBatch {
   // Further numbers by name, each with one for every label or for every segment.
   std::map<std::string, std::vector<float>, std::less<>> columns;
   Decoding decoding;
+  Part part;  // set by the engine
 };
 
 // The sizes of some examples, or upper bounds on them.
@@ -73,7 +81,7 @@ struct Bucket {
   int64_t labels = 0;
   int64_t longest = 0;
   int64_t longest_source = 0;
-  int64_t shared_tokens = 0;  // further ones, which take an earlier token's row
+  int64_t shared_tokens = 0;  // further ones, in an earlier token's row or on another member
 
   int64_t count(Axis axis) const;
   bool holds(const Bucket& other) const;
@@ -94,5 +102,9 @@ Bucket round_to_bucket(const Bucket& sizes, const Bucket& limits);
 // The CPU gains nothing from few buckets, so it pads only enough to fill its vectors. Padding
 // changes how sums round, so no limit cuts it short: a plan has room for its limits padded.
 Bucket pad_for_cpu(Bucket sizes);
+
+inline constexpr int64_t kPartRowMultiple = 4;
+// The sizes at which each member of a team runs a bucket that shares no prefix.
+Bucket part_of(Bucket whole, int members);
 
 }  // namespace shardtune

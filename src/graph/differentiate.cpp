@@ -56,6 +56,7 @@ void Backward::emit(std::shared_ptr<const Op> op, std::vector<Value> inputs,
                     std::vector<Value> outputs) {
   graph_.nodes.push_back(
       {std::move(op), std::move(inputs), std::move(outputs), node_.block, Phase::Backward});
+  graph_.nodes.back().is_repeated = node_.is_repeated;
 }
 
 void Backward::give(int index, Value gradient) {

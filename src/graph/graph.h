@@ -23,6 +23,7 @@ struct Node {
   Value unit;              // The gathered bytes that hold its frozen weights, if they are sharded.
   int ticket = -1;         // Pairs a node on a side lane with the node that waits for it.
   bool runs_once = false;  // Its outputs last for as long as Decoding::continues.
+  bool is_repeated = false;  // A team's members all compute the same, and one counts its loss.
 
   // The op, if it is a T.
   template <typename T>
@@ -43,6 +44,7 @@ struct Graph {
   DType dtype = DType::F32;
   int blocks = 0;
   int tickets = 0;
+  int team_size = 1;                           // the ranks that split each micro-batch
   std::optional<Sharing> sharing = Sharing();  // none if a token sees later ones, or a source
   std::vector<ValueType> values;
   std::vector<Weight> weights;

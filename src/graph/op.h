@@ -24,6 +24,18 @@ struct Sizing {
   bool decoding = false;
 };
 
+// The ranks that split each micro-batch among them. Collectives are as in Communicator, and take
+// their place in the order of the compute lane.
+class Team {
+ public:
+  virtual ~Team() = default;
+  virtual int member() const = 0;
+  virtual int size() const = 0;
+  virtual void all_gather(const void* part, void* whole, int64_t part_bytes) = 0;
+  virtual void all_to_all(const void* from, void* to, int64_t part_bytes) = 0;
+  virtual void all_reduce(float* values, int64_t count) = 0;
+};
+
 // One node's view of the running step.
 class Context {
  public:
@@ -48,6 +60,8 @@ class Context {
   // Logs a line, unless the run has logged it before.
   virtual void note(const std::string& line) = 0;
 
+  // Only for a graph whose sequences are split.
+  virtual Team& team() const = 0;
   virtual void gather_unit(int unit, void* whole) = 0;
   virtual void reduce_gradients(int64_t offset, int64_t count) = 0;
 };

@@ -13,18 +13,17 @@ namespace {
 Tally measure(Runner& runner, const Examples& examples, const Constants& constants,
               int64_t batch_size, const std::function<bool()>& interrupted,
               OutputCollector* outputs = nullptr) {
-  const World& world = runner.world();
   Tally tally;
-  for (const Round& round : deal_all(examples, world.size(), batch_size, runner.limits())) {
+  for (const Round& round : deal_all(examples, runner.teams(), batch_size, runner.limits())) {
     if (interrupted()) break;
-    const Share& share = round.shares[world.rank()];
+    const Share& share = runner.own_share(round);
     const MicroBatch batch = make_batch(runner.objective(), examples, share, constants);
     const Results results = runner.engine().run(programs::kEvaluate, batch).get();
-    runner.objective().count(batch, results, tally);
+    if (runner.leads_team()) runner.objective().count(batch, results, tally);
     if (outputs != nullptr) outputs->add(share, results);
     runner.job().progress();
   }
-  return over_all_ranks(tally, world);
+  return over_all_ranks(tally, runner.world());
 }
 
 // Every evaluation draws with the same random numbers, so that only the model sets them apart.

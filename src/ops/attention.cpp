@@ -51,7 +51,7 @@ AttentionArgs Attention::resolve(const Context& context) const {
           .query_offsets = context.input(kQueryOffsets).as<int32_t>(),
           .key_offsets = context.input(kKeyOffsets).as<int32_t>(),
           .bias = context.floats(spec_.bias),
-          .sinks = context.floats(spec_.sinks),
+          .sinks = spec_.split.own_floats(context, spec_.sinks),
           .q = context.input(kQ),
           .k = context.input(kK),
           .v = context.input(kV),

@@ -2,6 +2,7 @@
 // Attention within each segment of a ragged batch.
 
 #include "graph/op.h"
+#include "ops/head_split.h"
 
 namespace shardtune::ops {
 
@@ -12,6 +13,7 @@ struct AttentionSpec {
   int64_t cache_length = 0;      // the most keys that a segment has there
   WeightId bias = kNoWeight;
   WeightId sinks = kNoWeight;
+  HeadSplit split;  // `shape` is that of one member
 };
 
 // Forward outputs: out, log sums. Backward outputs: dq, dk, dv.

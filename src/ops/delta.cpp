@@ -20,6 +20,14 @@ void Convolve::backward(Backward& rule) const {
   rule.give(kX, dx);
 }
 
+DeltaRule DeltaRule::on(const HeadSplit& split) const {
+  DeltaRule part = *this;
+  part.shape_.value_heads = split.heads;
+  part.shape_.key_heads = split.key_heads;
+  part.split_ = split;
+  return part;
+}
+
 int64_t DeltaRule::workspace_bytes(const Graph& graph, const Node& node,
                                    const Sizing& sizing) const {
   const int64_t rows = graph.type(node.inputs[kQ]).rows(sizing.limits);
@@ -32,8 +40,8 @@ void DeltaRule::run(Context& context) const {
   DeltaArgs args{shape_,
                  offsets.rows - 1,
                  offsets.as<int32_t>(),
-                 context.floats(rate_logs_),
-                 context.floats(step_biases_),
+                 split_.own_floats(context, rate_logs_),
+                 split_.own_floats(context, step_biases_),
                  context.input(kQ),
                  context.input(kK),
                  context.input(kV),

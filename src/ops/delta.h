@@ -2,6 +2,7 @@
 // The ops of a layer with a state. In decoding, each keeps what it needs between runs.
 
 #include "graph/op.h"
+#include "ops/head_split.h"
 
 namespace shardtune::ops {
 
@@ -12,6 +13,7 @@ class Convolve final : public Op {
 
   Convolve(WeightId taps, int64_t width, bool is_backward = false)
       : taps_(taps), width_(width), is_backward_(is_backward) {}
+  WeightId taps() const { return taps_; }
   int64_t width() const { return width_; }
 
   std::string_view name() const override { return width_ > 1 ? "convolution" : "rows"; }
@@ -35,6 +37,8 @@ class DeltaRule final : public Op {
   DeltaRule(const DeltaShape& shape, WeightId rate_logs, WeightId step_biases)
       : shape_(shape), rate_logs_(rate_logs), step_biases_(step_biases) {}
   const DeltaShape& shape() const { return shape_; }
+  // The same rule on one member's heads.
+  DeltaRule on(const HeadSplit& split) const;
 
   std::string_view name() const override { return "delta rule"; }
   std::vector<WeightId> weights() const override { return {rate_logs_, step_biases_}; }
@@ -47,6 +51,7 @@ class DeltaRule final : public Op {
   DeltaShape shape_;
   WeightId rate_logs_;
   WeightId step_biases_;
+  HeadSplit split_;
 };
 
 }  // namespace shardtune::ops

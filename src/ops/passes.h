@@ -10,6 +10,12 @@ namespace shardtune::ops {
 // before any other pass.
 void share_prefixes(Graph& graph);
 
+// Whether each token sees only those before it in its own sequence.
+inline bool is_decoder(const Graph& graph) { return graph.sharing.has_value(); }
+// Makes a decoder's forward graph run one member's part of each batch, and still give the whole
+// batch's results. It comes before any other pass, and in the place of share_prefixes.
+void split_sequences(Graph& graph, int members);
+
 // Turns the linears of a block that share an input into one product, and gives each product its
 // LoraDown, unless it is `decoding`. Every graph goes through this.
 void join_linears(Graph& graph, bool decoding = false);

@@ -86,6 +86,7 @@ struct MemorySettings {
   bool cuda_graphs = true;
   std::string micro_batch_tokens = "auto";  // or as_given, or a number
   bool share_prefixes = true;
+  int64_t sequence_split = 1;
 };
 
 enum class Strategy : uint8_t { Never, Steps, Epoch };

@@ -42,6 +42,8 @@ std::span<const Synonym> key_synonyms() {
       {"peft_use_rslora", "use_rslora"},
       {"peft_use_dora", "use_dora"},
       {"tokens", "added_tokens"},
+      {"context_parallel_size", "sequence_split"},
+      {"sequence_parallel_degree", "sequence_split"},
       {"excess_length_strategy", "long_rows"},
       {"eval_batch_size", "per_device_eval_batch_size"},
       {"wandb_name", "run_name"},

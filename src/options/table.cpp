@@ -317,7 +317,8 @@ std::vector<OptionSpec> batch_keys() {
           "The examples in a step, over all ranks. If set, accumulation follows from it. It need "
           "not divide by the number of ranks.")
           .within(kCount)
-          .defaults_to("batch size x accumulation x ranks; on resume, the checkpoint's")
+          .defaults_to(
+              "batch size x accumulation x ranks / sequence_split; on resume, the checkpoint's")
           .shaping(),
       KEY(batch, num_train_epochs, "Passes over the training data. It may be fractional.")
           .within({.low = 0, .high = 1e6, .excludes_low = true})
@@ -382,6 +383,9 @@ std::vector<OptionSpec> memory_keys() {
           memory, sharding, kShardings,
           "Split the frozen weights over no ranks, a node's or all. `auto` takes the fastest that "
           "fits."),
+      KEY(memory, sequence_split,
+          "The ranks that share each sequence of a decoder. In the batch size they count as one.")
+          .within(kCount),
       KEY(memory, memory_limit, "The device memory that each rank may use, such as `22GiB`.")
           .bytes()
           .defaults_to("the free memory"),

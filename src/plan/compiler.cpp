@@ -57,12 +57,13 @@ int64_t loading_bytes(const Graph& model, const ShardLayout& shards, int world_s
   return staging_bytes(model.weights) + largest;
 }
 
-Graph graph_for(const ProgramSpec& spec, Graph graph) {
+Graph graph_for(const ProgramSpec& spec, int sequence_split, Graph graph) {
   std::erase_if(graph.results, [&](const auto& result) {
     return std::ranges::count(spec.results, result.first) == 0;
   });
   ST_ASSERT(graph.results.size() == spec.results.size());
   if (spec.decoding) ops::draw_tokens(graph, *spec.decoding);
+  if (!spec.decoding && sequence_split > 1) ops::split_sequences(graph, sequence_split);
   if (spec.shares_prefixes) ops::share_prefixes(graph);
   ops::join_linears(graph, spec.decoding.has_value());
   if (spec.trains) {
@@ -99,7 +100,8 @@ Compiler::Compiler(std::shared_ptr<const Graph> model, const PlanRequest& reques
             .parameters = lay_out_parameters(model->weights)};
   if (request.trains() && blank_.parameters.count == 0)
     refuse("nothing would be trained: name some lora_target_modules or modules_to_save");
-  for (const ProgramSpec& spec : request.programs) graphs_.push_back(graph_for(spec, *model));
+  for (const ProgramSpec& spec : request.programs)
+    graphs_.push_back(graph_for(spec, request.sequence_split, *model));
 }
 
 Plan Compiler::count_fixed_memory(const Choice& choice, Programs& programs) const {
@@ -150,6 +152,7 @@ Plan Compiler::compile(const Choice& choice) const {
     const Bucket limits = request.limits_of(spec);
     const Bucket room = request.target.kind == DeviceKind::Cpu ? pad_for_cpu(limits) : limits;
     Graph graph = graphs_[programs->table.size()];
+    const Bucket own = part_of(room, graph.team_size);
     if (spec.trains) {
       const std::vector<Keep> keep = keep_for(choice.thrift, plan.blocks);
       recompute(graph, keep);
@@ -160,10 +163,11 @@ Plan Compiler::compile(const Choice& choice) const {
     // Evaluation leaves FP8 out, so that it measures the adapter as it will be served.
     const Program& program = programs->table.emplace_back(assign_offsets(
         std::move(graph),
-        {request.target, room, spec.trains && request.fp8, spec.decoding.has_value()}));
+        {request.target, own, spec.trains && request.fp8, spec.decoding.has_value()}));
     programs->arena_bytes = std::max(programs->arena_bytes, program.device_bytes);
     programs->host_arena_bytes = std::max(programs->host_arena_bytes, program.host_bytes);
     plan.memory.activations = std::max(plan.memory.activations, program.activation_bytes);
+    if (spec.trains) plan.passed_cudnn_limit = passed_cudnn_limit(program);
     plan.cache_bytes += persistent_bytes(program);
   }
 

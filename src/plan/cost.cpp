@@ -34,13 +34,15 @@ double estimate_seconds(const Plan& plan, int64_t tokens) {
       plan.sharding == Sharding::Full && request.world_size > request.ranks_per_node;
   const double bytes_per_s = crosses_nodes ? speeds.network_bytes_per_s : speeds.node_bytes_per_s;
 
+  const double own_tokens = static_cast<double>(tokens) / request.sequence_split;
+
   double seconds = 0;
   for (const Unit& unit : plan.programs->shards.units) {
     double forward = 0;
     for (const WeightId id : unit.weights) {
       const Weight& weight = plan.model->weights[id];
       const double share = weight.of_expert ? weight.of_expert->share_of_tokens : 1;
-      const double rows = static_cast<double>(tokens) * share + speeds.rows_to_unpack;
+      const double rows = own_tokens * share + speeds.rows_to_unpack;
       forward += 2 * rows * static_cast<double>(weight.elements()) / speeds.flops_per_s;
     }
     double backward = forward * (plan.optimizer_on_host ? 1 + kPagingCost : 1);

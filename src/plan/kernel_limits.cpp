@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "backend/cuda/attention/method.h"
 #include "core/error.h"
+#include "core/math.h"
 #include "ops/attention.h"
 #include "ops/delta.h"
 #include "ops/linear.h"
@@ -59,6 +61,22 @@ void check_kernel_limits(const Graph& model, const Target& target, bool fp8) {
            weight.name, width, kWidestGpuNorm);
   }
   for (const AttentionShape& shape : attention_shapes(model)) attention_method(target, shape);
+}
+
+std::optional<int64_t> passed_cudnn_limit(const Program& program) {
+  const Sizing& sizing = program.sizing;
+  for (const Node& node : program.graph.nodes) {
+    const auto* attention = node.as<ops::Attention>();
+    if (attention == nullptr || node.phase != Phase::Backward) continue;
+    const ops::AttentionSpec& spec = attention->spec();
+    if (attention_method(sizing.target, spec.shape) != AttentionMethod::Cudnn) continue;
+    const int64_t width =
+        spec.shape.heads * round_up(spec.shape.head_dim, cuda::kCudnnHeadMultiple);
+    const int64_t most = (cuda::kMostCudnnElements - 1) / width;
+    if (std::max(sizing.limits.count(spec.query_axis), sizing.limits.count(spec.key_axis)) > most)
+      return most;
+  }
+  return std::nullopt;
 }
 
 std::vector<AttentionShape> attention_shapes(const Graph& graph,

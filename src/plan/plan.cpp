@@ -156,10 +156,10 @@ const HostRoom* Plan::overrun_room() const {
   return worst != request.host_rooms.end() && excess(*worst) > 0 ? &*worst : nullptr;
 }
 
-std::pair<int64_t, int64_t> Plan::shortfall() const {
+Shortfall Plan::shortfall() const {
   const HostRoom* room = overrun_room();
   return {std::max<int64_t>(memory.total() - request.memory_limit.value_or(INT64_MAX), 0),
-          room != nullptr ? excess_over(*room, *this) : 0};
+          room != nullptr ? excess_over(*room, *this) : 0, passed_cudnn_limit.has_value()};
 }
 
 bool Plan::is_pressed() const {

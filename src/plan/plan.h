@@ -1,6 +1,7 @@
 #pragma once
 // Chooses sharding and recompute for a model, and says what the run will need. Needs no device.
 
+#include <compare>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -50,6 +51,7 @@ struct PlanRequest {
   std::vector<ProgramSpec> programs;  // the one that runs most comes first
   int world_size = 1;
   int ranks_per_node = 1;
+  int sequence_split = 1;  // the ranks of a team, in the programs that do not decode
   Sharding sharding = Sharding::Auto;
   Recompute recompute = Recompute::Auto;
   std::optional<int64_t> memory_limit;
@@ -62,6 +64,7 @@ struct PlanRequest {
   int checkpoint_copies = 0;  // that rank 0 will make at a time, in host memory
 
   bool trains() const;
+  int teams() const { return world_size / sequence_split; }
   bool device_memory_is_hosts() const {
     return target.kind == DeviceKind::Cpu || has_unified_memory;
   }
@@ -86,6 +89,15 @@ struct MemoryUse {
   }
 };
 
+// What a plan lacks: the less, the nearer it is to fitting.
+struct Shortfall {
+  int64_t device_bytes = 0;
+  int64_t host_bytes = 0;
+  bool passes_cudnn_limit = false;
+
+  auto operator<=>(const Shortfall&) const = default;
+};
+
 struct Plan {
   PlanRequest request;
   Sharding sharding = Sharding::None;  // never Auto
@@ -101,6 +113,7 @@ struct Plan {
   int64_t staging_bytes = 0;
   int64_t checkpoint_bytes = 0;  // of all its copies
   int64_t cache_bytes = 0;       // for decoding; it takes turns with other programs' activations
+  std::optional<int64_t> passed_cudnn_limit;  // in tokens, if a micro-batch has more
 
   std::shared_ptr<const Graph> model;
   ParameterLayout parameters;
@@ -117,9 +130,8 @@ struct Plan {
   // Each is true without a limit.
   bool fits_device() const { return memory.total() <= request.memory_limit.value_or(INT64_MAX); }
   bool fits_host() const { return overrun_room() == nullptr; }
-  bool fits() const { return fits_device() && fits_host(); }
-  // The bytes that a device lacks, and then a host: the less, the nearer it is to fitting.
-  std::pair<int64_t, int64_t> shortfall() const;
+  bool fits() const { return shortfall() == Shortfall(); }
+  Shortfall shortfall() const;
   // Whether it recomputes or offloads more than was asked for, or does not fit at all.
   bool is_pressed() const;
 };

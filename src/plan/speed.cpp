@@ -6,6 +6,7 @@
 #include "ops/attention.h"
 #include "ops/delta.h"
 #include "ops/linear.h"
+#include "ops/team.h"
 #include "plan/programs.h"
 
 namespace shardtune {
@@ -64,6 +65,16 @@ class Timer {
     return kSecondsPerNode + moving(as_real(bytes), kDecodingTrafficShare);
   }
 
+  double bytes_in(const std::vector<Value>& values) const {
+    int64_t bytes = 0;
+    for (const Value value : values) {
+      if (!value) continue;
+      const ValueType& type = graph_.type(value);
+      bytes += type.rows(sizes_) * type.cols * size_of(type.dtype);
+    }
+    return as_real(bytes);
+  }
+
  private:
   double seconds_for_rows(const Node& node) const {
     const double traffic = bytes_in(node.inputs) + bytes_in(node.outputs);
@@ -80,16 +91,6 @@ class Timer {
   }
   double computing(double multiplications, double share) const {
     return 2 * multiplications / (share * card_.tflops * 1e12);
-  }
-
-  double bytes_in(const std::vector<Value>& values) const {
-    int64_t bytes = 0;
-    for (const Value value : values) {
-      if (!value) continue;
-      const ValueType& type = graph_.type(value);
-      bytes += type.rows(sizes_) * type.cols * size_of(type.dtype);
-    }
-    return as_real(bytes);
   }
 
   // Small, but for those of experts.
@@ -151,6 +152,11 @@ class Timer {
 };
 
 // The sharded unit whose gathered bytes a node reads.
+double bytes_per_s_among(int ranks, const Plan& plan, const Card& card) {
+  const bool crosses_nodes = ranks > plan.request.ranks_per_node;
+  return card.has_nvlink && !crosses_nodes ? kNvlinkBytesPerS : kPcieOrNetworkBytesPerS;
+}
+
 const Unit& unit_read_by(const Node& node, const ShardLayout& shards) {
   const std::vector<WeightId> ids = node.op->weights();
   const auto id = std::ranges::find_if(
@@ -162,7 +168,8 @@ RunTime time_of_nodes(const Plan& plan, std::string_view program, const Bucket& 
                       const Card& card, double (Timer::*seconds_of)(const Node&) const) {
   const ProgramSpec& spec = plan.request.program(program);
   const Program& compiled = plan.programs->table[&spec - plan.request.programs.data()];
-  const Timer timer(compiled, sizes, card);
+  const int members = compiled.graph.team_size;
+  const Timer timer(compiled, part_of(sizes, members), card);
   RunTime time;
   Value gathered;
   double gather_began = 0;  // in seconds of compute
@@ -181,6 +188,10 @@ RunTime time_of_nodes(const Plan& plan, std::string_view program, const Bucket& 
       gathered = node.unit;
     }
     time.compute_seconds += (timer.*seconds_of)(node);
+    if (node.as<ops::Exchange>() != nullptr) {
+      time.compute_seconds += timer.bytes_in(node.outputs) * (members - 1) / members /
+                              bytes_per_s_among(members, plan, card);
+    }
   }
   return time;
 }
@@ -188,8 +199,7 @@ RunTime time_of_nodes(const Plan& plan, std::string_view program, const Bucket& 
 }  // namespace
 
 double link_bytes_per_s(const Plan& plan, const Card& card) {
-  const bool crosses_nodes = plan.shard_ranks() > plan.request.ranks_per_node;
-  return card.has_nvlink && !crosses_nodes ? kNvlinkBytesPerS : kPcieOrNetworkBytesPerS;
+  return bytes_per_s_among(plan.shard_ranks(), plan, card);
 }
 
 RunTime time_to_run(const Plan& plan, std::string_view program, const Bucket& sizes,

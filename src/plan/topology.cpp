@@ -21,7 +21,7 @@ bool Topology::has_node_groups() const {
 }
 
 int Topology::communicators() const {
-  return (world_size > 1 ? 1 : 0) + (has_node_groups() ? 1 : 0);
+  return (world_size > 1 ? 1 : 0) + (has_node_groups() ? 1 : 0) + (team_size > 1 ? 1 : 0);
 }
 
 int64_t Topology::nccl_bytes(const Target& target) const {
@@ -29,7 +29,7 @@ int64_t Topology::nccl_bytes(const Target& target) const {
 }
 
 Topology topology_of(const PlanRequest& request) {
-  return {request.world_size, request.ranks_per_node, request.sharding};
+  return {request.world_size, request.ranks_per_node, request.sharding, request.sequence_split};
 }
 
 }  // namespace shardtune

@@ -10,6 +10,7 @@ struct Topology {
   int world_size = 1;
   int ranks_per_node = 1;
   Sharding sharding = Sharding::Auto;  // as it was asked for
+  int team_size = 1;
 
   // Whether each node has a group of its own, beside that of the job.
   bool has_node_groups() const;

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "core/text.h"
+#include "ops/passes.h"
 #include "options/parse.h"
 #include "setup/planning.h"
 
@@ -14,6 +15,7 @@ namespace {
 
 constexpr int64_t kShortestAdvisedLength = 32;
 constexpr int64_t kLowestAdvisedRank = 8;
+constexpr int kLargestAdvisedSplit = 64;
 
 // One way to need less memory. It takes a step each time, and returns false when it has no more.
 struct Saving {
@@ -170,7 +172,7 @@ class Adviser {
 
 std::string explain_overrun(const Options& options, const Plan& plan, const HostRoom& room) {
   const HostUse use = plan.host_use(room.ranks, room.has_rank_0);
-  const int64_t excess = plan.shortfall().second;
+  const int64_t excess = plan.shortfall().host_bytes;
   std::vector<std::string> remedies = {
       fmt::format("{} more memory for each node (--mem under Slurm)", format_bytes(excess))};
   if (room.ranks > 1 && use.checkpoint < room.free_bytes)
@@ -190,11 +192,8 @@ std::string explain_overrun(const Options& options, const Plan& plan, const Host
       describe(use), join(remedies, "; or "));
 }
 
-}  // namespace
-
-std::string explain_misfit(const Setup& setup, const Machine& machine, const Work& work,
-                           const Plan& plan) {
-  if (plan.fits_device()) return explain_overrun(setup.options, plan, *plan.overrun_room());
+std::string explain_shortage(const Setup& setup, const Machine& machine, const Work& work,
+                             const Plan& plan) {
   const MemoryUse& use = plan.memory;
   const bool is_own_limit = setup.options.memory.memory_limit == machine.memory_limit;
   const std::string more = is_own_limit
@@ -206,6 +205,57 @@ std::string explain_misfit(const Setup& setup, const Machine& machine, const Wor
                      format_bytes(use.total()), is_own_limit ? "memory_limit is" : "the device has",
                      format_bytes(machine.memory_limit.value_or(0)), describe(use),
                      advice ? *advice + "; or " + more : "no smaller batch would fit; try " + more);
+}
+
+std::string explain_cudnn_limit(const Plan& plan) {
+  return fmt::format(
+      "a micro-batch of {} tokens is more than cuDNN's attention can index, which is {} for this "
+      "model; set attention: own, or lower micro_batch_tokens or max_length",
+      std::max(plan.request.limits.tokens, plan.request.limits.source_tokens),
+      plan.passed_cudnn_limit.value_or(0));
+}
+
+// The least sequence_split that fits, on these ranks or else on twice as many, and so on. Nothing
+// if that many ranks would fit without one.
+std::string advise_split(const Setup& setup, Machine machine, const Work& work, const Plan& plan) {
+  const bool only_decodes = std::ranges::all_of(
+      plan.request.programs, [](const ProgramSpec& spec) { return spec.decoding.has_value(); });
+  if (only_decodes || !ops::is_decoder(*plan.model)) return "";
+  const auto plan_for = [&](int split) {
+    Options options = setup.options;
+    options.memory.sequence_split = split;
+    options.memory.micro_batch_tokens = "1";  // one example at a time
+    return plan_model(setup.with(options), machine, work).plan;
+  };
+  const int ranks = machine.world_size;
+  const int now = plan.request.sequence_split;
+  for (int split = now + 1; split <= kLargestAdvisedSplit; ++split) {
+    if (split == 2 * machine.world_size) {
+      machine.world_size = split;
+      machine.ranks_per_node =
+          std::max(machine.ranks_per_node, std::min(split, kUsualRanksPerNode));
+      machine.host_rooms.clear();
+    }
+    if (machine.world_size % split != 0) continue;
+    const Plan tried = plan_for(split);
+    if (!tried.fits()) continue;
+    if (plan_for(now).fits()) break;
+    return fmt::format("\n  to keep examples this long, try sequence_split: {}{}, which needs {}",
+                       split, split > ranks ? fmt::format(" on {} ranks", split) : "",
+                       format_bytes(tried.memory.total()));
+  }
+  return "";
+}
+
+}  // namespace
+
+std::string explain_misfit(const Setup& setup, const Machine& machine, const Work& work,
+                           const Plan& plan) {
+  const std::string why = !plan.fits_device() ? explain_shortage(setup, machine, work, plan)
+                          : !plan.fits_host()
+                              ? explain_overrun(setup.options, plan, *plan.overrun_room())
+                              : explain_cudnn_limit(plan);
+  return why + advise_split(setup, machine, work, plan);
 }
 
 }  // namespace shardtune

@@ -16,12 +16,12 @@ std::vector<int64_t> heaviest_first(const std::vector<int64_t>& work) {
   return order;
 }
 
-std::vector<Round> rounds_of(std::vector<Share> shares, int world_size,
+std::vector<Round> rounds_of(std::vector<Share> shares, int teams,
                              const std::function<Bucket(const Share&)>& measure) {
-  std::vector<Round> rounds(ceil_div(std::ssize(shares), world_size));
-  shares.resize(rounds.size() * world_size);
+  std::vector<Round> rounds(ceil_div(std::ssize(shares), teams));
+  shares.resize(rounds.size() * teams);
   for (size_t i = 0; i < shares.size(); ++i) {
-    Round& round = rounds[i / world_size];
+    Round& round = rounds[i / teams];
     const Bucket sizes = measure(shares[i]);
     round.sizes = widest(round.sizes, sizes);
     round.computed_tokens += work_of(sizes);
@@ -50,7 +50,7 @@ Bucket sizes_of(const Examples& examples, std::span<const int64_t> indices) {
   return sizes;
 }
 
-std::vector<Round> deal_all(const Examples& examples, int world_size, int64_t batch_size,
+std::vector<Round> deal_all(const Examples& examples, int teams, int64_t batch_size,
                             const Bucket& limits) {
   std::vector<int64_t> work(examples.count);
   for (int64_t i = 0; i < examples.count; ++i) work[i] = work_of(examples.sizes(i));
@@ -66,7 +66,7 @@ std::vector<Round> deal_all(const Examples& examples, int world_size, int64_t ba
     }
     shares.back().push_back(example);
   }
-  return rounds_of(std::move(shares), world_size,
+  return rounds_of(std::move(shares), teams,
                    [&](const Share& share) { return sizes_of(examples, share); });
 }
 

@@ -1,5 +1,5 @@
 #pragma once
-// Deals examples into micro-batches. Every rank derives every rank's share, so none needs to ask.
+// Deals examples into micro-batches. Every rank derives every team's share, so none needs to ask.
 
 #include <cstdint>
 #include <functional>
@@ -14,9 +14,9 @@ namespace shardtune {
 // The indices of one micro-batch's examples. It may be empty.
 using Share = std::vector<int64_t>;
 
-// One micro-batch on each rank.
+// One micro-batch for each team, which without sequence_split is one rank.
 struct Round {
-  std::vector<Share> shares;    // by rank
+  std::vector<Share> shares;    // by team
   Bucket sizes;                 // holds each of them
   int64_t computed_tokens = 0;  // in all of them
 };
@@ -27,13 +27,13 @@ Bucket sizes_of(const Examples& examples, std::span<const int64_t> indices);
 // Indices of `work`. Ties keep their order, so that every rank sorts alike.
 std::vector<int64_t> heaviest_first(const std::vector<int64_t>& work);
 
-// Hands the shares to the ranks in turn.
-std::vector<Round> rounds_of(std::vector<Share> shares, int world_size,
+// Hands the shares to the teams in turn.
+std::vector<Round> rounds_of(std::vector<Share> shares, int teams,
                              const std::function<Bucket(const Share&)>& measure);
 
 // Each example once, in shares that `limits` holds and that have at most
 // `batch_size` examples. Examples of like length go together.
-std::vector<Round> deal_all(const Examples& examples, int world_size, int64_t batch_size,
+std::vector<Round> deal_all(const Examples& examples, int teams, int64_t batch_size,
                             const Bucket& limits);
 
 // Holds any `count` of the parts.

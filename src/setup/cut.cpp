@@ -42,7 +42,7 @@ std::vector<Share> spread(const StepExamples& step, const std::vector<Share>& gr
   return shares;
 }
 
-std::vector<Share> spread_within(const StepExamples& step, int world_size, const Cut& cut) {
+std::vector<Share> spread_within(const StepExamples& step, int teams, const Cut& cut) {
   std::vector<Share> singles;
   int64_t total = 0;
   for (int64_t place = 0; place < step.count(); ++place) {
@@ -52,8 +52,8 @@ std::vector<Share> spread_within(const StepExamples& step, int world_size, const
   const auto fits = [&](const Share& share) {
     return share.size() <= 1 || keeps_to(cut, step.sizes(share));
   };
-  for (int64_t rounds = ceil_div(total, cut.tokens * world_size);; rounds += ceil_div(rounds, 16)) {
-    std::vector<Share> shares = spread(step, singles, rounds * world_size, step.count(), work_of);
+  for (int64_t rounds = ceil_div(total, cut.tokens * teams);; rounds += ceil_div(rounds, 16)) {
+    std::vector<Share> shares = spread(step, singles, rounds * teams, step.count(), work_of);
     if (std::ranges::all_of(shares, fits)) return shares;
   }
 }
@@ -73,11 +73,11 @@ std::vector<Share> runs_of(const StepExamples& step, const Share& places, const 
 }
 
 // Keeps examples that begin alike together, at some cost in evenness.
-std::vector<Share> even_runs(const StepExamples& step, int world_size, Cut cut) {
+std::vector<Share> even_runs(const StepExamples& step, int teams, Cut cut) {
   Share places(step.count());
   std::iota(places.begin(), places.end(), 0);
   places = step.arranged(std::move(places));
-  const int64_t count = round_up(std::ssize(runs_of(step, places, cut)), world_size);
+  const int64_t count = round_up(std::ssize(runs_of(step, places, cut)), teams);
   for (int64_t too_few = 0; cut.tokens - too_few > 1;) {
     Cut trial = cut;
     trial.tokens = std::midpoint(too_few, cut.tokens);
@@ -94,21 +94,21 @@ int64_t cost_of(const std::vector<Round>& rounds) {
 
 }  // namespace
 
-std::vector<Round> deal_step(const StepExamples& step, int world_size, const Cut& cut) {
+std::vector<Round> deal_step(const StepExamples& step, int teams, const Cut& cut) {
   const auto in_rounds = [&](std::vector<Share> shares) {
-    return rounds_of(std::move(shares), world_size,
+    return rounds_of(std::move(shares), teams,
                      [&](const Share& share) { return step.sizes(share); });
   };
   std::vector<Round> rounds;
   if (cut.items > 0) {
-    const int64_t count = round_up(ceil_div(std::ssize(step.items()), cut.items), world_size);
+    const int64_t count = round_up(ceil_div(std::ssize(step.items()), cut.items), teams);
     // The plan's limits are those of the same shares without sharing.
     const auto whole = [](const Bucket& sizes) { return work_of(sizes) + sizes.shared_tokens; };
     rounds = in_rounds(spread(step, step.items(), count, cut.items, whole));
   } else {
-    rounds = in_rounds(spread_within(step, world_size, cut));
+    rounds = in_rounds(spread_within(step, teams, cut));
     if (step.shares_across_examples())
-      rounds = std::ranges::min(rounds, in_rounds(even_runs(step, world_size, cut)), {}, cost_of);
+      rounds = std::ranges::min(rounds, in_rounds(even_runs(step, teams, cut)), {}, cost_of);
   }
   for (Round& round : rounds) {
     for (Share& share : round.shares) {

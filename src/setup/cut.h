@@ -15,6 +15,6 @@ struct Cut {
 };
 
 // The step in the fewest rounds, with tokens spread evenly.
-std::vector<Round> deal_step(const StepExamples& step, int world_size, const Cut& cut);
+std::vector<Round> deal_step(const StepExamples& step, int teams, const Cut& cut);
 
 }  // namespace shardtune

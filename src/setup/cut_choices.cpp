@@ -24,10 +24,10 @@ struct Trial {
   int64_t computed_tokens = 0;
 };
 
-Trial try_cut(const std::vector<StepExamples>& steps, int world_size, const Cut& cut) {
+Trial try_cut(const std::vector<StepExamples>& steps, int teams, const Cut& cut) {
   Trial trial;
   for (const StepExamples& step : steps) {
-    for (const Round& round : deal_step(step, world_size, cut)) {
+    for (const Round& round : deal_step(step, teams, cut)) {
       trial.widest_round = widest(trial.widest_round, round.sizes);
       trial.rounds += 1;
       trial.paced_tokens += work_of(round.sizes);
@@ -39,12 +39,12 @@ Trial try_cut(const std::vector<StepExamples>& steps, int world_size, const Cut&
 
 bool sharing_pays(const Sample& sample, const Cut& cut, const Sharing& sharing) {
   const auto computed = [&](const std::optional<Sharing>& tried) {
-    return static_cast<double>(try_cut(sample.with(tried), sample.world_size, cut).computed_tokens);
+    return static_cast<double>(try_cut(sample.with(tried), sample.teams, cut).computed_tokens);
   };
   return computed(sharing) <= (1 - kLeastSharedPart) * computed(std::nullopt);
 }
 
-Bucket limits_as_given(const Steps& steps, int world_size, int64_t batch_size) {
+Bucket limits_as_given(const Steps& steps, int teams, int64_t batch_size) {
   const data::Order& order = *steps.order;
   if (steps.count * order.items_per_epoch() / order.steps_per_epoch() > kMostItemsToWalk) {
     std::vector<Bucket> items;
@@ -57,7 +57,7 @@ Bucket limits_as_given(const Steps& steps, int world_size, int64_t batch_size) {
   Bucket limits;
   for (int64_t step = 0; step < steps.count; ++step) {
     const StepExamples examples(steps.examples, order.items_of_step(step), std::nullopt);
-    limits = widest(limits, try_cut({examples}, world_size, {.items = batch_size}).widest_round);
+    limits = widest(limits, try_cut({examples}, teams, {.items = batch_size}).widest_round);
   }
   return limits;
 }
@@ -71,13 +71,13 @@ Bucket times(Bucket sizes, int64_t count) {
 
 // A step that outgrows the sample's limits just takes a further round.
 CutChoice sized_on(const Sample& sample, const std::vector<StepExamples>& steps, Cut cut) {
-  const Trial trial = try_cut(steps, sample.world_size, cut);
+  const Trial trial = try_cut(steps, sample.teams, cut);
   Bucket limits = widest(trial.widest_round, sample.largest);
   if (cut.sharing) limits = widest(limits, {.shared_tokens = sample.largest.tokens});
   // Real completions are shorter than their stand-ins and begin alike, so more of them fit.
   if (sample.has_stand_ins && limits.segments > 1) {
-    const int64_t of_a_rank = ceil_div(steps.front().count(), sample.world_size);
-    limits.segments = std::max(limits.segments, std::min(of_a_rank, kShorterBy * limits.segments));
+    const int64_t of_a_team = ceil_div(steps.front().count(), sample.teams);
+    limits.segments = std::max(limits.segments, std::min(of_a_team, kShorterBy * limits.segments));
     if (cut.sharing) limits.shared_tokens += limits.tokens;
   }
   cut.limits = limits;
@@ -96,14 +96,15 @@ int64_t largest_budget(const Options& options, DeviceKind device, int64_t heavie
   if (wish == "as_given") return given;
   if (wish != "auto") return std::stoll(wish);
   const int64_t ample = device == DeviceKind::Cuda ? kAmpleGpuTokens : kAmpleCpuTokens;
-  return std::max(std::clamp(given, ample, kMostTokens), heaviest_example);
+  const int64_t members = options.memory.sequence_split;
+  return std::max(std::clamp(given, members * ample, members * kMostTokens), heaviest_example);
 }
 
 std::vector<CutChoice> cut_choices(const Setup& setup, const Steps& steps, const Target& target,
-                                   int world_size, const std::optional<Sharing>& sharing) {
+                                   int teams, const std::optional<Sharing>& sharing) {
   const std::string& wish = setup.options.memory.micro_batch_tokens;
   const int64_t batch_size = setup.options.batch.per_device_train_batch_size;
-  const Sample sample = sample_of(setup, steps, world_size);
+  const Sample sample = sample_of(setup, steps, teams);
   const int64_t heaviest = work_of(sample.largest);
 
   Cut cut{.items = wish == "as_given" ? batch_size : 0,
@@ -114,7 +115,7 @@ std::vector<CutChoice> cut_choices(const Setup& setup, const Steps& steps, const
 
   if (cut.items > 0) {
     Bucket limits = steps.order != nullptr && !sample.has_stand_ins
-                        ? limits_as_given(steps, world_size, batch_size)
+                        ? limits_as_given(steps, teams, batch_size)
                         : times(sample.largest, batch_size);
     limits.shared_tokens = cut.sharing ? limits.tokens : 0;
     cut.tokens = work_of(limits);

@@ -12,7 +12,7 @@ namespace shardtune {
 struct CutChoice {
   Cut cut;
   Bucket limits;  // hold every micro-batch
-  // Of one rank in the sample.
+  // Of one team in the sample.
   int64_t rounds = 1;
   int64_t mean_tokens = 0;
 };
@@ -26,6 +26,6 @@ int64_t largest_budget(const Options& options, DeviceKind device, int64_t heavie
 // The largest first. They depend on the data and the options, but not on the memory or on how long
 // the run is, so a resume finds the same ones. `sharing` is used only where it pays.
 std::vector<CutChoice> cut_choices(const Setup& setup, const Steps& steps, const Target& target,
-                                   int world_size, const std::optional<Sharing>& sharing);
+                                   int teams, const std::optional<Sharing>& sharing);
 
 }  // namespace shardtune

@@ -38,11 +38,10 @@ Outputs OutputCollector::gather() const {
 }
 
 Outputs classify(Runner& runner, const Examples& examples) {
-  const World& world = runner.world();
   const Bucket& limits = runner.limits();
   OutputCollector outputs(runner, examples);
-  for (const Round& round : deal_all(examples, world.size(), limits.segments, limits)) {
-    const Share& share = round.shares[world.rank()];
+  for (const Round& round : deal_all(examples, runner.teams(), limits.segments, limits)) {
+    const Share& share = runner.own_share(round);
     const MicroBatch batch = make_batch(runner.objective(), examples, share);
     outputs.add(share, runner.engine().run(programs::kClassify, batch).get());
     runner.job().progress();

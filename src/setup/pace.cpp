@@ -52,7 +52,7 @@ Pace estimate_pace(const Setup& setup, const Steps& steps, const PlannedModel& p
                    const Card& card) {
   const Plan& plan = planned.plan;
   const Bucket& limits = plan.request.limits;
-  const Sample sample = sample_of(setup, steps, plan.request.world_size);
+  const Sample sample = sample_of(setup, steps, plan.request.teams());
   double seconds = 0;
   RunTime longest;
   const auto run = [&](const char* program, const Examples& examples,
@@ -70,17 +70,18 @@ Pace estimate_pace(const Setup& setup, const Steps& steps, const PlannedModel& p
     const Bucket all = sizes_of(sample.examples, indices);
     tokens += work_of(all);
     if (const SampledObjective* sampled = setup.objective->sampled())
-      seconds += seconds_to_sample(*sampled, all, sample.world_size, plan, card);
-    setup.objective->survey(sample.examples.subset(indices), [&](const Examples& asked,
-                                                                 const Constants&) {
-      run(programs::kEvaluate, asked, deal_all(asked, sample.world_size, limits.segments, limits));
-      return Tally();
-    });
+      seconds +=
+          seconds_to_sample(*sampled, all, sample.teams * plan.request.sequence_split, plan, card);
+    setup.objective->survey(
+        sample.examples.subset(indices), [&](const Examples& asked, const Constants&) {
+          run(programs::kEvaluate, asked, deal_all(asked, sample.teams, limits.segments, limits));
+          return Tally();
+        });
     run(programs::kTrain, sample.examples,
-        deal_step({sample.examples, items, planned.cut.sharing}, sample.world_size, planned.cut));
+        deal_step({sample.examples, items, planned.cut.sharing}, sample.teams, planned.cut));
     seconds += seconds_to_update(plan, card);
   }
-  const int like_samples = plan.request.world_size / sample.world_size;
+  const int like_samples = plan.request.teams() / sample.teams;
   return {static_cast<double>(tokens * like_samples) / seconds,
           seconds / static_cast<double>(sample.steps.size()), longest};
 }

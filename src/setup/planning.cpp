@@ -7,12 +7,11 @@
 #include "graph/graph.h"
 #include "setup/agreed.h"
 #include "setup/moment_layout.h"
+#include "setup/resolve.h"
 #include "setup/reward_model.h"
 
 namespace shardtune {
 namespace {
-
-constexpr int64_t kUsualRanksPerNode = 8;
 
 PlanRequest request_for(const Setup& setup, const Machine& machine, const Graph& model,
                         const Workload& workload) {
@@ -26,6 +25,7 @@ PlanRequest request_for(const Setup& setup, const Machine& machine, const Graph&
           .programs = programs_for(model, workload, options.memory.cuda_graphs),
           .world_size = machine.world_size,
           .ranks_per_node = machine.ranks_per_node,
+          .sequence_split = machine.world_size / teams_among(options, machine.world_size),
           .sharding = options.memory.sharding,
           .recompute = options.memory.gradient_checkpointing,
           .memory_limit = machine.memory_limit,
@@ -36,10 +36,11 @@ PlanRequest request_for(const Setup& setup, const Machine& machine, const Graph&
           .optimizer_can_page = workload.training && is_paged(options.optimizer.optim)};
 }
 
-// cuDNN's attention cannot follow a prefix.
+// cuDNN's attention cannot follow a prefix, and a label in one may lie on another member of a team.
 std::optional<Sharing> sharing_for(const Setup& setup, const Target& target, const Graph& model) {
-  const bool is_wanted =
-      setup.options.memory.share_prefixes && target.attention != AttentionMethod::Cudnn;
+  const MemorySettings& memory = setup.options.memory;
+  const bool is_wanted = memory.share_prefixes && memory.sequence_split == 1 &&
+                         target.attention != AttentionMethod::Cudnn;
   return is_wanted ? model.sharing : std::nullopt;
 }
 
@@ -48,7 +49,7 @@ using PlanFor = std::function<Plan(const CutChoice&, const Machine&)>;
 std::pair<CutChoice, Plan> fastest_of(const std::vector<CutChoice>& choices, const Machine& machine,
                                       const PlanFor& plan_for) {
   std::pair<CutChoice, Plan> best;
-  std::optional<std::pair<std::pair<int64_t, int64_t>, double>> least;
+  std::optional<std::pair<Shortfall, double>> least;
   for (const CutChoice& choice : choices) {
     const Plan plan = plan_for(choice, machine);
     const std::pair cost{plan.shortfall(), static_cast<double>(choice.rounds) *
@@ -96,8 +97,9 @@ PlannedModel plan_model(const Setup& setup, const Machine& machine, const Work& 
                     .shares_prefixes = choice.cut.sharing.has_value()},
                    on);
   };
+  const int teams = teams_among(setup.options, machine.world_size);
   const std::vector<CutChoice> choices = agreed(job, [&] {
-    return cut_choices(setup, *work.training, machine.target, machine.world_size,
+    return cut_choices(setup, *work.training, machine.target, teams,
                        sharing_for(setup, machine.target, *built.graph));
   });
   // A CPU run repeats to the bit, so its cut follows the free memory only if it must.
@@ -117,8 +119,11 @@ std::string describe(const PlannedModel& planned) {
   std::string text = fmt::format("{}\n  the base is held as {}", describe(planned.plan),
                                  planned.built.base_format);
   if (!planned.plan.request.trains()) return text;
-  return text + fmt::format("\n  micro-batches of up to {} tokens{}", planned.cut.tokens,
-                            planned.cut.sharing ? ", with shared prefixes computed once" : "");
+  text += fmt::format("\n  micro-batches of up to {} tokens", planned.cut.tokens);
+  if (planned.cut.sharing) text += ", with shared prefixes computed once";
+  if (const int split = planned.plan.request.sequence_split; split > 1)
+    text += fmt::format(", each split over {} ranks", split);
+  return text;
 }
 
 }  // namespace shardtune

@@ -20,6 +20,8 @@ struct Work {
   int checkpoint_copies = 0;   // that rank 0 has yet to find room for
 };
 
+inline constexpr int kUsualRanksPerNode = 8;
+
 struct Machine {
   Target target;
   int world_size = 1;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <utility>
 
 #include "core/error.h"
 #include "core/log.h"
@@ -16,10 +17,10 @@ namespace {
 
 constexpr int64_t kUsualPrompts = 4;
 
-int64_t global_batch_size_of(const Options& options, int world_size) {
+int64_t global_batch_size_of(const Options& options, int teams) {
   const double product = static_cast<double>(options.batch.per_device_train_batch_size *
                                              options.batch.gradient_accumulation_steps) *
-                         world_size;
+                         teams;
   if (!options.batch.global_batch_size && product > std::numeric_limits<int32_t>::max()) {
     refuse(
         "per_device_train_batch_size x gradient_accumulation_steps x ranks is {}, which is too "
@@ -30,12 +31,12 @@ int64_t global_batch_size_of(const Options& options, int world_size) {
 }
 
 // Where examples are sampled, a batch holds whole groups of them.
-int64_t completions_in_a_batch(const Options& options, int world_size) {
+int64_t completions_in_a_batch(const Options& options, int teams) {
   const int64_t group = std::stoll(plain_value(*find_option(kNumGenerations.name), options));
   if (!options.batch.global_batch_size && !options.given.contains("per_device_train_batch_size") &&
       !options.given.contains("gradient_accumulation_steps"))
     return kUsualPrompts * group;
-  const int64_t global = global_batch_size_of(options, world_size);
+  const int64_t global = global_batch_size_of(options, teams);
   if (global % group != 0) {
     refuse(
         "a step has {} completions, which is no multiple of num_generations ({}); set "
@@ -184,11 +185,23 @@ void carry_over(const Carried& carried, Options& options) {
   if (!options.batch.global_batch_size) options.batch.global_batch_size = carried.global_batch_size;
 }
 
+int teams_among(const Options& options, int world_size) {
+  const int64_t split = options.memory.sequence_split;
+  if (world_size % split != 0) {
+    refuse(
+        "sequence_split is {}, which does not divide the {} rank(s); start a multiple of {}, or "
+        "change it",
+        split, world_size, split);
+  }
+  return static_cast<int>(world_size / split);
+}
+
 void resolve_batches(Options& options, int world_size) {
+  const int teams = teams_among(options, world_size);
   const int64_t global = any_row_of(options.goal.objective).is_sampled()
-                             ? completions_in_a_batch(options, world_size)
-                             : global_batch_size_of(options, world_size);
-  const int64_t rounds = ceil_div(global, options.batch.per_device_train_batch_size * world_size);
+                             ? completions_in_a_batch(options, teams)
+                             : global_batch_size_of(options, teams);
+  const int64_t rounds = ceil_div(global, options.batch.per_device_train_batch_size * teams);
   if (options.given.contains("gradient_accumulation_steps") &&
       rounds != options.batch.gradient_accumulation_steps) {
     log::info("gradient_accumulation_steps is {}, to keep a global batch of {}", rounds, global);
@@ -203,6 +216,9 @@ void resolve_objective(const ObjectiveRow& row, const ModelFacts& model, const N
   if (needs.use == Use::Prediction && !options.data.source_prefix.empty() &&
       !row.uses("source_prefix"))
     log::warn("source_prefix has no effect on {}", row.title());
+  if (needs.use == Use::Prediction && row.head == Head::Vocabulary &&
+      std::exchange(options.memory.sequence_split, 1) > 1)
+    log::warn("sequence_split has no effect on generating");
   warn_of_idle_flags(model, options);
   check_own_keys(row, options);
   if (needs.use == Use::Evaluation && row.uses("reward_funcs"))

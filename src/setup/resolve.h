@@ -8,6 +8,8 @@ namespace shardtune {
 void resolve_test_split(Options& options, Rows rows);
 void resolve_evaluation(Options& options);
 void carry_over(const Carried& carried, Options& options);
+// Refuses a sequence_split that does not divide the ranks.
+int teams_among(const Options& options, int world_size);
 void resolve_batches(Options& options, int world_size);
 // The task, its learning rate, its classes, and lengths within the model's.
 void resolve_objective(const ObjectiveRow& row, const ModelFacts& model, const Needs& needs,

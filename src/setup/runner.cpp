@@ -9,6 +9,7 @@
 #include "ops/scope.h"
 #include "setup/attention_check.h"
 #include "setup/host_rooms.h"
+#include "setup/resolve.h"
 
 namespace shardtune {
 namespace {
@@ -28,10 +29,10 @@ int64_t free_bytes_for_rank(const Backend& backend, const Device& device) {
 }
 
 Topology topology_for(const Options& options, const World& world) {
-  if (!options.command.simulated_link_gbps)
-    return {world.size(), world.smallest_node(), options.memory.sharding};
-  const Machine imagined = imagined_machine(options.command, {}, {});
-  return {imagined.world_size, imagined.ranks_per_node, options.memory.sharding};
+  Machine machine{.world_size = world.size(), .ranks_per_node = world.smallest_node()};
+  if (options.command.simulated_link_gbps) machine = imagined_machine(options.command, {}, {});
+  return {machine.world_size, machine.ranks_per_node, options.memory.sharding,
+          machine.world_size / teams_among(options, machine.world_size)};
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 
 #include <memory>
 
+#include "core/math.h"
 #include "models/adapter/parameters.h"
 #include "runtime/engine/engine.h"
 #include "runtime/job/job.h"
@@ -23,6 +24,13 @@ class Runner {
   const BuiltModel& built() const { return built_; }
   const Cut& cut() const { return cut_; }
   const Bucket& limits() const { return engine_->plan().request.limits; }
+  // Micro-batches are dealt to teams. Without sequence_split, each rank is one.
+  int teams() const { return static_cast<int>(ceil_div(world().size(), team_size())); }
+  const Share& own_share(const Round& round) const {
+    return round.shares[world().rank() / team_size()];
+  }
+  // All members get a batch's results, and one of them counts those.
+  bool leads_team() const { return world().rank() % team_size() == 0; }
   Backend& backend() const { return *backend_; }
   Engine& engine() const { return *engine_; }
 
@@ -30,6 +38,7 @@ class Runner {
   void load(std::span<const NamedTensor> tensors, AdapterRole role);
 
  private:
+  int team_size() const { return engine_->plan().request.sequence_split; }
   Links connect() const;
   // After connect(), which takes device memory.
   Machine describe_machine() const;

@@ -11,12 +11,12 @@ namespace {
 constexpr int64_t kSampleSteps = 128;
 constexpr int64_t kSampleTokens = 2'000'000;
 
-// One rank's part of one step.
-Sample imagined_sample(const Setup& setup, int world_size) {
+// One team's part of one step.
+Sample imagined_sample(const Setup& setup, int teams) {
   const Options& options = setup.options;
   const Objective& objective = *setup.objective;
   const Bucket sizes = objective.largest();
-  const int64_t count = std::min(ceil_div(options.batch.global_batch_size.value_or(1), world_size),
+  const int64_t count = std::min(ceil_div(options.batch.global_batch_size.value_or(1), teams),
                                  ceil_div(kSampleTokens, work_of(sizes)));
   const auto at = [&setup](int64_t index) {
     return setup.objective->synthesize(random_bits(setup.options.batch.seed, index),
@@ -32,9 +32,9 @@ Sample imagined_sample(const Setup& setup, int world_size) {
 }
 
 // Steps from all over an epoch, since unshuffled data may be sorted by length.
-Sample real_sample(const Objective& objective, const Steps& steps, int world_size) {
+Sample real_sample(const Objective& objective, const Steps& steps, int teams) {
   const Examples examples = objective.as_trained(steps.examples);
-  Sample sample{examples, {}, world_size, limits_for(examples, 1)};
+  Sample sample{examples, {}, teams, limits_for(examples, 1)};
   const int64_t per_epoch = steps.order->steps_per_epoch();
   const int64_t span = std::max(per_epoch, kSampleSteps);
   for (int64_t index = 0, tokens = 0; index < kSampleSteps && tokens < kSampleTokens; ++index) {
@@ -55,9 +55,9 @@ std::vector<StepExamples> Sample::with(const std::optional<Sharing>& sharing) co
   return all;
 }
 
-Sample sample_of(const Setup& setup, const Steps& steps, int world_size) {
-  Sample sample = steps.order != nullptr ? real_sample(*setup.objective, steps, world_size)
-                                         : imagined_sample(setup, world_size);
+Sample sample_of(const Setup& setup, const Steps& steps, int teams) {
+  Sample sample = steps.order != nullptr ? real_sample(*setup.objective, steps, teams)
+                                         : imagined_sample(setup, teams);
   sample.has_stand_ins = setup.objective->row().is_sampled();
   return sample;
 }

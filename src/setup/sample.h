@@ -19,7 +19,7 @@ struct Steps {
 struct Sample {
   Examples examples;
   std::vector<std::vector<data::Item>> steps;
-  int world_size = 1;          // that the steps are dealt to
+  int teams = 1;               // that the steps are dealt to
   Bucket largest;              // holds any one example
   bool has_stand_ins = false;  // for examples that are yet to be sampled
 
@@ -27,6 +27,6 @@ struct Sample {
 };
 
 // It refers to `setup`.
-Sample sample_of(const Setup& setup, const Steps& steps, int world_size);
+Sample sample_of(const Setup& setup, const Steps& steps, int teams);
 
 }  // namespace shardtune

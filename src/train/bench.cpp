@@ -16,6 +16,7 @@ namespace shardtune {
 namespace {
 
 constexpr int64_t kWarmUpSteps = 3;
+constexpr double kLongStepSeconds = 10;  // One such step is warm-up enough.
 constexpr int64_t kUsualSteps = 8;
 constexpr int64_t kMostRandomTokens = 4 * kMiB;  // Longer runs see examples again.
 
@@ -126,9 +127,11 @@ Benchmark bench(const Options& options, Job& job) {
   Stepper stepper(runner);
   const double rate = setup.options.optimizer.learning_rate;
   job.enter("training");
-  run_steps(stepper, *feed, rate, 0, 1);
+  const double first_seconds = run_steps(stepper, *feed, rate, 0, 1).front().seconds;
   result.first_step_seconds = seconds_since_process_start();
-  const std::vector<StepResult> results = run_steps(stepper, *feed, rate, 1, steps - 1);
+  const bool is_warm = job.world().min(first_seconds > kLongStepSeconds ? 1 : 0) == 1;
+  const std::vector<StepResult> results =
+      run_steps(stepper, *feed, rate, 1, is_warm ? result.steps : steps - 1);
   summarize(std::span(results).last(result.steps), options.command.simulated_link_gbps.has_value(),
             result);
 

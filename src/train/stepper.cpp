@@ -19,13 +19,13 @@ std::vector<Round> deal_step(const Runner& runner, const Examples& examples,
                              const std::vector<data::Item>& items) {
   if (items.empty()) return {};
   return deal_step(StepExamples(examples, items, runner.cut().sharing),
-                   runner.engine().plan().request.world_size, runner.cut());
+                   runner.engine().plan().request.teams(), runner.cut());
 }
 
 MicroBatch training_batch(const Runner& runner, const Examples& examples, const Round& round,
                           const Constants& constants, int64_t step) {
-  MicroBatch batch = make_batch(runner.objective(), examples, round.shares[runner.world().rank()],
-                                constants, dropout_key(runner.setup().options.batch.seed, step));
+  MicroBatch batch = make_batch(runner.objective(), examples, runner.own_share(round), constants,
+                                dropout_key(runner.setup().options.batch.seed, step));
   if (const std::optional<Sharing>& sharing = runner.cut().sharing)
     share_rows(batch.tokens, *sharing);
   return batch;
@@ -78,6 +78,7 @@ std::optional<StepResult> Stepper::run(const GlobalBatch& global, int64_t step,
     if (!results.empty()) reports.emplace_back(std::move(batch), std::move(results));
     runner_.job().progress();
   }
+  queued.own_tokens /= engine.plan().request.sequence_split;
   optimizer_.step();
   backend.copy(&box.received, engine.step_state(), sizeof(StepState));
   mark_end(slot);
@@ -105,8 +106,9 @@ std::optional<StepResult> Stepper::finish() {
   }
   if (!reports_.empty()) {
     Tally own;
-    for (const auto& [batch, results] : std::exchange(reports_, {}))
-      runner_.objective().count(batch, results.get(), own);
+    for (const auto& [batch, results] : std::exchange(reports_, {})) {
+      if (runner_.leads_team()) runner_.objective().count(batch, results.get(), own);
+    }
     pending_->tally = over_all_ranks(own, runner_.world());
   }
   return std::exchange(pending_, std::nullopt);

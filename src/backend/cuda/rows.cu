@@ -52,6 +52,15 @@ __global__ void add_unaligned(Matrix x, float scale, Matrix addend, Matrix out) 
   }
 }
 
+__global__ void pick_words(Matrix x, const int32_t* indices, Matrix out) {
+  await_previous_kernel();
+  const int64_t row = thread_index() / out.cols;
+  const int64_t col = thread_index() % out.cols;
+  if (row >= out.rows) return;
+  *element<uint32_t>(out, row, col) =
+      indices[row] < 0 ? 0 : *element<uint32_t>(x, indices[row], col);
+}
+
 __global__ void scatter_add_rows(const int32_t* ids, const float* row_scales, int32_t frozen_id,
                                  Matrix dy, float* table_grad) {
   await_previous_kernel();
@@ -97,6 +106,9 @@ void add(Stream stream, Matrix x, float scale, Matrix addend, Matrix out) {
 void clear(Stream stream, Matrix x) { run(stream, x.rows, {.out = x}); }
 
 void pick_rows(Stream stream, Matrix x, const int32_t* indices, Matrix out) {
+  if (x.dtype == DType::F32 && out.dtype == DType::F32)
+    return launch(stream, pick_words, {blocks_for(out.rows * out.cols, kThreads), kThreads}, x,
+                  indices, out);
   run(stream, out.rows, {.x = x, .from_rows = indices, .out = out});
 }
 

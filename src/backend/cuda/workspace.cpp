@@ -7,7 +7,6 @@
 namespace shardtune::cuda {
 namespace {
 
-constexpr int64_t kMostCudnnElements = int64_t{1} << 31;
 constexpr int64_t kCudnnOwnBytes = kMiB;
 constexpr int64_t kCudnnBytesPerSegment = 4 * kKiB;
 constexpr int64_t kFewestRowsInAJob = 16;
@@ -84,16 +83,9 @@ void carve_cudnn(Carver& carver, const AttentionSizes& sizes, AttentionScratch& 
   const AttentionShape& shape = sizes.shape;
   const AttentionBounds& bounds = sizes.bounds;
   const int64_t head_dim = scratch.head_dim = round_up(shape.head_dim, kCudnnHeadMultiple);
-  // The backward pass goes wrong past 2^31 elements of one tensor, stride included.
   const int64_t rows = std::max(bounds.query_rows, bounds.key_rows);
   const bool is_huge =
       rows * (shape.heads + 2 * shape.kv_heads) * head_dim > kMostCudnnElements * 3 / 4;
-  if (sizes.backward && rows * shape.heads * head_dim >= kMostCudnnElements) {
-    refuse(
-        "a micro-batch of {} tokens is more than cuDNN's attention can index, which is {} for this "
-        "model; set attention: own, or lower micro_batch_tokens or max_length",
-        rows, (kMostCudnnElements - 1) / (shape.heads * head_dim));
-  }
   // cuDNN sizes its own workspace by the gradients' strides, so those must be contiguous. So must
   // q then: the backward kernel sums dq at q's offsets, whatever dq's own are.
   const auto must_be_contiguous = [&](int port) {

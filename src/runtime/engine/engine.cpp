@@ -55,12 +55,17 @@ struct Engine::State {
   State(Backend& backend, Links links, Plan chosen)
       : plan(std::move(chosen)),
         programs(*plan.programs),
+        team(links.team ? std::make_unique<TeamLink>(backend, std::move(links.team)) : nullptr),
         weights(backend, std::move(links), plan),
         arena(backend.allocate(programs.arena_bytes, Space::Device)),
         host_arena(backend.allocate(programs.host_arena_bytes, Space::Host)),
         step_state(backend.allocate(sizeof(StepState), Space::Device)),
-        resources{backend, weights, arena.get(), host_arena.get(),
-                  reinterpret_cast<StepState*>(step_state.get())},
+        resources{backend,
+                  weights,
+                  arena.get(),
+                  host_arena.get(),
+                  reinterpret_cast<StepState*>(step_state.get()),
+                  team.get()},
         uploader(backend, programs.input_bytes(), kBatchesInFlight) {
     for (const ProgramSpec& spec : plan.request.programs)
       executors.emplace_back(resources, programs.table[executors.size()], spec.trains);
@@ -70,18 +75,25 @@ struct Engine::State {
     return executors[&spec - plan.request.programs.data()];
   }
 
-  Bucket bucket_for(const ProgramSpec& spec, const MicroBatch& batch, const Bucket& sizes) const {
+  Bucket bucket_for(const ProgramSpec& spec, const MicroBatch& batch, const Bucket& sizes) {
     const Bucket limits = plan.request.limits_of(spec);
     const Bucket own = sizes_of(batch);
     ST_ASSERT(sizes.holds(own) && limits.holds(sizes));
-    if (plan.request.target.kind == DeviceKind::Cpu) return pad_for_cpu(own);
-    return spec.decoding && is_decoding_step(sizes) ? round_decoding_step(sizes, limits)
-                                                    : round_to_bucket(sizes, limits);
+    const int members = executor_of(spec).program().graph.team_size;
+    if (plan.request.target.kind == DeviceKind::Cpu) return part_of(pad_for_cpu(own), members);
+    if (spec.decoding && is_decoding_step(sizes)) return round_decoding_step(sizes, limits);
+    return part_of(round_to_bucket(sizes, limits), members);
   }
 
   void feed(Executor& executor, const MicroBatch& batch, const Bucket& bucket) {
-    uploader.send(arena.get(), executor.program().input_bytes,
-                  [&](std::byte* host) { executor.write_inputs(batch, bucket, host); });
+    const auto send = [&](const MicroBatch& own) {
+      uploader.send(arena.get(), executor.program().input_bytes,
+                    [&](std::byte* host) { executor.write_inputs(own, bucket, host); });
+    };
+    if (executor.program().graph.team_size == 1) return send(batch);
+    MicroBatch own = batch;
+    own.part = {team->member(), bucket.tokens, bucket.count(Axis::OwnLabels)};
+    send(own);
   }
 
   // Keeps the most recently used first.
@@ -132,6 +144,7 @@ struct Engine::State {
 
   Plan plan;
   const Programs& programs;
+  std::unique_ptr<TeamLink> team;
   WeightMemory weights;
   Memory arena;
   Memory host_arena;
@@ -149,8 +162,8 @@ Engine::Engine(Backend& backend, Links links, Plan plan, const EngineOptions& op
   if (options.store != nullptr) check_stored_weights(*options.store, plan.model->weights);
   state_ = std::make_unique<State>(backend, std::move(links), std::move(plan));
   // Attention plans are built while the weights load.
-  const PlanRequest& request = state_->plan.request;
-  state_->executors.front().prepare(request.limits_of(request.programs.front()));
+  Executor& busiest = state_->executors.front();
+  busiest.prepare(busiest.program().sizing.limits);
   const StepState initial;
   backend.copy(step_state(), &initial, sizeof(initial));
   load_weights(backend, weights(), state_->weights, scratch(), options);

@@ -68,7 +68,8 @@ class Engine {
   // Replaces the values of a trainable weight, or of the reference model's copy of one.
   void assign(WeightId id, std::span<const float> values);
 
-  // Queues one of the plan's programs; the host does not wait.
+  // Queues one of the plan's programs; the host does not wait. A team's members give the same
+  // batch, and each gets all of its results.
   PendingResults run(std::string_view program, const MicroBatch& batch);
   // The same in step with the other ranks: `sizes` holds every rank's batch of this round. A
   // program that trains adds to gradients() and loss_sum(), and a step's last one sums both over

@@ -117,6 +117,11 @@ PackedMatrix Executor::weight(WeightId id) const {
   return resources_.weights.weight(id, matrix(node().unit).as<std::byte>());
 }
 
+float* Executor::loss_sum() const {
+  return node().is_repeated && team().member() > 0 ? resources_.team->uncounted_loss()
+                                                   : resources_.weights.loss_sum();
+}
+
 void Executor::note(const std::string& line) {
   if (resources_.notes.insert(line).second) log::info("{}", line);
 }

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "graph/program.h"
+#include "runtime/engine/team_link.h"
 #include "runtime/engine/weight_memory.h"
 
 namespace shardtune {
@@ -19,6 +20,7 @@ struct Resources {
   std::byte* arena = nullptr;
   std::byte* host_arena = nullptr;
   const StepState* step_state = nullptr;
+  TeamLink* team = nullptr;  // if sequences are split
   std::set<std::string> notes;
 };
 
@@ -56,8 +58,9 @@ class Executor final : private Context {
   PackedMatrix weight(WeightId id) const override;
   float* gradient(WeightId id) const override { return resources_.weights.gradient(id); }
   const StepState* step_state() const override { return resources_.step_state; }
-  float* loss_sum() const override { return resources_.weights.loss_sum(); }
+  float* loss_sum() const override;
   void note(const std::string& line) override;
+  Team& team() const override { return *resources_.team; }
   void gather_unit(int unit, void* whole) override { resources_.weights.gather(unit, whole); }
   void reduce_gradients(int64_t offset, int64_t count) override {
     resources_.weights.reduce_gradients(offset, count);

@@ -11,6 +11,7 @@ namespace shardtune {
 struct Links {
   std::unique_ptr<Communicator> job;
   std::unique_ptr<Communicator> node;  // if the topology has such groups
+  std::unique_ptr<Communicator> team;  // likewise
   bool are_simulated = false;
 };
 
