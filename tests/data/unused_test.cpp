@@ -43,7 +43,8 @@ const std::vector<std::pair<std::string, std::string>> kRows = {
 TEST_F(Unseen, TextThatOnlyLooksUsualIsKeptAndCounted) {
   use("causal_lm");
   for (const std::string text :
-       {R"(a\u00a0b)", "a\u00a0b", R"(cafe\u0301)", "cafe\u0301", " a b "}) {
+       {R"(a\u00a0b)", "a\u00a0b", R"(cafe\u0301)", "cafe\u0301", " a b ", R"(it\u2019s)",
+        "it\u2019s", R"(a \u2013 b)", "a \u2013 b", R"(\uFF41)", "\uff5a"}) {
     for (const std::string& row :
          {R"({"text": ")" + text + R"("})",
           R"({"messages": [{"role": "user", "content": "Q"}, {"role": "assistant", "content": ")" +
@@ -53,6 +54,7 @@ TEST_F(Unseen, TextThatOnlyLooksUsualIsKeptAndCounted) {
     }
   }
   EXPECT_THAT(warnings(R"({"prompt": "The caf\u00e9 is", "completion": " open."})"), IsEmpty());
+  EXPECT_THAT(warnings(R"({"text": "1914\u20131918\uff0c\u2018so\u2019 it's"})"), IsEmpty());
 }
 
 TEST_F(Unseen, EveryObjectiveNamesTheColumnsThatItDoesNotUseAndNoOthers) {
