@@ -1,5 +1,7 @@
 #include "runtime/engine/team_link.h"
 
+#include "parallel/stalls.h"
+
 namespace shardtune {
 
 TeamLink::TeamLink(Backend& backend, std::unique_ptr<Communicator> members)
@@ -28,9 +30,11 @@ void TeamLink::on_collective_lane(const std::function<void()>& collective) {
     backend_.use_lane(lane);
     handover_->hold_lane();
   };
-  go_on_in(Lane::Collective);
-  collective();
-  go_on_in(Lane::Compute);
+  stalls::count(backend_, [&] {
+    go_on_in(Lane::Collective);
+    collective();
+    go_on_in(Lane::Compute);
+  });
 }
 
 }  // namespace shardtune
