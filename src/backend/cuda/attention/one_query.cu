@@ -1,7 +1,8 @@
 // Attention for a step of decoding, where each segment has one query and reading the cache is all
 // the work. The rows of a tile of scores are the heads that share a head of keys, so each key is
 // read once. A block is one warp, which streams its split of a segment's pages. A second kernel
-// merges the splits by their log sums.
+// merges the splits by their log sums. Both read the offsets and the table of pages while the
+// kernel before them still runs, since only the host writes those.
 
 #include "backend/cuda/attention/segment.cuh"
 #include "backend/cuda/attention/softmax.cuh"
@@ -12,6 +13,8 @@ namespace {
 
 constexpr int kHeads = kHeadsInAOneQueryBlock;
 constexpr int kBlocksAtOnce = 10;  // on a multiprocessor
+constexpr int kMergeThreads = 64;
+constexpr int kSplitsAtOnce = 8;
 
 struct Step {
   AttentionArgs args;
@@ -51,7 +54,7 @@ __device__ void attend_to_split(const Step& step) {
   const int index = blockIdx.z;
   const Segment segment(args, index);
   const Pages pages(step, segment);
-  if (blockIdx.y >= pages.busy_splits()) return;
+  if (blockIdx.y >= pages.busy_splits()) return await_previous_kernel();
   const int first = pages.first + blockIdx.y * pages.each;
   const int end = min(pages.end, first + pages.each);
   const int head_dim = static_cast<int>(args.shape.head_dim);
@@ -63,7 +66,6 @@ __device__ void attend_to_split(const Step& step) {
   Fetch<kHeads, kDim, kWarp> fetch_v;
   Rows<T> heads(args.q, segment.first_query, step.group - place_in_group, first_head, head_dim);
   heads.stride = head_dim;
-  copy_tile<kWarp>(heads, q);
   // A page's place is asked for a turn ahead of its rows.
   const auto row_of = [&](int page) {
     return static_cast<int>(args.cache.row_of(index, min(page, end - 1) * kPageRows));
@@ -75,6 +77,8 @@ __device__ void attend_to_split(const Step& step) {
     fetch_v.start(Rows<T>(args.v, next_row, count, kv_head, head_dim), v[page % 2]);
     next_row = row_of(page + 1);
   };
+  await_previous_kernel();
+  copy_tile<kWarp>(heads, q);
   request(first);
 
   RunningSoftmax<kHeads> softmax(nullptr);
@@ -121,7 +125,6 @@ __device__ void attend_to_split(const Step& step) {
 // The grid is heads of keys (times the blocks that a group takes) by splits by segments.
 template <typename T, int kDim>
 __global__ __launch_bounds__(kWarp) void attend(const __grid_constant__ Step step) {
-  await_previous_kernel();
   if constexpr (kHasTensorCoresFor<T>) {
     attend_to_split<T, kDim>(step);
   } else {
@@ -129,34 +132,54 @@ __global__ __launch_bounds__(kWarp) void attend(const __grid_constant__ Step ste
   }
 }
 
-// The grid is heads by segments, and a thread takes a column.
-__global__ void merge_splits(const __grid_constant__ Step step) {
-  await_previous_kernel();
+// The grid is columns by segments, and a thread takes a vector.
+template <typename T>
+__global__ __launch_bounds__(kMergeThreads) void merge_splits(const __grid_constant__ Step step) {
   const AttentionArgs& args = step.args;
-  const int head = blockIdx.x;
-  clear_rows_from(args.out, args.query_offsets[args.bounds.segments], blockIdx.y * gridDim.x + head,
-                  gridDim.x * gridDim.y);
+  const int head_dim = static_cast<int>(args.shape.head_dim);
+  const int col = static_cast<int>(thread_index()) * kVector;
+  const int head = col / head_dim;
   const Segment segment(args, blockIdx.y);
-  if (segment.queries == 0) return;
   const int count = Pages(step, segment).busy_splits();
-  const int64_t first = step.first_split(blockIdx.y, head);
+  const int queries = args.query_offsets[args.bounds.segments];
+  await_previous_kernel();
+  clear_rows_from(args.out, queries, blockIdx.y * gridDim.x + blockIdx.x, gridDim.x * gridDim.y);
+  if (segment.queries == 0 || head >= args.shape.heads) return;
 
+  const int64_t first = step.first_split(blockIdx.y, head);
   float peak = args.sinks != nullptr ? args.sinks[head] : -1e30F;
-  for (int split = lane_index(); split < count; split += kWarp)
-    peak = fmaxf(peak, step.log_sums[first + split]);
-  peak = reduce_lanes(peak, kWarp, Max{});
-  if (threadIdx.x >= args.shape.head_dim) return;
-  float total = args.sinks != nullptr ? __expf(args.sinks[head] - peak) : 0;
-  float sum = 0;
-#pragma unroll 8
-  for (int split = 0; split < count; ++split) {
-    const float weight = __expf(step.log_sums[first + split] - peak);
-    total += weight;
-    sum += weight * step.outs[(first + split) * args.shape.head_dim + threadIdx.x];
+  float total = args.sinks != nullptr ? 1 : 0;
+  Floats8 sum{};
+  for (int done = 0; done < count; done += kSplitsAtOnce) {
+    float log_sums[kSplitsAtOnce];
+    Floats8 outs[kSplitsAtOnce];
+#pragma unroll
+    for (int i = 0; i < kSplitsAtOnce; ++i) {
+      const int64_t split = first + done + i;
+      const bool is_there = done + i < count;
+      log_sums[i] = is_there ? step.log_sums[split] : -INFINITY;
+      outs[i] = is_there ? load8(step.outs + split * head_dim + col % head_dim) : Floats8{};
+    }
+    const float old_peak = peak;
+#pragma unroll
+    for (const float log_sum : log_sums) peak = fmaxf(peak, log_sum);
+    const float fade = __expf(old_peak - peak);
+    total *= fade;
+#pragma unroll
+    for (float& x : sum.at) x *= fade;
+#pragma unroll
+    for (int i = 0; i < kSplitsAtOnce; ++i) {
+      const float weight = __expf(log_sums[i] - peak);
+      total += weight;
+#pragma unroll
+      for (int c = 0; c < kVector; ++c) sum.at[c] += weight * outs[i].at[c];
+    }
   }
-  store_at(args.out, segment.first_query, head * args.shape.head_dim + threadIdx.x,
-           total == 0 ? 0 : sum / total);
-  if (args.log_sums != nullptr && threadIdx.x == 0) {
+  const float factor = total == 0 ? 0 : 1 / total;
+#pragma unroll
+  for (float& x : sum.at) x *= factor;
+  store8(element<T>(args.out, segment.first_query, col), sum);
+  if (args.log_sums != nullptr && col % head_dim == 0) {
     args.log_sums[segment.first_query * args.shape.heads + head] =
         total == 0 ? 0 : peak + __logf(total);
   }
@@ -194,9 +217,9 @@ void attend_with_one_query(Stream stream, const AttentionArgs& args,
                         : shape.head_dim <= 128 ? attend<T, 128>
                                                 : attend<T, kWidestOneQueryHead>;
     launch(stream, kernel, {dim3(across, splits, segments), kWarp}, step);
+    const unsigned across_cols = blocks_for(shape.heads * shape.head_dim, kMergeThreads * kVector);
+    launch(stream, merge_splits<T>, {dim3(across_cols, segments), kMergeThreads}, step);
   });
-  launch(stream, merge_splits, {dim3(shape.heads, segments), dim3(round_up(shape.head_dim, kWarp))},
-         step);
 }
 
 }  // namespace shardtune::cuda
