@@ -234,6 +234,8 @@ TEST_P(Kernel, LinearDecodesFewRows) {
        {{72, affine(4, 32), 16}, {24, kNative, 4}, {40, kNf4, 40}},
        0,
        Addend::InPlace},
+      {"nearly a block for each multiprocessor", 17, 64, {{27000, kNf4Double, 16}, {264, kNf4}}},
+      {"more blocks than places", 2, 64, {{70000, kNf4Double, 4}}},
       {"no runs", 2, 128, {{72, affine(4, 32, true), 16}}},
       {"too many rows", 300, 64, {{48, kNf4, 16}}},
   };

@@ -53,9 +53,9 @@ __global__ __launch_bounds__(kWarps* kWarp, kBlocksAtOnce) void write_totals(
     const __grid_constant__ Problem problem) {
   __shared__ __align__(16) float b[kThinMultiple][kBlockCols + 4];
   const int first_col = blockIdx.x * kBlockCols;
-  const Part part = problem.parts[problem.part_of(first_col / kShareBlockCols, &Part::first_block)];
+  const Part part = problem.parts[problem.part_of(first_col, &Part::first_share_col)];
   const int lora_rank = static_cast<int>(part.adapter.lora_rank);
-  const int first_feature = first_col - part.first_block * kShareBlockCols;
+  const int first_feature = first_col - part.first_share_col;
   const int feature = first_feature + lane_index() * kLaneFeatures;
   const int first_row = (blockIdx.y * kWarps + threadIdx.x / kWarp) * kRows;
   const int rank = threadIdx.x % kThinMultiple;
@@ -129,9 +129,9 @@ __global__ __launch_bounds__(kWarps* kWarp, kBlocksAtOnce) void write_totals(
 void add_up(Stream stream, const Problem& problem) {
   // Many splits need many warps to wait for them, and with few it pays to share B among rows.
   const int rows = problem.splits > 2 || problem.x.rows <= kWarps * 4 ? 1 : 4;
-  const Grid grid{dim3(problem.feature_blocks * kShareBlockCols / kBlockCols,
-                       blocks_for(problem.x.rows, kWarps * rows)),
-                  kWarps * kWarp};
+  const Grid grid{
+      dim3(problem.share_cols_of_parts / kBlockCols, blocks_for(problem.x.rows, kWarps * rows)),
+      kWarps * kWarp};
   with_half_type(problem.x.dtype, [&]<typename T>(T) {
     launch(stream, rows == 1 ? write_totals<T, 1> : write_totals<T, 4>, grid, problem);
   });

@@ -12,9 +12,10 @@ Problem problem_of(const LinearArgs& args) {
     ST_ASSERT(!part.adapter.dropout.active() && first_col % kVector == 0);
     const auto features = static_cast<int>(part.weight.layout.rows);
     problem.parts[problem.part_count++] = {
-        features, first_col, problem.feature_blocks, problem.rank_blocks, part.bias, part.adapter};
+        features,  first_col,   problem.share_cols_of_parts, problem.rank_blocks,
+        part.bias, part.adapter};
     first_col += features;
-    problem.feature_blocks += blocks_for(features, kShareBlockCols);
+    problem.share_cols_of_parts += static_cast<int>(round_up(features, kShareBlockCols));
     problem.rank_blocks += blocks_for(part.adapter.lora_rank, kThinMultiple);
   }
   problem.shares = reinterpret_cast<float*>(args.workspace.data);

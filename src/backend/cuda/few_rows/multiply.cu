@@ -14,7 +14,7 @@ constexpr int kWarps = 8;
 constexpr int kThreads = kWarps * kWarp;
 constexpr int kLaneFeatures = 4;
 constexpr int kWarpFeatures = 8 * kLaneFeatures;
-static_assert(kWarps * kWarpFeatures == kShareBlockCols);
+static_assert(kShareBlockCols % kWarpFeatures == 0);
 // The four lanes that share a row of a fragment take a run each. A sum may go in any order, as
 // long as x follows it.
 constexpr int kStepCols = 4 * kRunCols;
@@ -62,8 +62,12 @@ template <typename T, int kRows, typename Reader>
 __device__ void multiply_weights(const Slice<T, kRows>& slice, const Part& part, int block,
                                  const Reader reader, Shared<kRows, Reader>& shared) {
   const Rows<T>& x = slice.x;
-  const int place_in_block = threadIdx.x / 4 * kLaneFeatures;
-  const int feature = (block - part.first_block) * kShareBlockCols + place_in_block;
+  const int block_features = slice.problem.block_features;
+  const int first_feature = (block - part.first_block) * block_features;
+  const int feature = first_feature + threadIdx.x / 4 * kLaneFeatures;
+  // A warp with none still helps to fetch x.
+  const bool has_features =
+      threadIdx.x / kWarp * kWarpFeatures < min(block_features, part.features - first_feature);
   const int last_feature = part.features - 1;
 
   // Past the edges x is zero, and any weight will do.
@@ -77,14 +81,10 @@ __device__ void multiply_weights(const Slice<T, kRows>& slice, const Part& part,
   };
   // Vector v of lane p's run lies at 2 p + v % 2 + 8 (v / 2), where no two lanes share a bank.
   Fetch<shared.kFetchedRows, kStepCols, kThreads> fetch;
+  const int place = threadIdx.x % fetch.kRowVectors;
+  const int vector_there = place / 2 % 4 * kRunVectors + place % 2 + place / 8 * 2;
   const auto request_x = [&](int col, Place<kStepCols> tile) {
-    fetch.gather(
-        [&](int, int row, int tile_col) {
-          const int place = tile_col / kVector;
-          const int from = col + place / 2 % 4 * kRunCols + (place % 2 + place / 8 * 2) * kVector;
-          return x.has(row, from) ? x.at(row, from) : nullptr;
-        },
-        tile);
+    fetch.start(x.from(0, col + (vector_there - place) * kVector), tile);
   };
   decltype(reader.template settle<T>(next[0])) runs[kLaneFeatures];
   const auto settle = [&] {
@@ -97,19 +97,23 @@ __device__ void multiply_weights(const Slice<T, kRows>& slice, const Part& part,
   await_previous_kernel();
   request_x(0, shared.x[0]);
 
+  // With many rows, the tensor cores get their first work before the addresses of x are worked out.
+  constexpr int kVectorsBeforeX = kRows > kTileRows ? 1 : 0;
   Sums<kWarpFeatures, kRows> sums{};
   for (int col = 0, turn = 0; col < x.cols; col += kStepCols, turn ^= 1) {
     const bool is_last = col + kStepCols >= x.cols;
     // This waits for every load so far, so the next ones come after it.
     fetch.finish(shared.x[turn]);
+    if (has_features && !is_last) request_weights(col + kStepCols);
     __syncthreads();
-    if (!is_last) {
-      request_weights(col + kStepCols);
-      request_x(col + kStepCols, shared.x[turn ^ 1]);
+    if (!has_features) {
+      if (!is_last) request_x(col + kStepCols, shared.x[turn ^ 1]);
+      continue;
     }
     const Place<kStepCols> mine = Place(shared.x[turn]).moved(lane_group(), 2 * lane_pair());
 #pragma unroll
     for (int vector = 0; vector < kRunVectors; ++vector) {
+      if (vector == kVectorsBeforeX && !is_last) request_x(col + kStepCols, shared.x[turn ^ 1]);
       Packed8<T> weights[kLaneFeatures];
 #pragma unroll
       for (int f = 0; f < kLaneFeatures; ++f)
@@ -125,7 +129,8 @@ __device__ void multiply_weights(const Slice<T, kRows>& slice, const Part& part,
     }
     if (!is_last) settle();
   }
-  float* shares = slice.shares + block * kShareBlockCols + place_in_block;
+  if (!has_features) return;
+  float* shares = slice.shares + part.first_share_col + feature;
 #pragma unroll
   for (int c = 0; c < sums.kLaneCols; ++c) {
     const int row = 2 * lane_pair() + sums.col_of(c);
@@ -217,14 +222,28 @@ void split_sum(Problem& problem, int64_t blocks, int64_t places, int64_t bytes) 
   problem.split_cols = static_cast<int>(steps_each * kStepCols);
 }
 
+void cut_features(Problem& problem, int warps) {
+  problem.block_features = warps * kWarpFeatures;
+  problem.feature_blocks = 0;
+  for (Part& part : std::span(problem.parts, problem.part_count)) {
+    part.first_block = problem.feature_blocks;
+    problem.feature_blocks += blocks_for(part.features, problem.block_features);
+  }
+}
+
 template <typename T, int kRows, typename Reader>
 void launch_tiles(Stream stream, Problem& problem, LinearParts parts, int64_t room_for_shares) {
   Readers<Reader> readers;
   for (int i = 0; i < problem.part_count; ++i) readers.of[i] = Reader(parts[i].weight);
   const unsigned down = blocks_for(problem.x.rows, kRows);
-  split_sum(problem, problem.feature_blocks * down,
-            int64_t{current_card().multiprocessors} * blocks_at_once<Reader>(kRows),
-            room_for_shares);
+  const int64_t places = int64_t{current_card().multiprocessors} * blocks_at_once<Reader>(kRows);
+  cut_features(problem, kWarps);
+  split_sum(problem, problem.feature_blocks * down, places, room_for_shares);
+  // Narrower blocks fill the places that the splits leave empty.
+  for (int warps = kWarps / 2; warps <= kWarps; ++warps) {
+    cut_features(problem, warps);
+    if (problem.feature_blocks * down * problem.splits <= places) break;
+  }
   launch(stream, leave_shares<T, kRows, Reader>,
          {dim3((problem.feature_blocks + problem.rank_blocks) * problem.splits, down), kThreads,
           sizeof(Shared<kRows, Reader>)},

@@ -14,10 +14,11 @@ namespace shardtune::cuda::few_rows {
 struct Part {
   int features;
   int first_col;  // of the output
-  int first_block;
+  int first_share_col;
   int first_rank_block;
   const float* bias;
   Adapter adapter;
+  int first_block;
 };
 
 struct Problem {
@@ -26,27 +27,31 @@ struct Problem {
   Matrix out;
   Part parts[kMostParts];
   int part_count;
-  int feature_blocks;
   int rank_blocks;
-  int splits;
-  int split_cols;
-  // [splits, rows, share_stride]. Each block of features has its columns, and then each of ranks.
+  // [splits, rows, share_stride]. Each part has its columns, and then each block of ranks.
   float* shares;
   int share_stride;
+  int share_cols_of_parts;
 
-  __device__ int part_of(int block, int Part::*first) const {
+  // multiply() chooses these, and each part's first block.
+  int block_features;
+  int feature_blocks;
+  int splits;
+  int split_cols;
+
+  __device__ int part_of(int place, int Part::*first) const {
     int index = 0;
 #pragma unroll
     for (int later = 1; later < kMostParts; ++later)
-      index += later < part_count && parts[later].*first <= block;
+      index += later < part_count && parts[later].*first <= place;
     return index;
   }
   __device__ int col_of_ranks(int rank_block) const {
-    return feature_blocks * kShareBlockCols + rank_block * kThinMultiple;
+    return share_cols_of_parts + rank_block * kThinMultiple;
   }
 };
 
-// The parts must all be four-bit, all affine or all dense. Also chooses the splits.
+// The parts must all be four-bit, all affine or all dense.
 void multiply(Stream stream, Problem& problem, LinearParts parts, int64_t room_for_shares);
 void add_up(Stream stream, const Problem& problem);
 

@@ -80,9 +80,9 @@ class FourBitRuns : public PackedReader {
 
   template <typename T>
   __device__ Settled settle(const Run& run) const {
+    const float offset = at<float>(&header().scale_offset, 0);
     const float scale = layout_.double_quant
-                            ? at<float>(header().scale_map, run.scale_code) * run.scale +
-                                  at<float>(&header().scale_offset, 0)
+                            ? at<float>(header().scale_map, run.scale_code) * run.scale + offset
                             : run.scale;
     Settled settled{{run.codes.x, run.codes.y, run.codes.z, run.codes.w},
                     pack_pair<T>(scale, scale)};
