@@ -14,6 +14,9 @@ std::unique_ptr<Communicator> make_nccl_communicator(const World& world,
                                                      const std::vector<int>& members, int own_index,
                                                      Backend& backend);
 
+// Runs `function` on a thread of the driver's when the current lane gets there. It can be captured.
+void call_from_gpu_lane(Backend& backend, void (*function)(void*), void* argument = nullptr);
+
 // Holds the current lane up for a time, using none of the GPU. It can be captured.
 void delay_gpu_lane(Backend& backend, std::chrono::nanoseconds delay);
 

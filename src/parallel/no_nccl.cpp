@@ -14,6 +14,10 @@ std::unique_ptr<Communicator> make_nccl_communicator(const World& /*world*/,
 
 std::string nccl_version() { return "no NCCL"; }
 
+void call_from_gpu_lane(Backend& /*backend*/, void (* /*function*/)(void*), void* /*argument*/) {
+  fail("this build has no CUDA back end");
+}
+
 void delay_gpu_lane(Backend& /*backend*/, std::chrono::nanoseconds /*delay*/) {
   fail("this build has no CUDA back end");
 }

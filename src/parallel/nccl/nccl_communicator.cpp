@@ -42,12 +42,6 @@ cudaStream_t stream_of(Backend& backend) {
   return static_cast<cudaStream_t>(backend.native_stream());
 }
 
-void queue_on_host(Backend& backend, cudaHostFn_t function, void* argument = nullptr) {
-  const cudaError_t result = cudaLaunchHostFunc(stream_of(backend), function, argument);
-  if (result != cudaSuccess)
-    fail("CUDA failed to queue a callback: {}", cudaGetErrorString(result));
-}
-
 struct ReleaseCommunicator {
   // NCCL may wait for other ranks here, so a process that is failing leaves this to the driver.
   void operator()(ncclComm_t handle) const {
@@ -136,11 +130,11 @@ class NcclCommunicator final : public Communicator {
 
   // Every step ends in a sum, so this tells the ranks that wait from one that is stuck.
   void all_reduce(float* values, int64_t count) override {
-    queue_on_host(backend_, [](void*) { wait_meter::begin(); });
+    call_from_gpu_lane(backend_, [](void*) { wait_meter::begin(); });
     check(ncclAllReduce(values, values, count, ncclFloat32, ncclSum, handle_.get(),
                         stream_of(backend_)),
           "sum");
-    queue_on_host(backend_, [](void*) { wait_meter::end(); });
+    call_from_gpu_lane(backend_, [](void*) { wait_meter::end(); });
   }
 
  private:
@@ -183,12 +177,18 @@ std::string nccl_version() {
   return fmt::format("NCCL {}.{}.{}", code / 10000, code / 100 % 100, code % 100);
 }
 
+void call_from_gpu_lane(Backend& backend, void (*function)(void*), void* argument) {
+  const cudaError_t result = cudaLaunchHostFunc(stream_of(backend), function, argument);
+  if (result != cudaSuccess)
+    fail("CUDA failed to queue a callback: {}", cudaGetErrorString(result));
+}
+
 void delay_gpu_lane(Backend& backend, std::chrono::nanoseconds delay) {
   // The delay travels as the pointer itself: a graph may replay the call at any later time.
   const auto sleep = [](void* packed) {
     std::this_thread::sleep_for(std::bit_cast<std::chrono::nanoseconds>(packed));
   };
-  queue_on_host(backend, sleep, std::bit_cast<void*>(delay));
+  call_from_gpu_lane(backend, sleep, std::bit_cast<void*>(delay));
 }
 
 void press_gpu_stopwatch(Backend& backend, int sign, int64_t* reading) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/log.h"
+#include "parallel/gpu_progress.h"
 #include "parallel/stalls.h"
 
 namespace shardtune {
@@ -43,7 +44,11 @@ void Executor::run(const Bucket& bucket, bool last_micro_batch, bool continues) 
   bucket_ = bucket;
   continues_ = continues;
   const std::vector<Node>& nodes = program_.graph.nodes;
+  constexpr int64_t kTokensThatTakeSeconds = 65536;
+  const bool is_long = bucket.count(Axis::WholeTokens) >= kTokensThatTakeSeconds;
   for (size_t index = 0; index < nodes.size(); ++index) {
+    if (is_long && index > 0 && nodes[index].block != nodes[index - 1].block)
+      gpu_progress::mark(backend());
     if (last_micro_batch || !nodes[index].op->only_in_last_micro_batch()) run_node(index);
   }
 }

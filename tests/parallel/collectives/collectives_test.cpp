@@ -9,6 +9,7 @@
 #include "core/math.h"
 #include "core/random.h"
 #include "parallel/communicator.h"
+#include "parallel/gpu_progress.h"
 #include "parallel/stalls.h"
 #include "runtime/job/device.h"
 #include "runtime/job/job.h"
@@ -155,6 +156,17 @@ TEST(Teams, EachMemberGetsItsPartOfEveryOthersFromACapturedExchange) {
     }
     EXPECT_TRUE(received.read() == expected) << count;
   }
+}
+
+TEST(GpuProgress, IsCountedAtEachReplayAndNotAtTheCapture) {
+  const int64_t before = gpu_progress::marks_reached();
+  const auto replay = the_backend->capture([] { gpu_progress::mark(*the_backend); });
+  EXPECT_EQ(gpu_progress::marks_reached(), before);
+  replay();
+  replay();
+  the_backend->synchronize();
+  const bool is_gpu = the_backend->target().kind == DeviceKind::Cuda;
+  EXPECT_EQ(gpu_progress::marks_reached() - before, is_gpu ? 2 : 0);
 }
 
 TEST(World, SharesTextOfAnyLength) {

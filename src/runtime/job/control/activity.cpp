@@ -4,6 +4,7 @@
 
 #include <utility>
 
+#include "parallel/gpu_progress.h"
 #include "parallel/wait_meter.h"
 
 namespace shardtune::control {
@@ -44,7 +45,7 @@ void Activity::note_step(double tokens_per_s, int64_t peak_memory_bytes) {
 
 Message Activity::latest() {
   const std::lock_guard lock(mutex_);
-  pulse_.moves = moves_;
+  pulse_.moves = moves_ + gpu_progress::marks_reached();
   pulse_.waiting = wait_meter::read().waiting ? 1 : 0;
   return {.kind = Kind::Beat, .pulse = pulse_, .text = phase_};
 }
