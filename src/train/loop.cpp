@@ -178,7 +178,7 @@ bool Loop::take_step() {
   state_.position = order_.position_at(index + 1);
   is_saved_ = false;
   record(stepper_.run(*batch, state_.step, rate));
-  if (feed_->needs_results()) record(stepper_.finish());
+  if (feed_->needs_results() || !runs_ahead_) record(stepper_.finish());
   if (const std::optional<std::string> warning = feed_->take_warning(state_.step == total_steps_)) {
     display_.hide_bar();
     log::warn("{}", *warning);
@@ -223,6 +223,9 @@ void Loop::record(std::optional<StepResult> result) {
 void Loop::compare_times(const StepResult& result) {
   const RankTimes times = split_times(
       runner_.world().all_gather(OwnTime{result.seconds, result.stall_seconds, result.own_tokens}));
+  // Queueing a step ahead hides the host's work, but makes a stop wait for two steps.
+  constexpr double kLongestStepToQueueAhead = 2;
+  runs_ahead_ = times.front().seconds() < kLongestStepToQueueAhead;
   blend(window_.times, times, ratio(1, ++window_.steps));
   // The first step also pays for start-up, so the second replaces it.
   blend(recent_times_, times, ratio(1, std::clamp<int64_t>(steps_timed_++, 1, kRecentSteps)));

@@ -64,6 +64,7 @@ class Loop {
   Stepper stepper_;
   Snapshot snapshot_;
   bool is_saved_ = false;
+  bool runs_ahead_ = false;
   RunState state_;
   int64_t total_steps_;
   int64_t first_index_;  // of the order, less the steps done
