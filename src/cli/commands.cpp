@@ -110,7 +110,7 @@ std::span<const Command> commands() {
       {.usage = {.command = "doctor",
                  .keys = "device dtype attention quantization double_quant "
                          "per_device_train_batch_size gradient_accumulation_steps "
-                         "micro_batch_tokens max_length hang_timeout output_dir"},
+                         "micro_batch_tokens sequence_split max_length hang_timeout output_dir"},
        .summary =
            "Checks a machine or cluster: versions, launch, folders, GPUs, kernels and links.",
        .example = "mpirun -np 16 shardtune doctor configs/llama-70b.yaml",

@@ -11,6 +11,7 @@
 #include "cli/commands.h"
 #include "core/error.h"
 #include "core/log.h"
+#include "core/math.h"
 #include "core/text.h"
 #include "io/hub/settings.h"
 #include "options/table.h"
@@ -20,7 +21,7 @@
 #include "runtime/job/shared_folder.h"
 #include "runtime/job/shield.h"
 #include "setup/cut_choices.h"
-#include "setup/setup.h"
+#include "setup/resolve.h"
 
 namespace shardtune::cli {
 namespace {
@@ -133,12 +134,19 @@ void judge_links(const Options& options, const World& world, Backend& backend, d
   const double across_job = show_links(world, Members::Job, backend);
   const bool has_nodes = world.max(world.local_size()) > 1 && world.local_size() < world.size();
   const double within_node = has_nodes ? show_links(world, Members::Node, backend) : 0;
+  const auto team_size = static_cast<int>(options.memory.sequence_split);
+  if (team_size > 1) {
+    show(world, "one team",
+         fmt::format("all-to-all {:.3g} GB/s",
+                     measure_exchange_bytes_per_s(world, team_size, backend) / 1e9));
+  }
 
   const BatchSettings& batch = options.batch;
   const int64_t length = options.data.max_length;
-  const int64_t tokens =
+  const int64_t tokens = ceil_div(
       std::min(batch.per_device_train_batch_size * batch.gradient_accumulation_steps * length,
-               largest_budget(options, backend.target().kind, length));
+               largest_budget(options, backend.target().kind, length)),
+      team_size);
   const double needed = bandwidth_to_hide_gathers(bytes_per_weight(options, backend.target().dtype),
                                                   flop_per_s, tokens);
   show(world, "sharding",
@@ -159,6 +167,7 @@ int run_doctor(const Options& options, Job& job) {
   // First, since they matter most when the device is refused.
   show_versions(world, options.compute.device);
   judge_launch(world);
+  teams_among(options, world.size());
   if (world.size() > 1) judge_folders(options, world);
   const Device device = bind_device(job, options.compute.device);
   show_ranks(world, device);

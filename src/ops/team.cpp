@@ -149,4 +149,9 @@ void SumOverTeam::run(Context& context) const {
 
 void SumOverTeam::backward(Backward& rule) const { rule.give(0, rule.output_gradient(0)); }
 
+bool talks_to_team(const Node& node) {
+  return node.as<Exchange>() != nullptr || node.as<ConvolveInTeam>() != nullptr ||
+         node.as<GatherLabels>() != nullptr || node.as<SumOverTeam>() != nullptr;
+}
+
 }  // namespace shardtune::ops

@@ -85,4 +85,7 @@ class SumOverTeam final : public Op {
   void backward(Backward& rule) const override;
 };
 
+// Whether a node waits for the collectives' lane, and so for any gather that is under way there.
+bool talks_to_team(const Node& node);
+
 }  // namespace shardtune::ops

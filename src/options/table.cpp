@@ -385,7 +385,7 @@ std::vector<OptionSpec> memory_keys() {
           "fits."),
       KEY(memory, sequence_split,
           "The ranks that share each sequence of a decoder. In the batch size they count as one.")
-          .within(kCount),
+          .within({.low = 1, .high = 1024}),
       KEY(memory, memory_limit, "The device memory that each rank may use, such as `22GiB`.")
           .bytes()
           .defaults_to("the free memory"),

@@ -4,6 +4,7 @@
 
 #include "core/error.h"
 #include "graph/side_work.h"
+#include "ops/team.h"
 
 namespace shardtune {
 namespace {
@@ -48,6 +49,29 @@ int unit_read_by(const Node& node, const ShardLayout& layout) {
   return found;
 }
 
+// Where among these nodes a gather hides best. A team's messages would wait for it, so that is
+// before the run without one that has the most weights to multiply by.
+int start_of_gather(const Graph& graph, int begin, int end) {
+  int best = begin;
+  int64_t most = 0;
+  int start = begin;
+  int64_t work = 0;
+  for (int index = begin; index < end; ++index) {
+    const Node& node = graph.nodes[index];
+    if (ops::talks_to_team(node)) {
+      start = index + 1;
+      work = 0;
+    }
+    for (const WeightId id : node.op->weights())
+      work += id == kNoWeight ? 0 : node.op->products(node) * graph.weights[id].elements();
+    if (work > most) {
+      most = work;
+      best = start;
+    }
+  }
+  return best;
+}
+
 }  // namespace
 
 void insert_gathers(Graph& graph, const ShardLayout& layout, int world_size) {
@@ -67,7 +91,7 @@ void insert_gathers(Graph& graph, const ShardLayout& layout, int world_size) {
                                     .dtype = DType::U8,
                                     .contiguous = true});
         work.push_back({{std::make_shared<Gather>(unit), {}, {gathered}, node.block, node.phase},
-                        current_since,
+                        start_of_gather(graph, current_since, index),
                         index});
       }
       current = unit;

@@ -65,6 +65,9 @@ struct PlanRequest {
 
   bool trains() const;
   int teams() const { return world_size / sequence_split; }
+  bool teams_cross_nodes() const {
+    return world_size > ranks_per_node && ranks_per_node % sequence_split != 0;
+  }
   bool device_memory_is_hosts() const {
     return target.kind == DeviceKind::Cpu || has_unified_memory;
   }

@@ -151,12 +151,11 @@ class Timer {
   const Card& card_;
 };
 
-// The sharded unit whose gathered bytes a node reads.
-double bytes_per_s_among(int ranks, const Plan& plan, const Card& card) {
-  const bool crosses_nodes = ranks > plan.request.ranks_per_node;
+double bytes_per_s_on(const Card& card, bool crosses_nodes) {
   return card.has_nvlink && !crosses_nodes ? kNvlinkBytesPerS : kPcieOrNetworkBytesPerS;
 }
 
+// The sharded unit whose gathered bytes a node reads.
 const Unit& unit_read_by(const Node& node, const ShardLayout& shards) {
   const std::vector<WeightId> ids = node.op->weights();
   const auto id = std::ranges::find_if(
@@ -172,12 +171,18 @@ RunTime time_of_nodes(const Plan& plan, std::string_view program, const Bucket& 
   const Timer timer(compiled, part_of(sizes, members), card);
   RunTime time;
   Value gathered;
-  double gather_began = 0;  // in seconds of compute
+  // A gather hides behind the longest stretch of the unit before in which no team talks.
+  double stretch_began = 0;  // in seconds of compute
+  double longest_stretch = 0;
+  const auto end_stretch = [&] {
+    const double began = std::exchange(stretch_began, time.compute_seconds);
+    longest_stretch = std::max(longest_stretch, time.compute_seconds - began);
+  };
   for (const Node& node : compiled.graph.nodes) {
     if (node.unit && node.unit != gathered && plan.shard_ranks() > 1) {
       const Unit& unit = unit_read_by(node, plan.programs->shards);
-      const double hidden =
-          time.compute_seconds - std::exchange(gather_began, time.compute_seconds);
+      end_stretch();
+      const double hidden = std::exchange(longest_stretch, 0);
       time.waiting_seconds +=
           std::max(0.0, as_real(unit.bytes) / link_bytes_per_s(plan, card) - hidden);
       time.gathered_bytes += unit.bytes;
@@ -188,9 +193,11 @@ RunTime time_of_nodes(const Plan& plan, std::string_view program, const Bucket& 
       gathered = node.unit;
     }
     time.compute_seconds += (timer.*seconds_of)(node);
+    if (ops::talks_to_team(node)) end_stretch();
     if (node.as<ops::Exchange>() != nullptr) {
       time.compute_seconds += timer.bytes_in(node.outputs) * (members - 1) / members /
-                              bytes_per_s_among(members, plan, card);
+                              bytes_per_s_on(card, plan.request.teams_cross_nodes());
+      stretch_began = time.compute_seconds;
     }
   }
   return time;
@@ -199,7 +206,7 @@ RunTime time_of_nodes(const Plan& plan, std::string_view program, const Bucket& 
 }  // namespace
 
 double link_bytes_per_s(const Plan& plan, const Card& card) {
-  return bytes_per_s_among(plan.shard_ranks(), plan, card);
+  return bytes_per_s_on(card, plan.shard_ranks() > plan.request.ranks_per_node);
 }
 
 RunTime time_to_run(const Plan& plan, std::string_view program, const Bucket& sizes,

@@ -123,6 +123,7 @@ std::string describe(const PlannedModel& planned) {
   if (planned.cut.sharing) text += ", with shared prefixes computed once";
   if (const int split = planned.plan.request.sequence_split; split > 1)
     text += fmt::format(", each split over {} ranks", split);
+  if (planned.plan.request.teams_cross_nodes()) text += " that are not all on one node";
   return text;
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <numeric>
 #include <utility>
 
 #include "core/error.h"
@@ -194,6 +195,14 @@ int teams_among(const Options& options, int world_size) {
         split, world_size, split);
   }
   return static_cast<int>(world_size / split);
+}
+
+void fit_split_to_ranks(Options& options, int world_size) {
+  int64_t& split = options.memory.sequence_split;
+  if (world_size % split == 0 || options.flags.contains("sequence_split")) return;
+  const int64_t asked = std::exchange(split, std::gcd(split, world_size));
+  log::warn("sequence_split is {}, and not {}, which does not divide the {} rank(s)", split, asked,
+            world_size);
 }
 
 void resolve_batches(Options& options, int world_size) {

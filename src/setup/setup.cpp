@@ -321,6 +321,7 @@ Setup set_up(Options options, const Needs& needs, Job* job) {
 
   const ObjectiveRow& row = row_for(setup, needs, job);
   resolve_objective(row, setup.model.facts(), needs, setup.options);
+  if (serves && job != nullptr) fit_split_to_ranks(setup.options, job->world().size());
   resolve_sampling(row, folder, needs, setup.options);
   setup.objective = objective_for(row, setup);
   check_reference_is_used(setup);

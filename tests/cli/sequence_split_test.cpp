@@ -150,6 +150,7 @@ TEST_F(SequenceSplit, ACheckpointResumesUnderAnyOtherSplit) {
   if (on_gpu()) GTEST_SKIP() << "a checkpoint holds nothing of the device";
   train("one");
   train("two", "--sequence_split 2", 2);
+  EXPECT_THAT(succeed("eval two/config.yaml").errors, HasSubstr("sequence_split is 1, and not 2"));
   interrupt("two", 1, "again");
   train("again", "--sequence_split 2", 2);
   EXPECT_EQ(distance(adapter("again"), adapter("two")), 0);
@@ -185,6 +186,7 @@ TEST_F(SequenceSplit, WhatCannotBeSplitIsRefused) {
   EXPECT_THAT(refusal("train run.yaml --sequence_split 2"),
               HasSubstr("sequence_split is 2, which does not divide the 1 rank(s)"));
   EXPECT_THAT(refusal("eval run.yaml --sequence_split 2"), HasSubstr("does not divide"));
+  EXPECT_THAT(run("doctor --sequence_split 2").errors, HasSubstr("does not divide"));
   EXPECT_THAT(refusal("train run.yaml --sequence_split 0"), HasSubstr("at least 1"));
   for (const std::string model : {"t5", "bert --task token_classification"}) {
     EXPECT_THAT(refusal("plan --sequence_split 2 --model_name_or_path models/" + model),
@@ -195,13 +197,24 @@ TEST_F(SequenceSplit, WhatCannotBeSplitIsRefused) {
               HasSubstr("sequence_split has no effect on generating"));
 }
 
+TEST_F(SequenceSplit, DoctorTimesATeamsExchanges) {
+  if (on_gpu()) GTEST_SKIP() << "it would check every kernel again";
+  EXPECT_THAT(
+      succeed("doctor --sequence_split 2 --per_device_train_batch_size 1 --max_length 512", 2)
+          .output,
+      AllOf(HasSubstr("one team   all-to-all"), HasSubstr("at 256 tokens")));
+}
+
 TEST_F(SequenceSplit, ThePlanNamesTheSplitThatFitsAnExample) {
   write_long_llama();
   const std::string plan =
       "plan --json --device auto --dtype auto --gpu h100 --model_name_or_path long "
       "--per_device_train_batch_size 1 --max_length ";
   EXPECT_THAT(succeed(plan + "1000000 --world_size 8").errors,
-              HasSubstr("to keep examples this long, try sequence_split: 4, which needs"));
+              AllOf(HasSubstr("to keep examples this long, try sequence_split: 8, which needs"),
+                    Not(HasSubstr("of host memory a rank"))));
+  EXPECT_THAT(succeed(plan + "1000000 --world_size 12").errors,
+              AllOf(HasSubstr("try sequence_split: 4,"), HasSubstr("of host memory a rank")));
   EXPECT_THAT(succeed(plan + "2000000").errors, HasSubstr("try sequence_split: 8 on 8 ranks"));
   for (const char* length : {"1000000", "2000000"})
     EXPECT_TRUE(succeed(plan + length + " --sequence_split 8").json().get<bool>("fits")) << length;

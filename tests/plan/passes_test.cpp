@@ -90,6 +90,25 @@ TEST(Passes, ABlockIsGatheredAtMostTwiceAndAheadOfItsUse) {
   }
 }
 
+TEST(Passes, AGatherHasAFeedForwardToHideBehindBeforeATeamTalksAgain) {
+  PlanRequest request = request_for({}, 2, 8);
+  request.world_size = request.ranks_per_node = request.sequence_split = 2;
+  request.sharding = Sharding::Full;
+  const Plan plan = make_plan(Toy().graph(), request);
+  const std::vector<Node>& nodes = plan.programs->table.front().graph.nodes;
+  const auto is = [](std::string_view name) {
+    return [name](const Node& node) { return node.op->name() == name; };
+  };
+  int gathers = 0;
+  for (auto node = nodes.begin(); node != nodes.end(); ++node) {
+    if (!is("gather")(*node) || node->block != 1) continue;
+    ++gathers;
+    const auto exchange = std::find_if(node, nodes.end(), is("exchange"));
+    EXPECT_TRUE(std::any_of(node, exchange, is("activation")));
+  }
+  EXPECT_EQ(gathers, 2);
+}
+
 TEST(Passes, GradientBucketsStartBeforeTheBackwardPassEnds) {
   const Graph graph = training_program({.hidden = 2048, .lora_rank = 128}, Recompute::Off, 2).graph;
   const auto first = std::ranges::find_if(

@@ -116,7 +116,7 @@ TEST(Planner, IfNoPlanFitsTheHostItNamesTheLeastShortfall) {
   request.sharding = Sharding::Auto;
   request.host_rooms = {{"node", 0, 4}};
   const Plan plan = plan_for(request, offloading_all);
-  EXPECT_EQ(plan.shortfall(), std::pair(int64_t{0}, 4 * plan.staging_bytes));
+  EXPECT_EQ(plan.shortfall(), Shortfall{.host_bytes = 4 * plan.staging_bytes});
 }
 
 TEST(Planner, UnifiedMemoryIsSavedOnButNeverOffloadedTo) {

@@ -26,16 +26,21 @@ double time_on_all(const World& world, Backend& backend, const std::function<voi
   return static_cast<double>(nanoseconds_for(calls)) * 1e-9 / static_cast<double>(calls);
 }
 
+// On a GPU, the parts make about one packed block of a 7B model.
+int64_t part_bytes_among(int members, const Backend& backend) {
+  return round_up((on_gpu(backend) ? 128 : 16) * kMiB / members, 256);
+}
+
 uint8_t mark_of(int member) { return static_cast<uint8_t>(member % 255 + 1); }
 
-void check_gather(Communicator& group, std::byte* whole, int64_t part_bytes, Backend& backend) {
+void check_marks(Communicator& group, std::byte* whole, int64_t part_bytes, Backend& backend) {
   std::vector<uint8_t> marks(group.size());
   for (int member = 0; member < group.size(); ++member) {
     backend.copy(&marks[member], whole + (member + 1) * part_bytes - 1, 1);
   }
   backend.synchronize();
   for (int member = 0; member < group.size(); ++member) {
-    if (marks[member] != mark_of(member)) fail("a gather lost the data of member {}", member);
+    if (marks[member] != mark_of(member)) fail("a collective lost the data of member {}", member);
   }
 }
 
@@ -43,8 +48,7 @@ void check_gather(Communicator& group, std::byte* whole, int64_t part_bytes, Bac
 
 LinkSpeed measure_links(const World& world, Members members, Backend& backend) {
   const auto group = make_communicator(world, members, backend);
-  // On a GPU, about one packed block of a 7B model.
-  const int64_t part_bytes = round_up((on_gpu(backend) ? 128 : 16) * kMiB / group->size(), 256);
+  const int64_t part_bytes = part_bytes_among(group->size(), backend);
   const int64_t whole_bytes = part_bytes * group->size();
   const Memory whole = backend.allocate(whole_bytes, Space::Device);
   std::byte* part = whole.get() + group->rank() * part_bytes;
@@ -53,7 +57,7 @@ LinkSpeed measure_links(const World& world, Members members, Backend& backend) {
   backend.fill(part, mark_of(group->rank()), part_bytes);
   const double gather_seconds =
       time_on_all(world, backend, [&] { group->all_gather(part, whole.get(), part_bytes); });
-  check_gather(*group, whole.get(), part_bytes, backend);
+  check_marks(*group, whole.get(), part_bytes, backend);
 
   backend.fill(whole.get(), 0, whole_bytes);
   const double sum_seconds = time_on_all(world, backend, [&] {
@@ -62,6 +66,19 @@ LinkSpeed measure_links(const World& world, Members members, Backend& backend) {
   const auto carried = static_cast<double>(whole_bytes - part_bytes);
   return {.gather_bytes_per_s = carried / gather_seconds,
           .sum_bytes_per_s = 2 * carried / sum_seconds};
+}
+
+double measure_exchange_bytes_per_s(const World& world, int team_size, Backend& backend) {
+  const auto team = make_team_communicator(world, team_size, backend);
+  const int64_t part_bytes = part_bytes_among(team_size, backend);
+  const int64_t whole_bytes = part_bytes * team_size;
+  const Memory sent = backend.allocate(2 * whole_bytes, Space::Device);
+  std::byte* received = sent.get() + whole_bytes;
+  backend.fill(sent.get(), mark_of(team->rank()), 2 * whole_bytes);
+  const double seconds =
+      time_on_all(world, backend, [&] { team->all_to_all(sent.get(), received, part_bytes); });
+  check_marks(*team, received, part_bytes, backend);
+  return static_cast<double>(whole_bytes - part_bytes) / seconds;
 }
 
 double measure_flop_per_s(const World& world, Backend& backend) {

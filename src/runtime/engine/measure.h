@@ -18,6 +18,9 @@ struct LinkSpeed {
 // Throws if the collectives deliver wrong data.
 LinkSpeed measure_links(const World& world, Members members, Backend& backend);
 
+// The same for the exchanges within teams of that size.
+double measure_exchange_bytes_per_s(const World& world, int team_size, Backend& backend);
+
 // Of a large matrix product in the target's dtype.
 double measure_flop_per_s(const World& world, Backend& backend);
 
