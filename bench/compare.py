@@ -116,25 +116,22 @@ class Comparison:
         self.works = {run.workload: self.workload(run.workload) for run in runs}
         self.folders = {name: model_folder(args.scratch, work) for name, work in self.works.items()}
         self.files = {name: self.write_examples(name) for name in self.works}
-        for name, peer in self.peers.items():
-            try:
-                peer.reply()
-            except RunError as error:
-                print(f"{name} did not start: {error}", flush=True)
-        if args.load_together:
-            with ThreadPoolExecutor() as threads:
-                list(threads.map(self.warm_up, first_runs.values()))
+        with ThreadPoolExecutor() as threads:
+            list(threads.map(self.get_ready, first_runs.values()))
 
     def process_of(self, run: Run) -> str:
         return f"{run.stack}-{run.workload}" if self.args.load_together else run.stack
 
-    def warm_up(self, run: Run) -> None:
+    def get_ready(self, run: Run) -> None:
+        """Waits for a peer's imports. Side by side, it then loads, and compiles in one step."""
         start = time.monotonic()
         try:
-            self.ask_peer(run, keep_loaded=True, steps=1)
+            self.peers[self.process_of(run)].reply()
+            if self.args.load_together:
+                self.ask_peer(run, keep_loaded=True, steps=1, warm_up_steps=0)
             outcome = "is ready"
         except RunError as error:
-            outcome = f"did not load: {error}"
+            outcome = f"is not ready: {error}"
         print(f"{run.name} ({time.monotonic() - start:.0f} s) {outcome}", flush=True)
 
     def workload(self, name: str) -> Workload:
@@ -189,9 +186,10 @@ class Comparison:
         if run.stack == OURS:
             return self.measure_ours(run)
         same = following and (following.workload, following.stack) == (run.workload, run.stack)
-        return self.ask_peer(run, bool(same), self.works[run.workload].steps)
+        steps = self.works[run.workload].steps
+        return self.ask_peer(run, bool(same), steps, workloads.WARM_UP_STEPS)
 
-    def ask_peer(self, run: Run, keep_loaded: bool, steps: int) -> Row:
+    def ask_peer(self, run: Run, keep_loaded: bool, steps: int, warm_up_steps: int) -> Row:
         work = replace(self.works[run.workload], steps=steps)
         file = self.files[run.workload]
         job = {
@@ -200,6 +198,7 @@ class Comparison:
             "examples": file and str(file),
             "variant": run.variant,
             "keep_loaded": keep_loaded,
+            "warm_up_steps": warm_up_steps,
         }
         return self.peers[self.process_of(run)].ask(job)
 

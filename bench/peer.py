@@ -27,7 +27,6 @@ from workloads import (
     LIMITS,
     LORA_ALPHA,
     LORA_RANK,
-    WARM_UP_STEPS,
     Workload,
 )
 
@@ -105,18 +104,20 @@ def batch_of(work: Workload, examples: list[Row], step: int, trainer: Any) -> tu
     return {"input_ids": ids, "labels": labels}, ids.numel()
 
 
-def time_steps(model: Any, work: Workload, examples: list[Row], trainer: Any) -> Row:
+def time_steps(
+    model: Any, work: Workload, examples: list[Row], trainer: Any, warm_up_steps: int
+) -> Row:
     model.train()
     optimizer = torch.optim.AdamW(torch_side.trainable(model), LEARNING_RATE, fused=True)
     torch_side.release_memory()
     timed = []
-    for step in range(WARM_UP_STEPS + work.steps):
+    for step in range(warm_up_steps + work.steps):
         batch, tokens = batch_of(work, examples, step, trainer)
         torch_side.wait_for(work.device)
         start = time.perf_counter()
         loss = torch_side.train_step(model, optimizer, batch, work.device, trainer)
         torch_side.wait_for(work.device)
-        if step >= WARM_UP_STEPS:
+        if step >= warm_up_steps:
             timed.append((tokens, time.perf_counter() - start))
     if not loss.isfinite():
         raise ArithmeticError("the loss is not finite")
@@ -184,7 +185,7 @@ class Peer:
             self.trainer = trl_side.dpo_trainer_to_time(
                 self.model, job["folder"], examples, work.device
             )
-        return record | time_steps(self.model, work, examples, self.trainer)
+        return record | time_steps(self.model, work, examples, self.trainer, job["warm_up_steps"])
 
 
 def main() -> None:
@@ -201,8 +202,10 @@ def main() -> None:
         except Exception as error:
             traceback.print_exc()
             reply = {"error": f"{type(error).__name__}: {error}"}
+            # Peers that load side by side may crowd each other out, and still fit alone.
+            job["keep_loaded"] &= isinstance(error, torch.OutOfMemoryError)
         # The device is shared with whoever runs next.
-        if "error" in reply or not job["keep_loaded"]:
+        if not job["keep_loaded"]:
             peer.unload()
         torch_side.release_memory()
         print(json.dumps(reply), file=replies, flush=True)
