@@ -25,6 +25,13 @@ struct EmbedArgs {
   Matrix out;                         // table[id] * scale + addend
 };
 
+// A result in FP8 (e4m3, with the dtype U8), for the product that reads it. Row i stands for
+// values[i] * scales[i]. Only a GPU that multiplies in FP8 writes one, and only from 16 bits.
+struct Fp8Rows {
+  Matrix values;
+  float* scales = nullptr;
+};
+
 enum class NormKind : uint8_t { Rms, Layer };
 
 // Normalizes each run of `width` columns on its own: a whole row, or each head in it.
@@ -73,6 +80,17 @@ struct LinearArgs {
   Workspace workspace;
   // The call does lora_down too, and `thin` is only room for that.
   bool decoding = false;
+  // Optional: what unpack_linear made of `parts`. The kernel writes the adapters in beside that.
+  Workspace unpacked;
+  // Given if `in` is the values of an Fp8Rows. The kernel may rewrite a row under a larger scale.
+  float* in_scales = nullptr;
+};
+
+struct UnpackArgs {
+  LinearParts parts;
+  bool backward = false;  // Only FP8 needs a result for each direction.
+  bool fp8 = false;
+  Workspace unpacked;
 };
 
 enum class Activation : uint8_t { Silu, Gelu, GeluTanh, Relu, Tanh, Sigmoid };
@@ -89,6 +107,7 @@ struct ActivationArgs {
   // Optional: also does lora_down(out, {*next}, thin) while `out` is at hand.
   const LinearPart* next = nullptr;
   Matrix thin;
+  Fp8Rows rounded;  // Optional, with a `next` of a rank up to kThinMultiple: replaces `out`.
 };
 
 struct ActivationBackwardArgs {
@@ -106,6 +125,7 @@ struct ActivationBackwardArgs {
   LinearParts previous;
   Matrix previous_thin;
   Matrix previous_d_thin;
+  Fp8Rows rounded;  // Optional, with `previous`: replaces dx and d_multiplier, side by side.
 };
 
 // Rotates element i of each head with element i + pairs(), by position * frequencies[i].

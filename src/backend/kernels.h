@@ -32,15 +32,19 @@ class Kernels {
   virtual void embed_backward(const int32_t* ids, const float* row_scales, int32_t frozen_id,
                               Matrix dy, float* table_grad) = 0;
 
-  virtual void norm(const Norm& norm, Matrix x, Matrix out) = 0;
+  // In both directions `rounded` is an optional copy of the result, for a norm of whole rows.
+  virtual void norm(const Norm& norm, Matrix x, Matrix out, Fp8Rows rounded) = 0;
   // dx = the gradient of x + the optional addend. dx may alias dy or the addend.
-  virtual void norm_backward(const Norm& norm, Matrix x, Matrix dy, Matrix addend, Matrix dx) = 0;
+  virtual void norm_backward(const Norm& norm, Matrix x, Matrix dy, Matrix addend, Matrix dx,
+                             Fp8Rows rounded) = 0;
   // For a norm that is trained whole. bias_grad is optional.
   virtual void norm_weight_backward(const Norm& norm, Matrix x, Matrix dy, float* gain_grad,
                                     float* bias_grad) = 0;
 
   // For each adapter: thin = dropout(x) * a^T.
   virtual void lora_down(Matrix x, LinearParts parts, Matrix thin) = 0;
+  // Does once what each product with these frozen weights would otherwise do again.
+  virtual void unpack_linear(const UnpackArgs& args) = 0;
   // For each part: out = in * weight^T + bias + scale * thin * b^T. Then adds the addend.
   virtual void linear(const LinearArgs& args) = 0;
   // For each adapter: d_thin = scale * dy * b, and b_grad += scale * dy^T * thin.

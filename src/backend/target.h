@@ -40,7 +40,7 @@ inline bool is_ready_to_multiply(size_t parts, int64_t thin_width, const PackedL
 // Other calls unpack the weights first, as training does.
 inline constexpr int64_t kFewRows = 256;
 inline constexpr int kRunCols = 32;
-bool is_made_of_runs(const PackedLayout& layout, DType activations);
+bool are_made_of_runs(LinearParts parts, DType activations);
 
 // The sizes of one call of Kernels::linear or linear_backward.
 struct LinearShape {
@@ -51,7 +51,14 @@ struct LinearShape {
   bool ready_to_multiply = false;
   bool fp8 = false;
   bool decoding = false;
+  bool is_unpacked = false;  // LinearArgs::unpacked is given
+  bool is_rounded = false;   // and in_scales
 };
+// The shape of these parts alone, with no rows.
+LinearShape shape_of(LinearParts parts, DType activations, bool fp8);
+
+// The size of UnpackArgs::unpacked.
+int64_t unpacked_linear_bytes(const Target& target, LinearShape shape, bool backward);
 
 // Each grows with every size, so the room for the largest batch serves all.
 int64_t linear_workspace_bytes(const Target& target, const LinearShape& shape, bool backward);

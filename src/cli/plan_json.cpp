@@ -14,6 +14,7 @@ Json plan_json(const PlannedModel& planned) {
           {"shares_prefixes", planned.cut.sharing.has_value()},
           {"blocks", plan.blocks},
           {"resident_blocks", plan.resident_blocks},
+          {"unpacked_blocks", plan.unpacked_blocks},
           {"trimmed_blocks", plan.trimmed_blocks},
           {"recomputed_blocks", plan.recomputed_blocks},
           {"offloaded_blocks", plan.offloaded_blocks},

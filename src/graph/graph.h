@@ -24,6 +24,10 @@ struct Node {
   int ticket = -1;         // Pairs a node on a side lane with the node that waits for it.
   bool runs_once = false;  // Its outputs last for as long as Decoding::continues.
   bool is_repeated = false;  // A team's members all compute the same, and one counts its loss.
+  bool sets_up = false;  // It runs only once the weights are loaded, and its outputs are lasting.
+
+  // Optional inputs and outputs may be left off the end.
+  bool has_input(int slot) const { return slot < std::ssize(inputs) && inputs[slot]; }
 
   // The op, if it is a T.
   template <typename T>

@@ -48,6 +48,8 @@ class Context {
   // Empty for an optional value that the node lacks.
   virtual Matrix input(int index) const = 0;
   virtual Matrix output(int index) const = 0;
+  // An output and the one after it, which holds its scales.
+  Fp8Rows fp8_output(int index) const { return {output(index), output(index + 1).as<float>()}; }
   virtual Workspace workspace() const = 0;
 
   // These give null for kNoWeight, and gradient() does for a frozen weight.
@@ -114,6 +116,8 @@ class Op {
   virtual std::vector<int> may_overwrite(int /*output*/) const { return {}; }
   // The optional input that is added to output 0 at no cost, or -1.
   virtual int addend_input() const { return -1; }
+  // The optional Context::fp8_output() that repeats output 0, if that is `cols` wide, or -1.
+  virtual int fp8_copy_output(int64_t /*cols*/) const { return -1; }
 
   virtual Lane lane() const { return Lane::Compute; }
   // The gradients that it rewrites from a side lane.

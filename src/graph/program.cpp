@@ -87,7 +87,7 @@ bool touches(const Program& program, size_t index, Value value, bool writes_only
   const Extent& extent = program.placements[value.id].buffer;
   const Space space = graph.type(value).space;
   const auto hits = [&](Value other) {
-    return other && graph.type(other).space == space &&
+    return other && graph.type(other).space == space && !graph.type(other).is_lasting &&
            overlap(program.placements[other.id].buffer, extent);
   };
   const Node& node = graph.nodes[index];
@@ -124,6 +124,9 @@ Program assign_offsets(Graph graph, const Sizing& sizing) {
     if (buffer.is_input) {
       extents[index] = {program.input_bytes, bytes};
       program.input_bytes += bytes;
+    } else if (buffer.type.is_lasting) {
+      extents[index] = {program.lasting_bytes, bytes};
+      program.lasting_bytes += bytes;
     } else if (buffer.type.space == Space::Host) {
       on_host.push_back(request);
     } else {

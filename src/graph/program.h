@@ -14,7 +14,7 @@ struct Extent {
 };
 
 struct Placement {
-  Extent buffer;  // in the device's arena or the host's, by the value's space
+  Extent buffer;  // in the device's arena or the host's, or among the lasting values
   int64_t first_col = 0;
   int64_t stride = 0;
 };
@@ -27,6 +27,7 @@ struct Program {
   int64_t input_bytes = 0;  // Inputs lead the device's arena, so that one copy fills them.
   int64_t device_bytes = 0;
   int64_t host_bytes = 0;
+  int64_t lasting_bytes = 0;
   int64_t activation_bytes = 0;  // The most that values with a row for each token hold at once.
 };
 

@@ -28,6 +28,7 @@ struct ValueType {
   Space space = Space::Device;
   int64_t spare_cols = 0;   // Scratch room after each row, where a linear folds LoRA in.
   bool own_buffer = false;  // Shares memory with no other value, so its type decides its stride.
+  bool is_lasting = false;  // Lies outside the arena, so that no other program touches it.
 
   int64_t rows(const Bucket& bucket) const {
     return bucket.count(axis) * rows_per_item + extra_rows;

@@ -11,7 +11,7 @@ void Activate::run(Context& context) const {
   const std::vector<LinearPart> next = next_.resolve_adapters(context, context.input(kKeys));
   context.backend().activation({kind_, context.input(kX), context.input(kMultiplier),
                                 context.output(kOut), next.empty() ? nullptr : next.data(),
-                                context.output(kThin)});
+                                context.output(kThin), context.fp8_output(kRounded)});
 }
 
 void Activate::backward(Backward& rule) const {
@@ -37,7 +37,7 @@ void ActivateBackward::run(Context& context) const {
       {kind_, context.input(kX), context.input(kMultiplier), context.input(kDOut),
        context.output(kDX), context.output(kDMultiplier), next.empty() ? nullptr : next.data(),
        context.input(kDThin), previous, context.input(kPreviousThin),
-       context.output(kPreviousDThin)});
+       context.output(kPreviousDThin), context.fp8_output(kRounded)});
 }
 
 }  // namespace ops

@@ -10,10 +10,12 @@ namespace shardtune::ops {
 class Activate final : public Op {
  public:
   enum InputSlot : uint8_t { kX, kMultiplier, kKeys };
-  enum OutputSlot : uint8_t { kOut, kThin };
+  enum OutputSlot : uint8_t { kOut, kThin, kRounded };
 
   explicit Activate(Activation kind, Projections next = {}) : kind_(kind), next_(std::move(next)) {}
   Activation kind() const { return kind_; }
+  // Whether kRounded can take the place of kOut.
+  bool can_round() const { return next_.thin_width() == kThinMultiple; }
 
   std::string_view name() const override { return "activation"; }
   bool is_cheap() const override { return next_.parts.empty(); }
@@ -30,15 +32,17 @@ class Activate final : public Op {
 class ActivateBackward final : public Op {
  public:
   enum InputSlot : uint8_t { kX, kMultiplier, kDOut, kKeys, kDThin, kPreviousThin };
-  enum OutputSlot : uint8_t { kDX, kDMultiplier, kPreviousDThin };
+  enum OutputSlot : uint8_t { kDX, kDMultiplier, kPreviousDThin, kRounded };
 
   explicit ActivateBackward(Activation kind, Projections next = {}, Projections previous = {})
       : kind_(kind), next_(std::move(next)), previous_(std::move(previous)) {}
+  // Whether kRounded can take the place of kDX and kDMultiplier.
+  bool can_round() const { return !previous_.parts.empty(); }
 
   std::string_view name() const override { return "activation"; }
   std::vector<WeightId> trains() const override;
   std::vector<int> may_overwrite(int output) const override {
-    return output == kPreviousDThin ? std::vector<int>() : std::vector{output};
+    return output >= kPreviousDThin ? std::vector<int>() : std::vector{output};
   }
   void run(Context& context) const override;
 

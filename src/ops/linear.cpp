@@ -19,14 +19,14 @@ class WholeBackward final : public ProjectionOp {
   }
 };
 
+Workspace as_workspace(Matrix row) { return {row.as<std::byte>(), row.cols}; }
+
 void note_unpacking(Context& context, LinearParts parts) {
   const Target& target = context.sizing().target;
   if (target.kind == DeviceKind::Cpu || target.dtype == DType::F32) return;
-  for (const LinearPart& part : parts) {
-    if (!is_made_of_runs(part.weight.layout, target.dtype))
-      context.note(
-          "decoding: some weights are unpacked for every token, which is several times slower");
-  }
+  if (!are_made_of_runs(parts, target.dtype))
+    context.note(
+        "decoding: some weights are unpacked for every token, which is several times slower");
 }
 
 }  // namespace
@@ -50,8 +50,10 @@ void LoraDownBackward::run(Context& context) const {
 }
 
 int64_t Linear::workspace_bytes(const Graph& graph, const Node& node, const Sizing& sizing) const {
-  return projections().workspace_bytes(graph.type(node.inputs[kIn]).rows(sizing.limits), sizing,
-                                       is_backward_);
+  LinearShape shape = projections().shape(graph.type(node.inputs[kIn]).rows(sizing.limits), sizing);
+  shape.is_unpacked = node.has_input(kUnpacked);
+  shape.is_rounded = node.has_input(kInScales);
+  return linear_workspace_bytes(sizing.target, shape, is_backward_);
 }
 
 void Linear::run(Context& context) const {
@@ -65,12 +67,20 @@ void Linear::run(Context& context) const {
                         context.output(0),
                         projections().uses_fp8(context.sizing()),
                         context.workspace(),
-                        decoding};
+                        decoding,
+                        as_workspace(context.input(kUnpacked)),
+                        context.input(kInScales).as<float>()};
   if (is_backward_) {
     context.backend().linear_backward(args);
   } else {
     context.backend().linear(args);
   }
+}
+
+void Unpack::run(Context& context) const {
+  context.backend().unpack_linear({projections().resolve(context, {}), is_backward_,
+                                   projections().uses_fp8(context.sizing()),
+                                   as_workspace(context.output(0))});
 }
 
 void Linear::backward(Backward& rule) const {

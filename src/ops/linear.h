@@ -9,7 +9,7 @@ namespace shardtune::ops {
 class ProjectionOp : public Op {
  public:
   // kIn is x, or dy in the backward pass; likewise kThin. An op takes the slots that it needs.
-  enum InputSlot : uint8_t { kIn, kKeys, kThin, kAddend };
+  enum InputSlot : uint8_t { kIn, kKeys, kThin, kAddend, kUnpacked, kInScales };
 
   explicit ProjectionOp(Projections projections) : projections_(std::move(projections)) {}
   const Projections& projections() const { return projections_; }
@@ -51,6 +51,7 @@ class Linear final : public ProjectionOp {
  public:
   explicit Linear(Projections projections, bool is_backward = false)
       : ProjectionOp(std::move(projections)), is_backward_(is_backward) {}
+  bool is_backward() const { return is_backward_; }
   std::string_view name() const override { return "linear"; }
   std::vector<WeightId> weights() const override { return projections().all_weights(); }
   int products(const Node& /*node*/) const override { return 1; }
@@ -65,6 +66,19 @@ class Linear final : public ProjectionOp {
                           const Sizing& sizing) const override;
   void run(Context& context) const override;
   void backward(Backward& rule) const override;
+
+ private:
+  bool is_backward_;
+};
+
+// Makes a Linear's kUnpacked.
+class Unpack final : public ProjectionOp {
+ public:
+  explicit Unpack(const Linear& linear)
+      : ProjectionOp(linear.projections()), is_backward_(linear.is_backward()) {}
+  std::string_view name() const override { return "unpack"; }
+  std::vector<WeightId> weights() const override { return projections().all_weights(); }
+  void run(Context& context) const override;
 
  private:
   bool is_backward_;

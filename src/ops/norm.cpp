@@ -18,10 +18,12 @@ struct NormSpec {
 class NormOp : public Op {
  public:
   enum InputSlot : uint8_t { kX, kDY, kAddend };
+  enum OutputSlot : uint8_t { kOut, kRounded };
 
   explicit NormOp(const NormSpec& spec) : spec_(spec) {}
   std::string_view name() const final { return "norm"; }
   std::vector<WeightId> weights() const final { return {spec_.gain, spec_.bias}; }
+  int fp8_copy_output(int64_t cols) const final { return cols == spec_.width ? kRounded : -1; }
 
  protected:
   const NormSpec& spec() const { return spec_; }
@@ -41,7 +43,8 @@ class NormBackward final : public NormOp {
   std::vector<int> may_overwrite(int /*output*/) const override { return {kDY, kAddend}; }
   void run(Context& context) const override {
     context.backend().norm_backward(resolve(context), context.input(kX), context.input(kDY),
-                                    context.input(kAddend), context.output(0));
+                                    context.input(kAddend), context.output(kOut),
+                                    context.fp8_output(kRounded));
   }
 };
 
@@ -61,7 +64,8 @@ class NormForward final : public NormOp {
   using NormOp::NormOp;
   bool is_cheap() const override { return true; }
   void run(Context& context) const override {
-    context.backend().norm(resolve(context), context.input(kX), context.output(0));
+    context.backend().norm(resolve(context), context.input(kX), context.output(kOut),
+                           context.fp8_output(kRounded));
   }
   void backward(Backward& rule) const override {
     const Value x = rule.input(kX);

@@ -24,6 +24,13 @@ void join_linears(Graph& graph, bool decoding = false);
 // activation next to them. Comes after differentiation, if there is any.
 void fuse(Graph& graph);
 
+// Lets norms and activations write in FP8 what FP8 products read. Comes after recompute.
+void round_at_source(Graph& graph, const Sizing& sizing);
+
+// Unpacks the frozen weights of the first `lasting_blocks` once for the whole run. In the others, a
+// product that is recomputed may leave its matrix to the backward pass. Comes after recompute.
+void keep_unpacked(Graph& graph, const Sizing& sizing, int lasting_blocks, bool from_recompute);
+
 // Makes a forward graph's only results a token for each label, drawn from its last head. It comes
 // before any other pass.
 void draw_tokens(Graph& graph, const DecodeSpec& spec);

@@ -66,14 +66,16 @@ ValueType Projections::thin_type(ValueType rows, int64_t width) {
       .axis = rows.axis, .cols = width, .rows_per_item = rows.rows_per_item, .contiguous = true};
 }
 
-int64_t Projections::workspace_bytes(int64_t rows, const Sizing& sizing, bool backward) const {
+LinearShape Projections::shape(int64_t rows, const Sizing& sizing) const {
   const PackedLayout& first = parts.front().layout;
   const bool is_ready =
       is_ready_to_multiply(parts.size(), thin_width(), first, sizing.target.dtype);
-  return linear_workspace_bytes(
-      sizing.target,
-      {rows, first.cols, out_features(), thin_width(), is_ready, uses_fp8(sizing), sizing.decoding},
-      backward);
+  return {rows,     first.cols,       out_features(), thin_width(),
+          is_ready, uses_fp8(sizing), sizing.decoding};
+}
+
+int64_t Projections::workspace_bytes(int64_t rows, const Sizing& sizing, bool backward) const {
+  return linear_workspace_bytes(sizing.target, shape(rows, sizing), backward);
 }
 
 std::vector<LinearPart> Projections::resolve_adapters(const Context& context,

@@ -41,6 +41,7 @@ struct Projections {
   // The type of the adapters' rank-sized activations, for the rows of `rows`.
   static ValueType thin_type(ValueType rows, int64_t width);
   bool uses_fp8(const Sizing& sizing) const { return may_use_fp8 && sizing.fp8; }
+  LinearShape shape(int64_t rows, const Sizing& sizing) const;
   int64_t workspace_bytes(int64_t rows, const Sizing& sizing, bool backward) const;
 
   std::vector<LinearPart> resolve(const Context& context, Matrix dropout_keys) const;

@@ -386,7 +386,9 @@ std::vector<OptionSpec> memory_keys() {
       KEY(memory, sequence_split,
           "The ranks that share each sequence of a decoder. In the batch size they count as one.")
           .within({.low = 1, .high = 1024}),
-      KEY(memory, memory_limit, "The device memory that each rank may use, such as `22GiB`.")
+      KEY(memory, memory_limit,
+          "The device memory that each rank may use, such as `22GiB`. What a GPU run does not need "
+          "of it keeps weights unpacked, for speed.")
           .bytes()
           .defaults_to("the free memory"),
       KEY(memory, cuda_graphs, "Replay steps as CUDA graphs."),

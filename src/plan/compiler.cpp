@@ -37,15 +37,16 @@ void check_target(const Graph& model, const PlanRequest& request) {
   check_kernel_limits(model, target, request.fp8);
 }
 
-int steps_into(int thrift, int rung, int blocks) {
-  return std::clamp(thrift - rung * blocks, 0, blocks);
+int steps_into(const Choice& choice, int rung, int blocks) {
+  const int spared = choice.spares_last_block && rung > 0 ? 1 : 0;
+  return std::clamp(choice.thrift - rung * blocks, 0, blocks - spared);
 }
 
-std::vector<Keep> keep_for(int thrift, int blocks) {
+std::vector<Keep> keep_for(const Choice& choice, int blocks) {
   std::vector<Keep> keep(blocks, Keep::Everything);
-  std::fill_n(keep.begin(), steps_into(thrift, 0, blocks), Keep::Costly);
-  std::fill_n(keep.begin(), steps_into(thrift, 1, blocks), Keep::Input);
-  std::fill_n(keep.begin(), steps_into(thrift, 2, blocks), Keep::InputOnHost);
+  std::fill_n(keep.begin(), steps_into(choice, 0, blocks), Keep::Costly);
+  std::fill_n(keep.begin(), steps_into(choice, 1, blocks), Keep::Input);
+  std::fill_n(keep.begin(), steps_into(choice, 2, blocks), Keep::InputOnHost);
   return keep;
 }
 
@@ -115,9 +116,9 @@ Plan Compiler::count_fixed_memory(const Choice& choice, Programs& programs) cons
   for (const Unit& unit : programs.shards.units) {
     if (unit.sharded && unit.block != kNoBlock) --plan.resident_blocks;
   }
-  plan.offloaded_blocks = steps_into(choice.thrift, 2, plan.blocks);
-  plan.recomputed_blocks = steps_into(choice.thrift, 1, plan.blocks);
-  plan.trimmed_blocks = steps_into(choice.thrift, 0, plan.blocks) - plan.recomputed_blocks;
+  plan.offloaded_blocks = steps_into(choice, 2, plan.blocks);
+  plan.recomputed_blocks = steps_into(choice, 1, plan.blocks);
+  plan.trimmed_blocks = steps_into(choice, 0, plan.blocks) - plan.recomputed_blocks;
   plan.optimizer_is_split = choice.splits_optimizer;
   plan.optimizer_on_host = choice.optimizer_on_host;
 
@@ -152,26 +153,29 @@ Plan Compiler::compile(const Choice& choice) const {
     const Bucket limits = request.limits_of(spec);
     const Bucket room = request.target.kind == DeviceKind::Cpu ? pad_for_cpu(limits) : limits;
     Graph graph = graphs_[programs->table.size()];
-    const Bucket own = part_of(room, graph.team_size);
+    // Evaluation leaves FP8 out, so that it measures the adapter as it will be served.
+    const Sizing sizing{request.target, part_of(room, graph.team_size), spec.trains && request.fp8,
+                        spec.decoding.has_value()};
     if (spec.trains) {
-      const std::vector<Keep> keep = keep_for(choice.thrift, plan.blocks);
+      const std::vector<Keep> keep = keep_for(choice, plan.blocks);
       recompute(graph, keep);
+      ops::round_at_source(graph, sizing);
+      ops::keep_unpacked(graph, sizing, choice.unpacked_blocks, choice.unpacks_once_in_recompute);
       offload(graph, keep);
     }
     insert_gathers(graph, programs->shards, request.world_size);
     if (spec.trains && request.world_size > 1) insert_reductions(graph, plan.parameters);
-    // Evaluation leaves FP8 out, so that it measures the adapter as it will be served.
-    const Program& program = programs->table.emplace_back(assign_offsets(
-        std::move(graph),
-        {request.target, own, spec.trains && request.fp8, spec.decoding.has_value()}));
+    const Program& program = programs->table.emplace_back(assign_offsets(std::move(graph), sizing));
     programs->arena_bytes = std::max(programs->arena_bytes, program.device_bytes);
     programs->host_arena_bytes = std::max(programs->host_arena_bytes, program.host_bytes);
     plan.memory.activations = std::max(plan.memory.activations, program.activation_bytes);
+    plan.memory.unpacked += program.lasting_bytes;
     if (spec.trains) plan.passed_cudnn_limit = passed_cudnn_limit(program);
     plan.cache_bytes += persistent_bytes(program);
   }
 
-  plan.memory.buffers += programs->arena_bytes - plan.memory.activations;
+  plan.memory.buffers += programs->arena_bytes - plan.memory.activations + plan.memory.unpacked;
+  if (plan.memory.unpacked > 0) plan.unpacked_blocks = choice.unpacked_blocks;
   plan.host_bytes += programs->host_arena_bytes;
   if (request.target.kind == DeviceKind::Cuda)
     plan.staging_bytes = pinned_staging_bytes(*programs, plan.model->weights);

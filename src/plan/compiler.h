@@ -13,8 +13,13 @@ struct Choice {
   // each trim a block, the next B recompute one, and the last B offload one's input. Early blocks
   // go first, since they hold their activations longest.
   int thrift = 0;
+  // The last block's backward pass comes at once, so recomputing it may save next to nothing.
+  bool spares_last_block = false;
   bool splits_optimizer = false;
   bool optimizer_on_host = false;
+  // In training: how many blocks stay unpacked, and whether recompute hands its matrices on.
+  int unpacked_blocks = 0;
+  bool unpacks_once_in_recompute = false;
 };
 
 class Compiler {

@@ -24,6 +24,8 @@ constexpr double kRecomputeCost = 0.75;
 constexpr double kOffloadCost = 0.02;
 constexpr double kPagingCost = 0.05;
 constexpr double kHiddenGatherCost = 0.02;
+// What is left of rows_to_unpack for a matrix that stays unpacked, as measured on an H200.
+constexpr double kUnpackedShare = 0.65;
 
 }  // namespace
 
@@ -42,7 +44,10 @@ double estimate_seconds(const Plan& plan, int64_t tokens) {
     for (const WeightId id : unit.weights) {
       const Weight& weight = plan.model->weights[id];
       const double share = weight.of_expert ? weight.of_expert->share_of_tokens : 1;
-      const double rows = own_tokens * share + speeds.rows_to_unpack;
+      const bool stays_unpacked =
+          unit.block != kNoBlock && unit.block < plan.unpacked_blocks && !weight.of_expert;
+      const double rows =
+          own_tokens * share + speeds.rows_to_unpack * (stays_unpacked ? kUnpackedShare : 1);
       forward += 2 * rows * static_cast<double>(weight.elements()) / speeds.flops_per_s;
     }
     double backward = forward * (plan.optimizer_on_host ? 1 + kPagingCost : 1);

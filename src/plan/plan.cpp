@@ -63,7 +63,9 @@ int units_that_may_fit(const Plan& plan) {
 // one that asks least of the host.
 Plan search(const Compiler& compiler, const PlanRequest& request, int blocks, Sharding sharding) {
   const auto [least, most] = thrift_range(request, blocks);
-  Choice choice{.sharding = sharding, .thrift = least};
+  const bool spends = request.spends_spare_memory && request.memory_limit && request.trains() &&
+                      request.target.kind == DeviceKind::Cuda;
+  Choice choice{.sharding = sharding, .thrift = least, .unpacks_once_in_recompute = spends};
   Plan plan = compiler.compile(choice);
   const auto if_short = [&](bool may_help, auto Choice::*knob, auto value) {
     if (has_room(plan) || !may_help || choice.*knob == value) return;
@@ -75,12 +77,23 @@ Plan search(const Compiler& compiler, const PlanRequest& request, int blocks, Sh
   const bool is_large = state_bytes >= request.memory_limit.value_or(0) / kLargeOptimizerOneIn;
   if_short(can_split && is_large, &Choice::splits_optimizer, true);
   if_short(true, &Choice::thrift, most);
+  if_short(true, &Choice::unpacks_once_in_recompute, false);
   if_short(can_split, &Choice::splits_optimizer, true);
   if_short(request.optimizer_can_page && !request.device_memory_is_hosts(),
            &Choice::optimizer_on_host, true);
   if (!has_room(plan)) return plan;
 
   plan = approach(compiler, choice, &Choice::thrift, least, std::move(plan));
+  if (request.recompute == Recompute::Auto && plan.offloaded_blocks > 0) {
+    Choice sparing = choice;
+    sparing.spares_last_block = true;
+    if (Plan faster = compiler.compile(sparing); has_room(faster)) {
+      plan = std::move(faster);
+      choice = sparing;
+    }
+  }
+  if (spends && sharding == Sharding::None && !plan.is_pressed())
+    plan = approach(compiler, choice, &Choice::unpacked_blocks, blocks, std::move(plan));
   if (request.sharding == Sharding::Auto && sharding != Sharding::None) {
     const int most_resident = units_that_may_fit(plan);
     plan = approach(compiler, choice, &Choice::resident_units, most_resident, std::move(plan));
@@ -206,6 +219,10 @@ std::string describe(const Plan& plan) {
     text += fmt::format(" with {} blocks resident", plan.resident_blocks);
   text += fmt::format("; {} of {} blocks recomputed", plan.recomputed_blocks, plan.blocks);
   if (plan.trimmed_blocks > 0) text += fmt::format(", and the norms of {}", plan.trimmed_blocks);
+  if (plan.unpacked_blocks > 0) {
+    text += fmt::format("\n  {} of spare memory keeps {} blocks unpacked, for speed",
+                        format_bytes(memory.unpacked), plan.unpacked_blocks);
+  }
   if (plan.optimizer_is_split)
     text += fmt::format("\n  the optimizer's state is split over {} ranks", plan.shard_ranks());
   for (const ProgramSpec& spec : plan.request.programs) {

@@ -58,6 +58,7 @@ struct PlanRequest {
   std::vector<HostRoom> host_rooms;  // none, for no limit
   bool has_unified_memory = false;   // as a GPU that is built into its host has
   bool fp8 = false;
+  bool spends_spare_memory = false;  // on unpacked weights, where a GPU trains under a limit
   // On each of that many ranks, which split the optimizer's state.
   std::function<int64_t(int ranks)> optimizer_bytes = [](int /*ranks*/) { return 0; };
   bool optimizer_can_page = false;
@@ -86,6 +87,7 @@ struct MemoryUse {
   int64_t buffers = 0;       // gathered blocks, scratch matrices, inputs and the libraries' own
   int64_t reward_model = 0;  // all of that model's own plan
   int64_t nccl = 0;          // among the buffers
+  int64_t unpacked = 0;      // likewise
 
   int64_t total() const {
     return base_weights + adapters + optimizer + activations + buffers + reward_model;
@@ -106,6 +108,7 @@ struct Plan {
   Sharding sharding = Sharding::None;  // never Auto
   int blocks = 0;
   int resident_blocks = 0;  // not sharded
+  int unpacked_blocks = 0;  // keep their weights unpacked as well
   int trimmed_blocks = 0;   // recompute their norms and activations alone
   int recomputed_blocks = 0;
   int offloaded_blocks = 0;         // keep their input in host memory

@@ -43,7 +43,7 @@ class Timer {
 
   double seconds_of(const Node& node) const {
     if (node.op->aliasing() != Aliasing::None || node.op->lane() != Lane::Compute ||
-        node.ticket >= 0)
+        node.ticket >= 0 || node.sets_up)
       return 0;
     return kSecondsPerNode + seconds_for_rows(node) +
            moving(adapter_bytes(node), kAdapterTrafficShare);
@@ -125,6 +125,8 @@ class Timer {
       packed += as_real(packed_bytes(weight.layout));
       if (!weight.of_expert) unpacked += 2 * as_real(weight.elements());
     }
+    // It is then among the inputs.
+    if (linear != nullptr && node.has_input(ops::Linear::kUnpacked)) packed = unpacked = 0;
     const double product =
         std::max(computing(multiplications, share), moving(unpacked + traffic, kTrafficShare));
     return kSecondsPerNode + moving(packed + unpacked, kTrafficShare) + products * product;

@@ -13,6 +13,12 @@
 namespace shardtune {
 namespace {
 
+// A base is quantized to save memory. Only a limit grants more, or the choice of FP8 for speed.
+bool may_spend_spare_memory(const Options& options) {
+  return options.memory.memory_limit ||
+         (options.compute.fp8 && options.memory.gradient_checkpointing != Recompute::On);
+}
+
 PlanRequest request_for(const Setup& setup, const Machine& machine, const Graph& model,
                         const Workload& workload) {
   const Options& options = setup.options;
@@ -32,6 +38,7 @@ PlanRequest request_for(const Setup& setup, const Machine& machine, const Graph&
           .host_rooms = machine.host_rooms,
           .has_unified_memory = machine.has_unified_memory,
           .fp8 = options.compute.fp8,
+          .spends_spare_memory = may_spend_spare_memory(options),
           .optimizer_bytes = optimizer_bytes,
           .optimizer_can_page = workload.training && is_paged(options.optimizer.optim)};
 }

@@ -6,9 +6,6 @@
 namespace shardtune::test {
 namespace {
 
-// E4M3 keeps three bits, which costs each operand 2.7% and the product 3.8%.
-constexpr Tolerance kFp8Product{.least = 0.05};
-
 enum class Addend : uint8_t { None, Apart, InPlace };
 
 struct Part {
@@ -28,6 +25,7 @@ struct LinearCase {
   int64_t gap = 0;
   bool fp8 = false;
   bool decoding = false;
+  bool is_unpacked = false;
 
   int64_t out_features() const {
     int64_t sum = 0;
@@ -76,12 +74,12 @@ struct LinearCase {
     if (addend == Addend::InPlace) args.addend = rig.randomize(addend_name, args.out);
 
     const Target& target = rig.backend().target();
-    const PackedLayout& first = made[0].weight.layout;
-    const bool ready = made.size() == 1 && thin_columns() == 0 && first.format == Format::Dense &&
-                       first.dtype == target.dtype;
-    args.workspace = rig.workspace(linear_workspace_bytes(
-        target, {rows, in_features, out_features(), thin_columns(), ready, args.fp8, decoding},
-        backward));
+    LinearShape shape = shape_of(made, target.dtype, args.fp8);
+    shape.rows = rows;
+    shape.decoding = decoding;
+    shape.is_unpacked = is_unpacked;
+    args.workspace = rig.workspace(linear_workspace_bytes(target, shape, backward));
+    if (is_unpacked) args.unpacked = rig.workspace(unpacked_linear_bytes(target, shape, backward));
     args.decoding = decoding;
     return args;
   }
@@ -94,7 +92,8 @@ struct LinearCase {
       rig.output("y", forward.out, tolerance());
       return rig.launch([&] { rig.backend().linear(forward); });
     }
-    const LinearArgs backward = make_args(rig, made, true);
+    LinearArgs backward = make_args(rig, made, true);
+    if (!backward.fp8) backward.unpacked = forward.unpacked;
     int64_t first = 0;
     for (size_t i = 0; i < made.size(); ++i) {
       Adapter& adapter = made[i].adapter;
@@ -111,6 +110,10 @@ struct LinearCase {
 
     Backend& kernels = rig.backend();
     rig.launch([&] {
+      if (is_unpacked) {
+        kernels.unpack_linear({made, false, forward.fp8, forward.unpacked});
+        if (backward.fp8) kernels.unpack_linear({made, true, backward.fp8, backward.unpacked});
+      }
       if (forward.thin) kernels.lora_down(forward.in, made, forward.thin);
       kernels.linear(forward);
       if (forward.thin) {
@@ -218,6 +221,22 @@ TEST_P(Kernel, LinearJoinsPartsAndAdapters) {
   });
 }
 
+TEST_P(Kernel, LinearTakesWeightsThatAreKeptUnpacked) {
+  std::vector<LinearCase> cases = {
+      {"no adapter", 33, 136, {{72, kNf4Double, 0, true}}},
+      {"three formats",
+       67,
+       128,
+       {{72, affine(4, 32, true), 16, true}, {24, kNative}, {40, kNf4, 40}},
+       0,
+       Addend::Apart,
+       8},
+      {"dropout", 67, 136, {{72, kNf4, 8}, {24, kNf4, 8}}, 0.25F, Addend::InPlace},
+  };
+  for (LinearCase& one : cases) one.is_unpacked = true;
+  check_all(cases);
+}
+
 TEST_P(Kernel, LinearDecodesFewRows) {
   std::vector<LinearCase> cases = {
       {"one row", 1, 1056, {{264, kNf4Double, 16}, {24, kNf4Double, 16, true}}},
@@ -257,6 +276,8 @@ TEST_P(Kernel, LinearInFp8IsWithinFivePercent) {
       {"large", 272, 1104, {{1040, kNf4Double, 16}, {144, kNf4Double, 16}}, 0, Addend::InPlace},
   };
   for (LinearCase& one : cases) one.fp8 = true;
+  check_all(cases);
+  for (LinearCase& one : cases) one.is_unpacked = true;
   check_all(cases);
 }
 

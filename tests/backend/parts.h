@@ -39,5 +39,7 @@ void thin_output(Rig& rig, const std::string& name, Matrix thin, int64_t first, 
 
 // An operand is rounded on its way into the product, and so perhaps are the other and the result.
 inline constexpr Tolerance kProduct{2};
+// E4M3 keeps three bits, which costs each operand 2.7% and the product 3.8%.
+inline constexpr Tolerance kFp8Product{.least = 0.05};
 
 }  // namespace shardtune::test

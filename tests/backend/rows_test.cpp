@@ -182,9 +182,9 @@ struct NormCase {
     float* gain_grad = rig.accumulator("d:gain", 1, width, kFullPrecision);
     float* bias_grad = bias ? rig.accumulator("d:bias", 1, width, kFullPrecision) : nullptr;
     rig.launch([&] {
-      rig.backend().norm(norm, x, y);
+      rig.backend().norm(norm, x, y, {});
       rig.backend().norm_weight_backward(norm, x, dy, gain_grad, bias_grad);
-      rig.backend().norm_backward(norm, x, dy, base, dx);
+      rig.backend().norm_backward(norm, x, dy, base, dx, {});
     });
   }
 

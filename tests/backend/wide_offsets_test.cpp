@@ -116,8 +116,9 @@ void check_row_kernels(Tall& t) {
   t.expect_same_ends("embed", t.out, [&] { k.embed({ids, nullptr, table, t.x, t.out}); });
   t.expect_same_sums("embed_backward", t.out, sum,
                      [&] { k.embed_backward(ids, nullptr, -1, t.out, sum.as<float>()); });
-  t.expect_same_ends("norm", t.out, [&] { k.norm(norm, t.x, t.out); });
-  t.expect_same_ends("norm_backward", t.out, [&] { k.norm_backward(norm, t.x, t.y, t.x, t.out); });
+  t.expect_same_ends("norm", t.out, [&] { k.norm(norm, t.x, t.out, {}); });
+  t.expect_same_ends("norm_backward", t.out,
+                     [&] { k.norm_backward(norm, t.x, t.y, t.x, t.out, {}); });
   t.expect_same_sums("norm_weight_backward", t.out, sum,
                      [&] { k.norm_weight_backward(norm, t.x, t.out, sum.as<float>(), nullptr); });
   t.expect_same_ends("rope", t.out, [&] {

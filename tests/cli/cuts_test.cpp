@@ -31,6 +31,18 @@ TEST_F(Cuts, AnyBudgetGivesTheSameAdapter) {
   }
 }
 
+TEST_F(Cuts, WeightsThatSpareMemoryKeepsUnpackedGiveTheSameAdapter) {
+  if (!on_gpu()) GTEST_SKIP() << "only a GPU keeps them";
+  // Qwen2 has biases, and evaluation uses the arena in between.
+  const std::string flags =
+      "--model_name_or_path models/qwen2 --max_steps 3 --micro_batch_tokens 40 "
+      "--gradient_checkpointing true --validation_file train.jsonl --eval_strategy steps "
+      "--eval_steps 1 ";
+  EXPECT_THAT(train("packed", flags).errors, Not(HasSubstr("blocks unpacked")));
+  EXPECT_THAT(train("kept", flags + "--memory_limit 1GiB").errors, HasSubstr("blocks unpacked"));
+  EXPECT_LT(distance(adapter("kept"), adapter("packed")), kReordered);
+}
+
 TEST_F(Cuts, AccumulationIsRunAsOneMicroBatch) {
   write("train.jsonl", token_rows(std::vector(8, 10)));
   EXPECT_THAT(

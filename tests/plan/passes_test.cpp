@@ -7,6 +7,7 @@
 #include "graph/differentiate.h"
 #include "graph/recompute.h"
 #include "ops/add.h"
+#include "ops/linear.h"
 #include "ops/passes.h"
 #include "plan/programs.h"
 #include "plan/toy_model.h"
@@ -67,6 +68,52 @@ TEST(Passes, AnActivationTakesOverMoreOfLoraTheLowerTheRank) {
   };
   EXPECT_EQ(lora_nodes(128) - lora_nodes(64), Toy().blocks);
   EXPECT_EQ(lora_nodes(64) - lora_nodes(16), Toy().blocks);
+}
+
+Graph hopper_graph(const Toy& toy, bool fp8, Recompute recompute = Recompute::Off, int ranks = 1) {
+  PlanRequest request = request_for({DeviceKind::Cuda, toy.dtype, 90}, 2, 8);
+  request.fp8 = fp8;
+  request.recompute = recompute;
+  request.memory_limit = 80 * kGiB;
+  request.spends_spare_memory = true;
+  request.world_size = request.ranks_per_node = ranks;
+  request.sharding = ranks > 1 ? Sharding::Full : Sharding::None;
+  return make_plan(toy.graph(), request).programs->table.front().graph;
+}
+
+int64_t count_products_with(const Graph& graph, int slot) {
+  return std::ranges::count_if(graph.nodes, [&](const Node& node) {
+    return node.as<ops::Linear>() != nullptr && node.has_input(slot);
+  });
+}
+
+TEST(Passes, BothDirectionsShareAnUnpackedMatrixUnlessItIsInFp8) {
+  const Toy toy{.dtype = DType::BF16};
+  // The first block's first product has no backward pass.
+  for (const bool fp8 : {false, true}) {
+    const Graph graph = hopper_graph(toy, fp8);
+    EXPECT_EQ(count_products_with(graph, ops::Linear::kUnpacked), 8 * toy.blocks - 1);
+    EXPECT_EQ(std::ranges::count_if(graph.nodes, &Node::sets_up),
+              fp8 ? 8 * toy.blocks - 1 : 4 * toy.blocks);
+  }
+}
+
+TEST(Passes, AShardedBlockIsKeptUnpackedOnlyFromItsRecomputeToItsBackwardPass) {
+  const Toy toy{.dtype = DType::BF16};
+  const Graph graph = hopper_graph(toy, false, Recompute::On, 2);
+  EXPECT_EQ(std::ranges::count_if(graph.nodes, &Node::sets_up), 0);
+  EXPECT_EQ(count_nodes(graph, "unpack", Phase::Recompute), 3 * toy.blocks);
+  EXPECT_EQ(count_products_with(graph, ops::Linear::kUnpacked), 6 * toy.blocks - 1);
+}
+
+TEST(Passes, InFp8OnlyWhatAttentionWritesIsReadAgainToBeRounded) {
+  const auto rounded = [](const Toy& toy, bool fp8) {
+    return count_products_with(hopper_graph(toy, fp8), ops::Linear::kInScales);
+  };
+  const Toy toy{.dtype = DType::BF16};
+  EXPECT_EQ(rounded(toy, true), 6 * toy.blocks);
+  EXPECT_EQ(rounded({.dtype = DType::BF16, .lora_rank = 32}, true), 4 * toy.blocks);
+  EXPECT_EQ(rounded(toy, false), 0);
 }
 
 TEST(Passes, AnAdapterThatTheLossDoesNotReachIsRefused) {
@@ -209,22 +256,33 @@ MicroBatch uneven_batch() {
   return batch;
 }
 
+struct Passes {
+  bool fuses = true;
+  Keep keep = Keep::Everything;
+  bool keeps_unpacked = false;
+  bool fp8 = false;
+  bool rounds_at_source = false;
+};
+
 // Runs the toy with the given passes alone, in an arena full of NaN.
-std::vector<float> gradients_with(Backend& backend, bool fused, Keep keep) {
-  const Toy toy{.dropout = 0.25F};
+std::vector<float> gradients_with(Backend& backend, const Passes& passes) {
+  const Keep keep = passes.keep;
+  const Toy toy{.dtype = backend.target().dtype, .dropout = 0.25F};
   Plan plan = make_plan(toy.graph(), request_for(backend.target(), 2, 8));
   Graph graph = *plan.model;
   ops::join_linears(graph);
   graph = differentiate(graph, std::make_shared<ops::Add>());
-  if (fused) ops::fuse(graph);
+  const Sizing sizing{backend.target(), plan.request.limits, passes.fp8};
+  if (passes.fuses) ops::fuse(graph);
   recompute(graph, std::vector(toy.blocks, keep));
+  if (passes.rounds_at_source) ops::round_at_source(graph, sizing);
+  if (passes.keeps_unpacked) ops::keep_unpacked(graph, sizing, toy.blocks / 2, true);
   offload(graph, std::vector(toy.blocks, keep));
   EXPECT_EQ(count_nodes(graph, "offload", Phase::Forward),
             keep == Keep::InputOnHost ? toy.blocks : 0);
 
   auto programs = std::make_shared<Programs>(*plan.programs);
-  const Program& program = programs->table.front() =
-      assign_offsets(graph, {backend.target(), plan.request.limits});
+  const Program& program = programs->table.front() = assign_offsets(graph, sizing);
   check_side_work(program);
   programs->arena_bytes += program.device_bytes;
   programs->host_arena_bytes = program.host_bytes;
@@ -255,25 +313,38 @@ constexpr double kRounding = 1e-5;
 
 TEST(Passes, FusionLeavesGradientsUnchanged) {
   const auto cpu = make_cpu_backend();
-  EXPECT_LT(distance(gradients_with(*cpu, true, Keep::Everything),
-                     gradients_with(*cpu, false, Keep::Everything)),
-            kRounding);
+  EXPECT_LT(distance(gradients_with(*cpu, {}), gradients_with(*cpu, {.fuses = false})), kRounding);
 }
 
-TEST(Passes, RecomputeAndOffloadLeaveEveryBitOfTheGradients) {
+TEST(Passes, RecomputeOffloadAndUnpackedWeightsLeaveEveryBitOfTheGradients) {
   const auto cpu = make_cpu_backend();
-  const std::vector<float> plain = gradients_with(*cpu, true, Keep::Everything);
+  const std::vector<float> plain = gradients_with(*cpu, {});
   for (const Keep keep : {Keep::Costly, Keep::Input, Keep::InputOnHost}) {
-    EXPECT_EQ(gradients_with(*cpu, true, keep), plain) << static_cast<int>(keep);
+    for (const bool unpacked : {false, true})
+      EXPECT_EQ(gradients_with(*cpu, {true, keep, unpacked}), plain)
+          << static_cast<int>(keep) << unpacked;
   }
 }
 
 TEST(GpuPasses, EveryWayOfKeepingActivationsGivesTheGradientsOfThePlainGraph) {
   if (count_gpus().count == 0) GTEST_SKIP() << count_gpus().why_none;
   const auto gpu = make_cuda_backend(0, DType::F32);
-  const std::vector<float> plain = gradients_with(*gpu, false, Keep::Everything);
+  const std::vector<float> plain = gradients_with(*gpu, {.fuses = false});
   for (const Keep keep : {Keep::Everything, Keep::Costly, Keep::Input, Keep::InputOnHost}) {
-    EXPECT_LT(distance(gradients_with(*gpu, true, keep), plain), kRounding)
+    EXPECT_LT(distance(gradients_with(*gpu, {true, keep, true}), plain), kRounding)
+        << static_cast<int>(keep);
+  }
+}
+
+TEST(GpuPasses, RoundingAtTheSourceStraysNoFurtherFromSixteenBitsThanFp8Does) {
+  if (count_gpus().count == 0 || describe_gpu(0).compute_capability != 90)
+    GTEST_SKIP() << "needs a Hopper GPU";
+  const auto gpu = make_cuda_backend(0, DType::BF16);
+  const std::vector<float> plain = gradients_with(*gpu, {});
+  const double usual = distance(gradients_with(*gpu, {.fp8 = true}), plain);
+  for (const Keep keep : {Keep::Everything, Keep::Costly, Keep::InputOnHost}) {
+    // Both errors are draws of the same noise, over few values.
+    EXPECT_LT(distance(gradients_with(*gpu, {true, keep, true, true, true}), plain), 1.5 * usual)
         << static_cast<int>(keep);
   }
 }

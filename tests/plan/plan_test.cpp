@@ -37,7 +37,7 @@ TEST(Planner, WithMoreMemoryARunNeverSavesMore) {
     EXPECT_TRUE(plan.fits());
     EXPECT_LE(plan.memory.total(), limit);
     EXPECT_LE(savings(plan), before) << describe(plan);
-    EXPECT_TRUE(plan.offloaded_blocks == 0 || plan.recomputed_blocks == 12);
+    EXPECT_TRUE(plan.offloaded_blocks == 0 || plan.recomputed_blocks >= 11);
     before = savings(plan);
   }
   EXPECT_EQ(before, 0);
@@ -51,6 +51,33 @@ TEST(Planner, AnExplicitRecomputeChoiceIsKeptWhetherOrNotItFits) {
   const Plan plan = plan_for(request, 4 * kGiB);
   EXPECT_EQ(savings(plan), 0);
   EXPECT_FALSE(plan.fits());
+}
+
+TEST(Planner, TheLastBlockIsNotRecomputedWhereThatSavesNothing) {
+  const PlanRequest request = request_for(kHopper, 4, 2048);
+  const Plan plan = plan_for(request, plan_for(request, 1).memory.total() + kGiB / 2);
+  EXPECT_TRUE(plan.fits());
+  EXPECT_GT(plan.offloaded_blocks, 0);
+  EXPECT_EQ(plan.recomputed_blocks, 11);
+}
+
+TEST(Planner, OnlySpareMemoryKeepsWeightsUnpacked) {
+  PlanRequest request = request_for(kHopper, 4, 2048);
+  const int64_t smallest = plan_for(request, 1).memory.total();
+  const Plan plain = plan_for(request, 200 * kGiB);
+  EXPECT_EQ(plain.unpacked_blocks, 0);
+
+  request.spends_spare_memory = true;
+  const Plan roomy = plan_for(request, 200 * kGiB);
+  EXPECT_EQ(roomy.unpacked_blocks, 12);
+  EXPECT_NEAR(roomy.memory.total() - plain.memory.total(), roomy.memory.unpacked, kGiB);
+  EXPECT_THAT(describe(roomy), HasSubstr("keeps 12 blocks unpacked"));
+  const Plan some = plan_for(request, (plain.memory.total() + roomy.memory.total()) / 2);
+  EXPECT_TRUE(some.fits());
+  EXPECT_NEAR(some.unpacked_blocks, 6, 1);
+  EXPECT_EQ(savings(some), 0);
+  EXPECT_TRUE(plan_for(request, smallest).fits());
+  EXPECT_EQ(plan_for(request, std::nullopt).unpacked_blocks, 0);
 }
 
 TEST(Planner, OnlyAutoShardingKeepsBlocksResident) {

@@ -44,9 +44,9 @@ void run_norms(Trial& trial) {
     const Norm norm{kind, kWidth, 1e-5F, trial.floats(1, kWidth).as<float>()};
     const Matrix x = trial.input(kRows, kWidth);
     const Matrix out = trial.output(kRows, kWidth);
-    trial.backend().norm(norm, x, out);
+    trial.backend().norm(norm, x, out, {});
     trial.keep(out);
-    trial.backend().norm_backward(norm, x, trial.input(kRows, kWidth), {}, out);
+    trial.backend().norm_backward(norm, x, trial.input(kRows, kWidth), {}, out, {});
     trial.keep(out);
   }
 }

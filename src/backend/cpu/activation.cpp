@@ -154,6 +154,7 @@ void gate_backward(const GateArgs& args, const GateGrads& grads, int64_t row, fl
 }  // namespace
 
 void CpuKernels::activation(const ActivationArgs& args) {
+  ST_ASSERT(!args.rounded.values);
   const View x = view(args.x);
   const View multiplier = view(args.multiplier);
   const View out = view(args.out);
@@ -165,6 +166,7 @@ void CpuKernels::activation(const ActivationArgs& args) {
 }
 
 void CpuKernels::activation_backward(const ActivationBackwardArgs& args) {
+  ST_ASSERT(!args.rounded.values);
   const View x = view(args.x);
   const View multiplier = view(args.multiplier);
   // This goes first, since the gradients may take the inputs' place.

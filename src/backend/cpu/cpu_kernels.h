@@ -20,8 +20,9 @@ class CpuKernels : public Backend {
   void fill_normal(Matrix values, float deviation, uint64_t key) final;
 
   // norm.cpp
-  void norm(const Norm& norm, Matrix x, Matrix out) final;
-  void norm_backward(const Norm& norm, Matrix x, Matrix dy, Matrix addend, Matrix dx) final;
+  void norm(const Norm& norm, Matrix x, Matrix out, Fp8Rows rounded) final;
+  void norm_backward(const Norm& norm, Matrix x, Matrix dy, Matrix addend, Matrix dx,
+                     Fp8Rows rounded) final;
   void norm_weight_backward(const Norm& norm, Matrix x, Matrix dy, float* gain_grad,
                             float* bias_grad) final;
 
@@ -32,6 +33,7 @@ class CpuKernels : public Backend {
   void drop(Matrix x, const Dropout& dropout, const int32_t* key_rows, Matrix out) final;
 
   // linear.cpp
+  void unpack_linear(const UnpackArgs& args) final;
   void linear(const LinearArgs& args) final;
   void linear_backward(const LinearArgs& args) final;
   void linear_weight_backward(Matrix x, Matrix dy, float* weight_grad, float* bias_grad) final;

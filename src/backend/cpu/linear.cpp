@@ -2,6 +2,7 @@
 // panel is multiplied while it is still in the last-level cache.
 
 #include <algorithm>
+#include <vector>
 
 #include "backend/cpu/cpu_kernels.h"
 #include "backend/cpu/lora.h"
@@ -18,6 +19,24 @@ constexpr int64_t kPanelElements = int64_t{1} << 20;
 constexpr int64_t kLeastPanelRows = 512;
 constexpr int64_t kRowsPerUnpack = 16;
 
+void unpack_panel(const PackedMatrix& weight, int64_t first_row, View panel) {
+  parallel_pieces(panel.rows, kRowsPerUnpack, 2 * panel.cols, [&](int64_t row, int64_t count) {
+    unpack_rows(weight, first_row + row, count, panel[row], panel.stride);
+  });
+}
+
+// The parts with the weights that `unpacked` holds, if it is given: in f32, one below the other.
+std::vector<LinearPart> as_unpacked(LinearParts parts, Workspace unpacked) {
+  std::vector<LinearPart> result(parts.begin(), parts.end());
+  if (unpacked.data == nullptr) return result;
+  for (LinearPart& part : result) {
+    const PackedLayout& layout = part.weight.layout;
+    part.weight = {{.rows = layout.rows, .cols = layout.cols, .dtype = DType::F32}, unpacked.data};
+    unpacked.data += layout.rows * layout.cols * size_of(DType::F32);
+  }
+  return result;
+}
+
 // Calls use(first row, those rows as floats) for panels that cover `weight`, in order.
 void for_each_panel(const PackedMatrix& weight, Workspace workspace,
                     const std::function<void(int64_t, View)>& use) {
@@ -32,9 +51,7 @@ void for_each_panel(const PackedMatrix& weight, Workspace workspace,
   for (int64_t first = 0; first < layout.rows; first += step) {
     const View panel = contiguous(reinterpret_cast<float*>(workspace.data),
                                   std::min(step, layout.rows - first), layout.cols);
-    parallel_pieces(panel.rows, kRowsPerUnpack, 2 * panel.cols, [&](int64_t row, int64_t count) {
-      unpack_rows(weight, first + row, count, panel[row], panel.stride);
-    });
+    unpack_panel(weight, first, panel);
     use(first, panel);
   }
 }
@@ -51,10 +68,24 @@ Store start_from(View addend, View out) {
 
 }  // namespace
 
+int64_t unpacked_linear_bytes(const LinearShape& shape) {
+  return shape.out_features * shape.in_features * size_of(DType::F32);
+}
+
 int64_t linear_workspace_bytes(const LinearShape& shape, bool /*backward*/) {
-  if (shape.ready_to_multiply) return 0;
+  if (shape.ready_to_multiply || shape.is_unpacked) return 0;
   const int64_t panel = std::max(kLeastPanelRows * shape.in_features, kPanelElements);
   return std::min(panel, shape.out_features * shape.in_features) * size_of(DType::F32);
+}
+
+void CpuKernels::unpack_linear(const UnpackArgs& args) {
+  ST_ASSERT(!args.fp8);
+  auto* to = reinterpret_cast<float*>(args.unpacked.data);
+  for (const LinearPart& part : args.parts) {
+    const PackedLayout& layout = part.weight.layout;
+    unpack_panel(part.weight, 0, contiguous(to, layout.rows, layout.cols));
+    to += layout.rows * layout.cols;
+  }
 }
 
 void CpuKernels::linear(const LinearArgs& args) {
@@ -62,7 +93,7 @@ void CpuKernels::linear(const LinearArgs& args) {
   if (args.decoding && args.thin) lora_down(args.in, args.parts, args.thin);
   const View x = view(args.in);
   const Store store = start_from(view(args.addend), view(args.out));
-  for_each_part(args.parts, view(args.out), view(args.thin),
+  for_each_part(as_unpacked(args.parts, args.unpacked), view(args.out), view(args.thin),
                 [&](const LinearPart& part, View out, View thin) {
                   for_each_panel(part.weight, args.workspace, [&](int64_t first, View panel) {
                     multiply(plain(x), transposed(panel), store,
@@ -81,7 +112,7 @@ void CpuKernels::linear_backward(const LinearArgs& args) {
   ST_ASSERT(!args.fp8);
   const View dx = view(args.out);
   Store store = start_from(view(args.addend), dx);
-  for_each_part(args.parts, view(args.in), view(args.thin),
+  for_each_part(as_unpacked(args.parts, args.unpacked), view(args.in), view(args.thin),
                 [&](const LinearPart& part, View dy, View d_thin) {
                   for_each_panel(part.weight, args.workspace, [&](int64_t first, View panel) {
                     multiply(plain(dy.column_range(first, panel.rows)), plain(panel), store, dx);

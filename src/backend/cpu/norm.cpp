@@ -72,7 +72,8 @@ ST_VECTORIZED void add_gain_grad(Norm norm, const float* x, const float* dy, flo
 
 }  // namespace
 
-void CpuKernels::norm(const Norm& norm, Matrix x, Matrix out) {
+void CpuKernels::norm(const Norm& norm, Matrix x, Matrix out, Fp8Rows rounded) {
+  ST_ASSERT(!rounded.values);
   const View from = view(x);
   const View to = view(out);
   parallel_for(x.rows, x.cols, [&](int64_t row) {
@@ -82,7 +83,9 @@ void CpuKernels::norm(const Norm& norm, Matrix x, Matrix out) {
   });
 }
 
-void CpuKernels::norm_backward(const Norm& norm, Matrix x, Matrix dy, Matrix addend, Matrix dx) {
+void CpuKernels::norm_backward(const Norm& norm, Matrix x, Matrix dy, Matrix addend, Matrix dx,
+                               Fp8Rows rounded) {
+  ST_ASSERT(!rounded.values);
   const View input = view(x);
   const View grad = view(dy);
   const View base = view(addend);

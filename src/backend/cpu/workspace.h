@@ -5,6 +5,7 @@
 
 namespace shardtune::cpu {
 
+int64_t unpacked_linear_bytes(const LinearShape& shape);
 int64_t linear_workspace_bytes(const LinearShape& shape, bool backward);
 int64_t attention_workspace_bytes(const AttentionShape& shape, const AttentionBounds& bounds,
                                   bool backward);

@@ -168,9 +168,12 @@ class CudaBackend final : public Backend {
                       float* table_grad) override {
     cuda::embed_backward(stream_, ids, row_scales, frozen_id, dy, table_grad);
   }
-  void norm(const Norm& norm, Matrix x, Matrix out) override { cuda::norm(stream_, norm, x, out); }
-  void norm_backward(const Norm& norm, Matrix x, Matrix dy, Matrix addend, Matrix dx) override {
-    cuda::norm_backward(stream_, norm, x, dy, addend, dx);
+  void norm(const Norm& norm, Matrix x, Matrix out, Fp8Rows rounded) override {
+    cuda::norm(stream_, norm, x, out, rounded);
+  }
+  void norm_backward(const Norm& norm, Matrix x, Matrix dy, Matrix addend, Matrix dx,
+                     Fp8Rows rounded) override {
+    cuda::norm_backward(stream_, norm, x, dy, addend, dx, rounded);
   }
   void norm_weight_backward(const Norm& norm, Matrix x, Matrix dy, float* gain_grad,
                             float* bias_grad) override {
@@ -178,6 +181,9 @@ class CudaBackend final : public Backend {
   }
   void lora_down(Matrix x, LinearParts parts, Matrix thin) override {
     thin_products_.lora_down(stream_, x, parts, thin);
+  }
+  void unpack_linear(const UnpackArgs& args) override {
+    cuda::unpack_linear(stream_, target_.dtype, args);
   }
   void linear(const LinearArgs& args) override { cuda::linear(multiplier_, stream_, args, false); }
   void lora_up_backward(Matrix dy, LinearParts parts, Matrix thin, Matrix d_thin) override {

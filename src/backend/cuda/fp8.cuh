@@ -7,8 +7,34 @@
 
 namespace shardtune::cuda {
 
+// FP8 runs on Hopper alone. Its kernels are slow to compile, so other cards' code has none.
+inline constexpr bool kMayRunFp8 = kCodeVersion >= kAmpere && kCodeVersion <= kHopper;
+inline constexpr float kLargestFp8 = 448;
+
 // What values whose largest magnitude is `largest` are divided by, to span FP8's range.
-__device__ inline float fp8_scale(float largest) { return fmaxf(largest, 1e-30F) / 448.0F; }
+__device__ inline float fp8_scale(float largest) { return fmaxf(largest, 1e-30F) / kLargestFp8; }
+
+// Adapters that outgrow the weights' scale are divided by this, and their thin columns multiplied.
+__device__ inline float thin_gain(const Fp8Maxima& maxima) {
+  return fmaxf(1, fp8_scale(maxima.of_adapters) / fp8_scale(maxima.of_weights));
+}
+
+// The largest magnitude among vectors of 16-bit elements, which order as their bits do.
+template <typename T>
+class Largest {
+ public:
+  __device__ void add(const Packed8<T>& x) {
+#pragma unroll
+    for (const uint32_t word : x.words) pair_ = __vmaxu2(pair_, word & 0x7fff7fffU);
+  }
+  __device__ float value() const {
+    const float2 pair = unpack_pair<T>(pair_);
+    return fmaxf(pair.x, pair.y);
+  }
+
+ private:
+  uint32_t pair_ = 0;
+};
 
 __device__ inline uint32_t pack_fp8(float a, float b, float c, float d) {
   const uint32_t low = __nv_cvt_float2_to_fp8x2({a, b}, __NV_SATFINITE, __NV_E4M3);

@@ -24,8 +24,9 @@ void add_column_sums(Stream stream, Matrix x, float* sums);
 void clear(Stream stream, Matrix x);
 
 // norm.cu
-void norm(Stream stream, const Norm& norm, Matrix x, Matrix out);
-void norm_backward(Stream stream, const Norm& norm, Matrix x, Matrix dy, Matrix addend, Matrix dx);
+void norm(Stream stream, const Norm& norm, Matrix x, Matrix out, Fp8Rows rounded);
+void norm_backward(Stream stream, const Norm& norm, Matrix x, Matrix dy, Matrix addend, Matrix dx,
+                   Fp8Rows rounded);
 void norm_weight_backward(Stream stream, const Norm& norm, Matrix x, Matrix dy, float* gain_grad,
                           float* bias_grad);
 
@@ -44,16 +45,23 @@ void rescale(Stream stream, const RescaleArgs& args, bool backward);
 void embed_adapter(Stream stream, const EmbedAdapterArgs& args);
 void swap_columns(Stream stream, const SwapColumnsArgs& args);
 
-// unpack.cu: fills the scratch matrices of a product, and the spare columns of its input.
-void unpack_for_product(Stream stream, const LinearArgs& args, const LinearScratch& scratch,
-                        bool backward);
+// unpack.cu: fills pieces of `unpacked`. If `in` has rows, their spare columns take `thin`.
+void unpack_for_product(Stream stream, const UnpackArgs& args, const UnpackedLinear& unpacked,
+                        Pieces pieces, Matrix in, Matrix thin);
 
 // few_rows/linear.cu: a whole linear, straight from the packed weights.
 void multiply_few_rows(Stream stream, const LinearArgs& args);
 
-// fp8.cu: what precedes and follows unpack_for_product when the product is in FP8.
-void measure_weights(Stream stream, LinearParts parts, float* weight_max, bool backward);
-void quantize_input(Stream stream, const LinearArgs& args, const LinearScratch& scratch);
+// fp8.cu
+// Precedes unpack_for_product.
+void measure_weights(Stream stream, const UnpackArgs& args, Pieces pieces, Fp8Maxima* maxima);
+// Both leave [in | thin] in FP8: the first from 16 bits, the second in place.
+void round_input(Stream stream, Matrix in, Matrix thin, const Fp8Maxima* maxima, Fp8Rows rounded);
+void append_thin(Stream stream, Fp8Rows in, Matrix thin, const Fp8Maxima* maxima);
+
+// activation_fp8.cu: for arguments with `rounded`.
+void activation_in_fp8(Stream stream, const ActivationArgs& args);
+void activation_backward_in_fp8(Stream stream, const ActivationBackwardArgs& args);
 
 void activation(Stream stream, const ActivationArgs& args);
 void activation_backward(Stream stream, const ActivationBackwardArgs& args);

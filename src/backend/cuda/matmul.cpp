@@ -89,17 +89,24 @@ Preference make_preference(int64_t workspace_bytes) {
 // cuBLASLt ranks kernels for a card at full clocks, but training holds it at its power limit. There
 // the 256 x 128 tile makes a Mistral 7B step 1% faster (H200), if its waves come out nearly even.
 cublasLtMatmulAlgo_t choose(std::span<const cublasLtMatmulHeuristicResult_t> ranked,
-                            const Matrix& out) {
+                            const Product& product) {
+  const Matrix& out = product.out;
   const int64_t tiles = ceil_div(out.cols, 256) * ceil_div(out.rows, 128);
   const int64_t slots = round_up(tiles, current_card().multiprocessors);
-  if (tiles < kManyWaves * current_card().multiprocessors || tiles * 100 < slots * 96)
-    return ranked.front().algo;
+  const bool is_even =
+      tiles >= kManyWaves * current_card().multiprocessors && tiles * 100 >= slots * 96;
+  // With both a bias and an addend, the other tiles are slow to finish: on an H200, this one takes
+  // 48 us for 8,192 x 1,280 x 1,296, and the first in rank 67.
+  const bool ends_slowly =
+      product.bias != nullptr && product.addend && tiles >= current_card().multiprocessors;
+  if (!is_even && !ends_slowly) return ranked.front().algo;
+  const auto wanted = is_even ? CUBLASLT_MATMUL_TILE_256x128 : CUBLASLT_MATMUL_TILE_128x128;
   for (const cublasLtMatmulHeuristicResult_t& candidate : ranked) {
     uint32_t tile = 0;
     check_cublas(cublasLtMatmulAlgoConfigGetAttribute(&candidate.algo, CUBLASLT_ALGO_CONFIG_TILE_ID,
                                                       &tile, sizeof(tile), nullptr),
                  "choosing a product");
-    if (tile == CUBLASLT_MATMUL_TILE_256x128) return candidate.algo;
+    if (tile == wanted) return candidate.algo;
   }
   return ranked.front().algo;
 }
@@ -163,7 +170,7 @@ void Multiplier::multiply(Stream stream, const Product& product) {
     if (found == 0)
       fail("cuBLASLt has no {} x {} x {} product for this GPU", signature[0], signature[1],
            signature[2]);
-    state_->algorithms[signature] = choose(std::span(ranked).first(found), product.out);
+    state_->algorithms[signature] = choose(std::span(ranked).first(found), product);
   }
   const float alpha = 1;
   const float beta = product.addend ? 1 : 0;

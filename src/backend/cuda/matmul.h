@@ -33,6 +33,7 @@ class Multiplier {
   std::unique_ptr<State> state_;
 };
 
+void unpack_linear(Stream stream, DType dtype, const UnpackArgs& args);
 // Kernels::linear and linear_backward.
 void linear(Multiplier& multiplier, Stream stream, const LinearArgs& args, bool backward);
 

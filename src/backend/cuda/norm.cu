@@ -5,7 +5,7 @@
 
 #include <bit>
 
-#include "backend/cuda/device.cuh"
+#include "backend/cuda/fp8.cuh"
 
 namespace shardtune::cuda {
 namespace {
@@ -16,6 +16,8 @@ constexpr int kBackwardItems = 2;
 constexpr int kThreads = 256;
 constexpr int kMostThreads = 1024;
 constexpr int kRunsPerWeightSum = 16;
+// Room in a row's FP8 scale for the thin columns that the product appends.
+constexpr float kFp8Headroom = 4;
 
 // The part of one run that this thread holds. Threads past the last run hold nothing, but still
 // take part in the block's barriers.
@@ -59,6 +61,19 @@ struct Run {
     return r;
   }
 
+  // For a run that is a whole row. What the thread does not hold is zero in `x`.
+  __device__ void store_in_fp8(const Floats8 (&x)[kItems], const Fp8Rows& to) const {
+    float most = 0;
+    for_each([&](int item, int i) { most = fmaxf(most, fabsf(x[item].at[i])); });
+    const float scale = fp8_scale(kFp8Headroom * reduce_row(most, Max{}));
+    if (threadIdx.x == 0 && has(0)) to.scales[row] = scale;
+    const float factor = __fdividef(1, scale);
+#pragma unroll
+    for (int item = 0; item < kItems; ++item) {
+      if (has(item)) store_fp8(element<uint8_t>(to.values, row, col(item)), x[item], factor);
+    }
+  }
+
   template <typename Body>
   __device__ static void for_each(Body body) {
 #pragma unroll
@@ -68,9 +83,9 @@ struct Run {
 
 __device__ int64_t run_index() { return int64_t{blockIdx.x} * blockDim.y + threadIdx.y; }
 
-template <typename T>
-__global__ __launch_bounds__(kMostThreads) void forward(Norm norm, Matrix x, Matrix out) {
-  constexpr int kItems = kForwardItems;
+template <typename T, int kItems, bool kRounds>
+__global__ __launch_bounds__(kMostThreads) void forward(Norm norm, Matrix x, Matrix out,
+                                                        Fp8Rows rounded) {
   await_previous_kernel();
   const Run<T, kItems> run(norm, x, run_index());
   Floats8 n[kItems];
@@ -85,11 +100,13 @@ __global__ __launch_bounds__(kMostThreads) void forward(Norm norm, Matrix x, Mat
     for (int i = 0; i < kVector; ++i) n[item].at[i] = n[item].at[i] * gain.at[i] + bias.at[i];
     store8(run.in(out, item), n[item]);
   }
+  if constexpr (kRounds) run.store_in_fp8(n, rounded);
 }
 
-template <typename T>
+template <typename T, bool kRounds>
 __global__ __launch_bounds__(kMostThreads) void backward(Norm norm, Matrix x, Matrix dy,
-                                                         Matrix addend, Matrix dx) {
+                                                         Matrix addend, Matrix dx,
+                                                         Fp8Rows rounded) {
   constexpr int kItems = kBackwardItems;
   await_previous_kernel();
   const Run<T, kItems> run(norm, x, run_index());
@@ -119,12 +136,14 @@ __global__ __launch_bounds__(kMostThreads) void backward(Norm norm, Matrix x, Ma
   const float mean = norm.kind == NormKind::Layer ? reduce_row(sum) * share : 0;
 #pragma unroll
   for (int item = 0; item < kItems; ++item) {
-    Floats8 result = unpack8(added[item]);
+    if (!run.has(item)) continue;
+    const Floats8 base = unpack8(added[item]);
 #pragma unroll
     for (int i = 0; i < kVector; ++i)
-      result.at[i] += r * (u[item].at[i] - mean - n[item].at[i] * mean_dot);
-    if (run.has(item)) store8(run.in(dx, item), result);
+      u[item].at[i] = base.at[i] + r * (u[item].at[i] - mean - n[item].at[i] * mean_dot);
+    store8(run.in(dx, item), u[item]);
   }
+  if constexpr (kRounds) run.store_in_fp8(u, rounded);
 }
 
 template <typename T>
@@ -167,15 +186,24 @@ Grid grid_for(const Norm& norm, const Matrix& x, int items, int runs_per_row_of_
 
 }  // namespace
 
-void norm(Stream stream, const Norm& norm, Matrix x, Matrix out) {
+void norm(Stream stream, const Norm& norm, Matrix x, Matrix out, Fp8Rows rounded) {
+  ST_ASSERT(!rounded.values || norm.width == x.cols);
+  // With a few rows, as in decoding, the time is that of one thread's loads.
+  const bool is_few = x.rows * (x.cols / norm.width) <= current_card().multiprocessors &&
+                      norm.width <= kMostThreads * kVector && !rounded.values;
   with_type(x.dtype, [&]<typename T>(T) {
-    launch(stream, forward<T>, grid_for(norm, x, kForwardItems), norm, x, out);
+    auto* kernel = is_few ? forward<T, 1, false> : forward<T, kForwardItems, false>;
+    if (rounded.values) kernel = forward<T, kForwardItems, sizeof(T) == 2>;
+    launch(stream, kernel, grid_for(norm, x, is_few ? 1 : kForwardItems), norm, x, out, rounded);
   });
 }
 
-void norm_backward(Stream stream, const Norm& norm, Matrix x, Matrix dy, Matrix addend, Matrix dx) {
+void norm_backward(Stream stream, const Norm& norm, Matrix x, Matrix dy, Matrix addend, Matrix dx,
+                   Fp8Rows rounded) {
+  ST_ASSERT(!rounded.values || norm.width == x.cols);
   with_type(x.dtype, [&]<typename T>(T) {
-    launch(stream, backward<T>, grid_for(norm, x, kBackwardItems), norm, x, dy, addend, dx);
+    launch(stream, rounded.values ? backward<T, sizeof(T) == 2> : backward<T, false>,
+           grid_for(norm, x, kBackwardItems), norm, x, dy, addend, dx, rounded);
   });
 }
 

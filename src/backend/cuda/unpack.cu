@@ -37,7 +37,7 @@ struct Unpacking {
   int fold_tiles = 0;    // rows of the grid that write the narrow pieces
   Matrix in;
   Matrix thin;
-  LinearScratch scratch;
+  UnpackedLinear scratch;
   bool has_bias = false;
 
   __device__ const Part& part_of_row(int row) const {
@@ -99,10 +99,11 @@ __device__ void store_weights(const Unpacking& job, int row, int col, const Floa
 
 template <typename T, bool kFp8>
 __device__ void fold(const Unpacking& job, float scale) {
-  const LinearScratch& scratch = job.scratch;
+  const UnpackedLinear& scratch = job.scratch;
+  const float factor = kFp8 ? 1 / (scale * thin_gain(*scratch.maxima)) : 1;
   if (!job.backward) {
     for_each_vector(job, job.out_features, job.thin.cols, [&](int row, int col) {
-      store_weights<T, kFp8>(job, row, job.in_features + col, scaled_b(job, row, col), 1 / scale);
+      store_weights<T, kFp8>(job, row, job.in_features + col, scaled_b(job, row, col), factor);
     });
   } else if constexpr (kFp8) {
     for_each_vector(job, job.in_features, job.thin.cols, [&](int feature, int col) {
@@ -112,7 +113,7 @@ __device__ void fold(const Unpacking& job, float scale) {
         const float* a = row_of_a(job, col + i);
         x.at[i] = a ? a[feature] : 0;
       }
-      store_weights<T, kFp8>(job, feature, job.out_features + col, x, 1 / scale);
+      store_weights<T, kFp8>(job, feature, job.out_features + col, x, factor);
     });
   } else {
     for_each_vector(job, job.thin.cols, job.in_features, [&](int thin_col, int col) {
@@ -178,7 +179,7 @@ __device__ void fold(const Unpacking& job, float scale) {
 template <typename T, bool kFp8, int kLanes>
 __device__ __forceinline__ void unpack_block(const Unpacking& job) {
   await_previous_kernel();
-  const float scale = kFp8 ? fp8_scale(*job.scratch.weight_max) : 1;
+  const float scale = kFp8 ? fp8_scale(job.scratch.maxima->of_weights) : 1;
   int tile = static_cast<int>(blockIdx.y) - job.fold_tiles;
   if (tile < 0) return fold<T, kFp8>(job, scale);
 
@@ -210,10 +211,9 @@ __device__ __forceinline__ void unpack_block(const Unpacking& job) {
   }
 }
 
-// FP8 runs on Hopper alone. Its kernels are slow to compile, so other cards' code has none.
 template <typename T, bool kFp8, int kLanes>
 __global__ __launch_bounds__(kThreads, 4) void unpack(const __grid_constant__ Unpacking job) {
-  if constexpr (!kFp8 || (kCodeVersion >= kAmpere && kCodeVersion <= kHopper)) {
+  if constexpr (!kFp8 || kMayRunFp8) {
     unpack_block<T, kFp8, kLanes>(job);
   } else {
     __trap();
@@ -222,22 +222,23 @@ __global__ __launch_bounds__(kThreads, 4) void unpack(const __grid_constant__ Un
 
 }  // namespace
 
-void unpack_for_product(Stream stream, const LinearArgs& args, const LinearScratch& scratch,
-                        bool backward) {
+void unpack_for_product(Stream stream, const UnpackArgs& args, const UnpackedLinear& scratch,
+                        Pieces pieces, Matrix in, Matrix thin) {
+  const bool backward = args.backward;
   const int lanes = args.fp8 && backward ? kNarrowLanes : kWideLanes;
   Unpacking job{.backward = backward,
                 .in_features = static_cast<int>(args.parts[0].weight.layout.cols),
-                .in = args.in,
-                .thin = args.thin,
+                .in = in,
+                .thin = thin,
                 .scratch = scratch};
-  ST_ASSERT(args.parts.size() <= kMostParts && starts_on_vectors(args.in));
-  if (!args.thin) job.thin.cols = 0;
+  ST_ASSERT(args.parts.size() <= kMostParts && starts_on_vectors(in));
+  const bool with_frozen = scratch.weights && pieces != Pieces::Changing;
   unsigned row_tiles = 0;
   int thin_col = 0;
   for (const auto& [weight, bias, adapter] : args.parts) {
     ST_ASSERT(job.out_features % kVector == 0);
     const unsigned tiles =
-        scratch.weights ? blocks_for(weight.layout.rows, kThreads / lanes * kRowsPerThread) : 0;
+        with_frozen ? blocks_for(weight.layout.rows, kThreads / lanes * kRowsPerThread) : 0;
     job.parts[job.part_count++] = {PackedReader(weight), bias,     adapter,
                                    job.out_features,     thin_col, static_cast<int>(tiles)};
     job.has_bias = job.has_bias || (bias != nullptr && !backward);
@@ -246,20 +247,21 @@ void unpack_for_product(Stream stream, const LinearArgs& args, const LinearScrat
     row_tiles += tiles;
   }
   job.out_features = static_cast<int>(round_up(job.out_features, kVector));
-  if (!scratch.weights && !job.has_bias && args.in.cols % kVector == 0) return;
+  job.thin.cols = thin_col;
+  if (!with_frozen && !args.fp8 && thin_col == 0 && !job.has_bias && in.cols % kVector == 0) return;
 
   const unsigned across = blocks_for(job.in_features, lanes * kVector);
-  const int64_t fold_rows = std::max<int64_t>({args.in.rows, job.out_features, job.in_features});
-  job.fold_tiles = static_cast<int>(
-      blocks_for(fold_rows * std::max(1, thin_col / kVector), int64_t{across} * kThreads));
+  const int64_t fold_rows = std::max<int64_t>({in.rows, job.out_features, job.in_features});
+  const int64_t folded = pieces == Pieces::Frozen ? 0 : fold_rows * std::max(1, thin_col / kVector);
+  job.fold_tiles = static_cast<int>(blocks_for(folded, int64_t{across} * kThreads));
   const Grid grid{{across, job.fold_tiles + row_tiles}, kThreads};
   if (args.fp8) {
-    with_half_type(args.in.dtype, [&]<typename T>(T) {
+    with_half_type(in.dtype, [&]<typename T>(T) {
       launch(stream, backward ? unpack<T, true, kNarrowLanes> : unpack<T, true, kWideLanes>, grid,
              job);
     });
   } else {
-    with_type(args.in.dtype,
+    with_type(in.dtype,
               [&]<typename T>(T) { launch(stream, unpack<T, false, kWideLanes>, grid, job); });
   }
 }

@@ -13,6 +13,15 @@ constexpr int64_t kFewestRowsInAJob = 16;
 // Work is split only while there is too little to fill the card.
 constexpr int64_t kMostSplitBytes = 16 * kMiB;
 
+int64_t summed_width(const LinearShape& shape, bool backward) {
+  return (backward ? round_up(shape.out_features, kDenseRowMultiple) : shape.in_features) +
+         shape.thin_width;
+}
+
+Matrix carve_aligned(Carver& carver, DType dtype, int64_t rows, int64_t cols) {
+  return carver.take_matrix(dtype, rows, cols, aligned_stride(cols, dtype));
+}
+
 struct AttentionSizes {
   DType dtype;
   const AttentionShape& shape;
@@ -101,26 +110,36 @@ void carve_cudnn(Carver& carver, const AttentionSizes& sizes, AttentionScratch& 
 
 }  // namespace
 
-LinearScratch carve_linear(Carver& carver, DType dtype, const LinearShape& shape, bool backward) {
+UnpackedLinear carve_unpacked(Carver& carver, DType dtype, const LinearShape& shape,
+                              bool backward) {
   const int64_t out = round_up(shape.out_features, kDenseRowMultiple);
-  const int64_t summed = (backward ? out : shape.in_features) + shape.thin_width;
+  const int64_t summed = summed_width(shape, backward);
   const int64_t produced = backward ? shape.in_features : out;
-  const auto matrix = [&](DType type, int64_t rows, int64_t cols) {
-    return carver.take_matrix(type, rows, cols, aligned_stride(cols, type));
-  };
 
-  LinearScratch scratch;
-  if (!backward) scratch.bias = carver.take_bytes(out * size_of(dtype)).data;
+  UnpackedLinear unpacked;
+  // Either direction has the room, so that they can share what follows.
+  void* const bias = carver.take_bytes(out * size_of(dtype)).data;
+  if (!backward) unpacked.bias = bias;
   if (shape.fp8) {
-    scratch.weights = matrix(DType::U8, produced, summed);
-    scratch.in = matrix(DType::U8, shape.rows, summed);
-    scratch.in_scales = carver.take<float>(shape.rows);
-    scratch.weight_scales = carver.take<float>(produced);
-    scratch.weight_max = carver.take<float>(1);
+    unpacked.weights = carve_aligned(carver, DType::U8, produced, summed);
+    unpacked.weight_scales = carver.take<float>(produced);
+    unpacked.maxima = carver.take<Fp8Maxima>(1);
+  } else if (shape.is_unpacked) {
+    // One matrix serves both directions: s B lies beside W, and A below it.
+    unpacked.weights =
+        carve_aligned(carver, dtype, out + shape.thin_width, shape.in_features + shape.thin_width);
+    unpacked.weights.rows = backward ? summed : produced;
+    unpacked.weights.cols = backward ? produced : summed;
   } else if (!shape.ready_to_multiply) {
-    scratch.weights = backward ? matrix(dtype, summed, produced) : matrix(dtype, produced, summed);
+    unpacked.weights = backward ? carve_aligned(carver, dtype, summed, produced)
+                                : carve_aligned(carver, dtype, produced, summed);
   }
-  return scratch;
+  return unpacked;
+}
+
+Fp8Rows carve_rounded(Carver& carver, const LinearShape& shape, bool backward) {
+  return {carve_aligned(carver, DType::U8, shape.rows, summed_width(shape, backward)),
+          carver.take<float>(shape.rows)};
 }
 
 int64_t few_rows_workspace_bytes(const LinearShape& shape) {

@@ -12,19 +12,28 @@ inline constexpr int64_t kCublasWorkspaceBytes = 32 * kMiB;
 // The code, handles and graphs that cuBLASLt and cuDNN load, which came to 51 MiB on an H200.
 inline constexpr int64_t kLibraryBytes = 56 * kMiB;
 
-struct LinearScratch {
+// The largest magnitudes in a product's second factor. Each starts a vector, to be cleared alone.
+struct Fp8Maxima {
+  alignas(32) float of_weights;
+  alignas(32) float of_adapters;
+};
+
+struct UnpackedLinear {
   // [W | s B] in the forward pass; [W ; A] in the backward pass, transposed for FP8, whose
   // products need both factors to run along the sum. FP8 matrices have the dtype U8.
   Matrix weights;
   void* bias = nullptr;
   // FP8 only.
-  Matrix in;
-  float* in_scales = nullptr;
   float* weight_scales = nullptr;
-  float* weight_max = nullptr;
+  Fp8Maxima* maxima = nullptr;
 };
 
-LinearScratch carve_linear(Carver& carver, DType dtype, const LinearShape& shape, bool backward);
+// The frozen weights, or what changes between products: adapters, bias and scales.
+enum class Pieces : uint8_t { Frozen, Changing, All };
+
+UnpackedLinear carve_unpacked(Carver& carver, DType dtype, const LinearShape& shape, bool backward);
+// For an FP8 product's input, with room for the thin columns.
+Fp8Rows carve_rounded(Carver& carver, const LinearShape& shape, bool backward);
 
 // few_rows/ splits a product's sum, and each split leaves its share of the result and of thin.
 inline constexpr int kMostSumSplits = 16;

@@ -167,6 +167,7 @@ Engine::Engine(Backend& backend, Links links, Plan plan, const EngineOptions& op
   const StepState initial;
   backend.copy(step_state(), &initial, sizeof(initial));
   load_weights(backend, weights(), state_->weights, scratch(), options);
+  for (Executor& executor : state_->executors) executor.set_up();
 }
 
 Engine::~Engine() = default;

@@ -12,6 +12,7 @@ Executor::Executor(Resources& resources, const Program& program, bool training)
     : resources_(resources),
       program_(program),
       training_(training),
+      lasting_(resources.backend.allocate(program.lasting_bytes, Space::Device)),
       fork_(resources.backend.make_event()),
       ticket_lanes_(program.graph.tickets) {
   for (int ticket = 0; ticket < program.graph.tickets; ++ticket)
@@ -21,6 +22,12 @@ Executor::Executor(Resources& resources, const Program& program, bool training)
 void Executor::prepare(const Bucket& bucket) {
   bucket_ = bucket;
   for (index_ = 0; index_ < program_.graph.nodes.size(); ++index_) node().op->prepare(*this);
+}
+
+void Executor::set_up() {
+  for (index_ = 0; index_ < program_.graph.nodes.size(); ++index_) {
+    if (node().sets_up) node().op->run(*this);
+  }
 }
 
 void Executor::write_inputs(const MicroBatch& batch, const Bucket& bucket, std::byte* to) {
@@ -72,14 +79,15 @@ std::map<std::string, double> Executor::run_timed(const Bucket& bucket, bool con
     const double taken = marks[index + 1]->seconds_since(*marks[index]);
     log::debug("node {} of block {}: {} took {:.1f} us", index, nodes[index].block, op.name(),
                taken * 1e6);
-    if (op.aliasing() == Aliasing::None) seconds[std::string(op.name())] += taken;
+    if (op.aliasing() == Aliasing::None && !nodes[index].sets_up)
+      seconds[std::string(op.name())] += taken;
   }
   return seconds;
 }
 
 void Executor::run_node(size_t index) {
   index_ = index;
-  if (node().runs_once && continues_) return;
+  if (node().sets_up || (node().runs_once && continues_)) return;
   const Op& op = *node().op;
   const bool on_side_lane = op.lane() != Lane::Compute;
   if (on_side_lane) {
@@ -109,6 +117,7 @@ Matrix Executor::matrix(Value value) const {
   const ValueType& type = program_.graph.type(value);
   const Placement& place = program_.placements[value.id];
   std::byte* arena = type.space == Space::Host ? resources_.host_arena : resources_.arena;
+  if (type.is_lasting) arena = lasting_.get();
   return {arena + place.buffer.offset + place.first_col * size_of(type.dtype), type.dtype,
           type.rows(bucket_), type.cols, place.stride};
 }

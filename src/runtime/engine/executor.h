@@ -31,6 +31,8 @@ class Executor final : private Context {
   const Program& program() const { return program_; }
   // Lets each op start its slow set-up.
   void prepare(const Bucket& bucket);
+  // Makes the lasting values, once the weights are loaded.
+  void set_up();
   // Writes the bytes that lead the arena, on the host.
   void write_inputs(const MicroBatch& batch, const Bucket& bucket, std::byte* to);
   // `continues` is as in Decoding.
@@ -44,7 +46,7 @@ class Executor final : private Context {
   void run_node(size_t index);
   void await(int ticket);
   Matrix matrix_at(const std::vector<Value>& values, int index) const {
-    return matrix(values.at(index));
+    return index < std::ssize(values) ? matrix(values[index]) : Matrix{};
   }
   const Node& node() const { return program_.graph.nodes[index_]; }
 
@@ -69,6 +71,7 @@ class Executor final : private Context {
   Resources& resources_;
   const Program& program_;
   bool training_;
+  Memory lasting_;
   std::unique_ptr<Event> fork_;
   std::vector<std::unique_ptr<Event>> tickets_;
   std::vector<Lane> ticket_lanes_;

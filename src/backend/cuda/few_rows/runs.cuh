@@ -1,6 +1,6 @@
 #pragma once
-// Reads packed matrices in runs of kRunCols columns that have one scale; see is_made_of_runs. A run
-// is loaded long before it is decoded, eight columns at a time.
+// Reads packed matrices in runs of kRunCols columns that have one scale; see are_made_of_runs. A
+// run is loaded long before it is decoded, eight columns at a time.
 
 #include "backend/cuda/packed.cuh"
 #include "backend/cuda/tensor_core.cuh"
