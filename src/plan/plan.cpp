@@ -76,6 +76,12 @@ Plan search(const Compiler& compiler, const PlanRequest& request, int blocks, Sh
   const bool can_split = request.optimizer_bytes(plan.shard_ranks()) < state_bytes;
   const bool is_large = state_bytes >= request.memory_limit.value_or(0) / kLargeOptimizerOneIn;
   if_short(can_split && is_large, &Choice::splits_optimizer, true);
+  // Handing matrices on is not worth starting to offload for.
+  if (spends && !has_room(plan) && most > 2 * blocks) {
+    if_short(true, &Choice::thrift, 2 * blocks);
+    if_short(true, &Choice::unpacks_once_in_recompute, false);
+    if (!has_room(plan)) choice.unpacks_once_in_recompute = true;
+  }
   if_short(true, &Choice::thrift, most);
   if_short(true, &Choice::unpacks_once_in_recompute, false);
   if_short(can_split, &Choice::splits_optimizer, true);

@@ -80,6 +80,15 @@ TEST(Planner, OnlySpareMemoryKeepsWeightsUnpacked) {
   EXPECT_EQ(plan_for(request, std::nullopt).unpacked_blocks, 0);
 }
 
+TEST(Planner, ALimitThatThePlainPlanMeetsOffloadsNothing) {
+  PlanRequest request = request_for(kHopper, 4, 2048);
+  request.recompute = Recompute::On;
+  const int64_t plain = plan_for(request, std::nullopt).memory.total();
+  request.spends_spare_memory = true;
+  EXPECT_TRUE(plan_for(request, plain).fits());
+  EXPECT_EQ(plan_for(request, plain).offloaded_blocks, 0);
+}
+
 TEST(Planner, OnlyAutoShardingKeepsBlocksResident) {
   PlanRequest request = request_for(kHopper, 4, 2048);
   request.world_size = 16;
