@@ -165,7 +165,9 @@ TEST_F(SequenceSplit, ACheckpointResumesUnderAnyOtherSplit) {
 TEST_F(SequenceSplit, TheTensorCoreKernelsTakeAMembersHeads) {
   if (!on_gpu()) GTEST_SKIP() << "it needs a GPU";
   for (const std::string model : {"llama", "qwen3_5"}) {
-    const std::string flags = "--dtype auto --max_steps 1 --model_name_or_path models/" + model;
+    // With fewer labels, fp16's first loss scale would overflow.
+    const std::string flags =
+        "--dtype auto --max_steps 1 --global_batch_size 11 --model_name_or_path models/" + model;
     train(model, flags);
     train(model + "-split", flags + " --sequence_split 2", 2);
     for (const char* key : {"loss", "grad_norm"})

@@ -201,7 +201,7 @@ TEST(SimulatedLink, TakesAsLongAsTheBytesWouldEachTimeItIsReplayed) {
 }
 
 TEST(Stalls, GrowOnTheRanksThatWaitAtEachReplayAndNotOnTheLateOne) {
-  constexpr std::chrono::milliseconds kLate(300);
+  constexpr std::chrono::milliseconds kLate(1000);
   const auto group = make_communicator(*the_world, Members::Job, *the_backend);
   const DeviceFloats ones(Floats(16, 1));
   const auto replay = the_backend->capture(
