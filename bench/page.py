@@ -14,7 +14,7 @@ from program import ROOT, Row, spelled
 from results import DEFAULT_PATH, Results
 from workloads import (
     ATTENTION,
-    LARGE_SHARDED, SPLIT_RUNS,
+    LARGE_SHARDED,
     LEANEST_PEER,
     LEAST_MEMORY,
     LIMITS,
@@ -27,6 +27,7 @@ from workloads import (
     RECENT_MODELS,
     SETTINGS,
     SIMULATED,
+    SPLIT_RUNS,
     WHOLE_MIXTURES,
     WORKLOADS,
 )
@@ -263,7 +264,11 @@ def split_table(records: Records) -> str:
     for run in SPLIT_RUNS:
         if one := records.get(run.name):
             alone = records.get(f"{run.workload}/{OURS}/alone")
-            ranks = f"one of {run.options['world_size']}, **simulated**" if one["simulated"] else "alone"
+            ranks = (
+                f"one of {run.options['world_size']}, **simulated**"
+                if one["simulated"]
+                else "alone"
+            )
             share = f"**{speed(one) / speed(alone):.0%}**" if alone and one is not alone else ""
             length = WORKLOADS[run.workload].length
             rows.append([f"{length:,}", ranks, summary(one), f"{one['step_s']:.1f}", share])

@@ -89,7 +89,8 @@ struct Rehearsal {
 };
 
 // The rows need not be at hand where a run is planned.
-Setup set_up_with_any_rows(const Options& options) {
+Setup set_up_with_any_rows(Options options) {
+  if (!options.command.world_size) options.command.world_size = options.memory.sequence_split;
   const auto ranks = static_cast<int>(options.command.world_size.value_or(1));
   std::string obstacle;
   try {
@@ -173,9 +174,7 @@ void plan_decoding(const Options& options) {
 
 }  // namespace
 
-int run_plan(const Options& given) {
-  Options options = given;
-  if (!options.command.world_size) options.command.world_size = options.memory.sequence_split;
+int run_plan(const Options& options) {
   if (options.command.decode) {
     plan_decoding(options);
     return kExitDone;

@@ -149,7 +149,7 @@ class Objective : public data::Encoder {
 
 // For ObjectiveRow::make.
 template <typename T>
-inline constexpr ObjectiveMaker make_objective{
+inline constexpr ObjectiveMaker kMakerOf{
     [](const Brief& brief) -> std::unique_ptr<Objective> { return std::make_unique<T>(brief); },
     std::is_base_of_v<SampledObjective, T>};
 

@@ -45,7 +45,7 @@ struct HubNames {
   std::string_view for_added_tokens;  // Python that readies `base` for them; {} is its new size
 };
 
-// What a row knows of its objective's class; see make_objective.
+// What a row knows of its objective's class; see kMakerOf.
 struct ObjectiveMaker {
   std::unique_ptr<Objective> (*function)(const Brief&) = nullptr;
   bool is_sampled = false;

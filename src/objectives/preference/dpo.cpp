@@ -78,7 +78,7 @@ ObjectiveRow dpo() {
           .learning_rate = kPreferenceLearningRate,
           .shared_keys = "max_length prompt_format chat_template ref_adapter",
           .keys = {kBeta, kLossType, kLabelSmoothing, kSftWeight},
-          .make = make_objective<Dpo>};
+          .make = kMakerOf<Dpo>};
 }
 
 }  // namespace shardtune::objectives

@@ -139,7 +139,7 @@ ObjectiveRow kto() {
       .least_batch_size = 2,  // An answer needs another's prompt.
       .shared_keys = "max_length prompt_format chat_template target_field label_field ref_adapter",
       .keys = {kBeta, kDesirableWeight, kUndesirableWeight},
-      .make = make_objective<Kto>};
+      .make = kMakerOf<Kto>};
 }
 
 }  // namespace shardtune::objectives

@@ -39,7 +39,7 @@ ObjectiveRow orpo() {
           .learning_rate = kPreferenceLearningRate,
           .shared_keys = "max_length prompt_format chat_template",
           .keys = {kBeta},
-          .make = make_objective<Orpo>};
+          .make = kMakerOf<Orpo>};
 }
 
 }  // namespace shardtune::objectives

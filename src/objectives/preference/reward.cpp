@@ -117,7 +117,7 @@ ObjectiveRow reward() {
           .learning_rate = 1e-4,
           .shared_keys = "max_length prompt_format chat_template target_field",
           .keys = {kCentering},
-          .make = make_objective<Reward>};
+          .make = kMakerOf<Reward>};
 }
 
 }  // namespace shardtune::objectives

@@ -42,7 +42,7 @@ ObjectiveRow simpo() {
           .learning_rate = kPreferenceLearningRate,
           .shared_keys = "max_length prompt_format chat_template",
           .keys = {kBeta, kGamma, kLabelSmoothing, kSftWeight},
-          .make = make_objective<Simpo>};
+          .make = kMakerOf<Simpo>};
 }
 
 }  // namespace shardtune::objectives

@@ -1,5 +1,7 @@
 #include "objectives/sampled/advantages.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <array>
 #include <cmath>

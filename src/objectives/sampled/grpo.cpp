@@ -304,7 +304,7 @@ ObjectiveRow grpo() {
           .shared_keys = kSharedKeys,
           .keys = {kKlWeight, kDivisor, kNumGenerations, kNumIterations, kEpsilon, kEpsilonHigh,
                    kScaleRewards, kMaskTruncated, kLevel},
-          .make = make_objective<Grpo>};
+          .make = kMakerOf<Grpo>};
 }
 
 }  // namespace shardtune::objectives

@@ -287,7 +287,7 @@ ObjectiveRow causal_lm() {
   return {.shared_keys =
               "max_length target_field label_field label_mask_field prompt_format "
               "chat_template train_on",
-          .make = make_objective<CausalLm>};
+          .make = kMakerOf<CausalLm>};
 }
 
 }  // namespace shardtune::objectives

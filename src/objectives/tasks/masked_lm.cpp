@@ -166,7 +166,7 @@ ObjectiveRow masked_lm() {
                   .for_added_tokens = kResizeBias},
           .head = Head::Masked,
           .shared_keys = "max_length mlm_probability",
-          .make = make_objective<MaskedLm>};
+          .make = kMakerOf<MaskedLm>};
 }
 
 }  // namespace shardtune::objectives

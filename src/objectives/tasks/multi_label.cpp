@@ -251,7 +251,7 @@ ObjectiveRow multi_label() {
           .hub = {"text-classification", "AutoModelForSequenceClassification", ""},
           .head = Head::Sequence,
           .shared_keys = "max_length label_field num_labels class_names class_weights problem_type",
-          .make = make_objective<MultiLabel>};
+          .make = kMakerOf<MultiLabel>};
 }
 
 }  // namespace shardtune::objectives

@@ -88,7 +88,7 @@ ObjectiveRow seq2seq() {
           .shared_keys =
               "max_length max_target_length target_field label_field label_mask_field "
               "source_prefix",
-          .make = make_objective<Seq2Seq>};
+          .make = kMakerOf<Seq2Seq>};
 }
 
 }  // namespace shardtune::objectives

@@ -79,7 +79,7 @@ ObjectiveRow sequence_classification() {
           .hub = {"text-classification", "AutoModelForSequenceClassification", ""},
           .head = Head::Sequence,
           .shared_keys = "max_length label_field num_labels class_names class_weights problem_type",
-          .make = make_objective<SequenceClassification>};
+          .make = kMakerOf<SequenceClassification>};
 }
 
 }  // namespace shardtune::objectives

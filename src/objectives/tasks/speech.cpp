@@ -235,7 +235,7 @@ ObjectiveRow speech() {
           .source = shardtune::Source::Audio,
           .shared_keys =
               "max_target_length target_field label_field label_mask_field language speech_task",
-          .make = make_objective<Speech>};
+          .make = kMakerOf<Speech>};
 }
 
 }  // namespace shardtune::objectives

@@ -172,7 +172,7 @@ ObjectiveRow token_classification() {
       .hub = {"token-classification", "AutoModelForTokenClassification", ""},
       .head = Head::Token,
       .shared_keys = "max_length label_field label_mask_field num_labels class_names class_weights",
-      .make = make_objective<TokenClassification>};
+      .make = kMakerOf<TokenClassification>};
 }
 
 }  // namespace shardtune::objectives
