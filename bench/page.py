@@ -35,7 +35,7 @@ from workloads import (
 DOCS = ROOT / "docs"
 GIB = 2**30
 NOTHING = "Not measured yet."
-APART = "† The two figures were measured by separate commands, on the same model of device."
+APART = "† Not all of these figures were measured by one command, but all on one model of device."
 
 Records = dict[str, Row]
 
@@ -61,11 +61,11 @@ def table(header: list[str], rows: list[list[str]]) -> str:
     return text + (f"\n\n{APART}" if "†" in text else "")
 
 
-def ratio(ours: Row, peers: Iterable[Row]) -> str:
-    best = max(peers, key=speed, default=None)
-    if best is None:
+def ratio(ours: Row, peers: list[Row]) -> str:
+    if not peers:
         return ""
-    apart = "" if best["stamp"] == ours["stamp"] else "†"
+    best = max(peers, key=speed)
+    apart = "" if all(peer["stamp"] == ours["stamp"] for peer in peers) else "†"
     waits = best["name"].split("/")[0] in PEERS_WAIT_ON_HOST
     remark = ", over a peer that waits on its host" if waits else ""
     return f"**{speed(ours) / speed(best):.2f}×**{apart}{remark}"
@@ -113,15 +113,16 @@ def memory_table(records: Records) -> str:
         if variant in ("off", "on"):  # The first table has them.
             continue
         label = "`fp8: true`" if variant == "fp8" else f"`memory_limit: {variant}`"
-        rivals = [records.get(LEANEST_PEER)] if variant == LEAST_MEMORY else []
+        is_least = variant == LEAST_MEMORY and LEANEST_PEER in records
+        beside = [peer for peer in peers if peer["stamp"] == record["stamp"]]
         rows.append(
             [
                 label,
                 summary(record),
                 planned(record),
                 f"{record['first_step_s']:.1f}",
-                ratio(record, peers),
-                ratio(record, filter(None, rivals)),
+                ratio(record, beside or peers),
+                ratio(record, [records[LEANEST_PEER]] if is_least else []),
             ]
         )
     header = ["setting", "tokens/s (peak GiB)", "planned GiB", "launch to step 1, s"]
