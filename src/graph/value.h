@@ -38,7 +38,9 @@ struct ValueType {
 
 // Write an input's elements from a batch, on the host. The span covers the whole bucket, and
 // already holds the padding.
-using FillIntegers = std::function<void(const MicroBatch&, std::span<int32_t>)>;
-using FillFloats = std::function<void(const MicroBatch&, std::span<float>)>;
+template <typename T>
+using Fill = std::function<void(const MicroBatch&, std::span<T>)>;
+using FillIntegers = Fill<int32_t>;
+using FillFloats = Fill<float>;
 
 }  // namespace shardtune

@@ -6,9 +6,6 @@
 namespace shardtune::ops {
 namespace {
 
-template <typename T>
-using Fill = std::function<void(const MicroBatch&, std::span<T>)>;
-
 struct Range {
   int64_t first = 0;
   int64_t end = 0;

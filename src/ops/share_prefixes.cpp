@@ -13,9 +13,6 @@
 namespace shardtune::ops {
 namespace {
 
-template <typename T>
-using Fill = std::function<void(const MicroBatch&, std::span<T>)>;
-
 // Tokens that share a row have the same value for it, so any of them may write it.
 template <typename T>
 Fill<T> for_computed_rows(Fill<T> whole, T padding) {

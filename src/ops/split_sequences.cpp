@@ -67,8 +67,7 @@ class Splitter {
           ST_ASSERT(axis_of(node.outputs[0]) == Axis::OwnLabels);
           node.inputs[PickRows::kIndices] = own_label_rows_;
         }
-        ST_ASSERT(std::ranges::none_of(node.inputs,
-                                       [&](Value in) { return axis_of(in) == Axis::Labels; }));
+        ST_ASSERT(std::ranges::none_of(node.inputs, [&](Value in) { return needs_all_rows(in); }));
         nodes_.push_back(node);
       }
     }
@@ -78,6 +77,12 @@ class Splitter {
 
  private:
   Axis axis_of(Value value) const { return value ? graph_.type(value).axis : Axis::Fixed; }
+
+  // An op that reads all labels, or where segments begin, cannot run on a member's rows as it is.
+  bool needs_all_rows(Value input) const {
+    const Axis axis = axis_of(input);
+    return axis == Axis::Labels || (axis == Axis::Segments && graph_.type(input).extra_rows > 0);
+  }
 
   // An input as it was before the split, or else none.
   Value whole_input(Value value, Axis axis) {
