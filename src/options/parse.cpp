@@ -292,6 +292,15 @@ Options Builder::finish(Problems& problems) {
   return options_;
 }
 
+std::string yaml_of(const OptionGroup& group, const Options& options) {
+  std::string yaml;
+  for (const OptionSpec& spec : group.specs) {
+    if (is_in_use(spec, options))
+      yaml += fmt::format("{}: {}\n", spec.name, value_text(spec, options));
+  }
+  return yaml;
+}
+
 }  // namespace
 
 Options make_options(std::vector<Setting> settings, Problems& problems) {
@@ -310,22 +319,14 @@ std::string options_to_yaml(const Options& options) {
   for (const OptionGroup& group : option_groups()) {
     if (group.name == kCommandGroup) continue;
     yaml += fmt::format("{}# {}\n", yaml.empty() ? "" : "\n", group.title);
-    for (const OptionSpec& spec : group.specs) {
-      if (is_in_use(spec, options))
-        yaml += fmt::format("{}: {}\n", spec.name, value_text(spec, options));
-    }
+    yaml += yaml_of(group, options);
   }
   return yaml;
 }
 
 std::string all_options_text(const Options& options) {
   std::string text;
-  for (const OptionGroup& group : option_groups()) {
-    for (const OptionSpec& spec : group.specs) {
-      if (is_in_use(spec, options))
-        text += fmt::format("{}: {}\n", spec.name, value_text(spec, options));
-    }
-  }
+  for (const OptionGroup& group : option_groups()) text += yaml_of(group, options);
   return text;
 }
 

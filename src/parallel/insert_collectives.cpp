@@ -38,17 +38,6 @@ class Reduce final : public Op {
   GradientRange range_;
 };
 
-// The unit that a node reads, or 0 if it reads none but that one.
-int unit_read_by(const Node& node, const ShardLayout& layout) {
-  int found = 0;
-  for (const WeightId id : node.op->weights()) {
-    if (id == kNoWeight || layout.unit_of[id] <= 0) continue;
-    ST_ASSERT(found == 0 || found == layout.unit_of[id]);
-    found = layout.unit_of[id];
-  }
-  return found;
-}
-
 // Where among these nodes a gather hides best. A team's messages would wait for it, so that is
 // before the run without one that has the most weights to multiply by.
 int start_of_gather(const Graph& graph, int begin, int end) {
@@ -73,6 +62,16 @@ int start_of_gather(const Graph& graph, int begin, int end) {
 }
 
 }  // namespace
+
+int unit_read_by(const Node& node, const ShardLayout& layout) {
+  int found = 0;
+  for (const WeightId id : node.op->weights()) {
+    if (id == kNoWeight || layout.unit_of[id] <= 0) continue;
+    ST_ASSERT(found == 0 || found == layout.unit_of[id]);
+    found = layout.unit_of[id];
+  }
+  return found;
+}
 
 void insert_gathers(Graph& graph, const ShardLayout& layout, int world_size) {
   std::vector<SideWork> work;

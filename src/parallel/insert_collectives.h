@@ -7,6 +7,9 @@
 
 namespace shardtune {
 
+// The unit that a node reads, or 0 if it reads none but that one.
+int unit_read_by(const Node& node, const ShardLayout& layout);
+
 // Gathers each sharded unit while the one before it is in use. A block is gathered once for its
 // forward pass, and once for its recompute and backward pass together.
 void insert_gathers(Graph& graph, const ShardLayout& layout, int world_size);

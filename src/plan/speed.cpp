@@ -7,6 +7,7 @@
 #include "ops/delta.h"
 #include "ops/linear.h"
 #include "ops/team.h"
+#include "parallel/insert_collectives.h"
 #include "plan/programs.h"
 
 namespace shardtune {
@@ -157,14 +158,6 @@ double bytes_per_s_on(const Card& card, bool crosses_nodes) {
   return card.has_nvlink && !crosses_nodes ? kNvlinkBytesPerS : kPcieOrNetworkBytesPerS;
 }
 
-// The sharded unit whose gathered bytes a node reads.
-const Unit& unit_read_by(const Node& node, const ShardLayout& shards) {
-  const std::vector<WeightId> ids = node.op->weights();
-  const auto id = std::ranges::find_if(
-      ids, [&](WeightId one) { return one != kNoWeight && shards.unit_of[one] > 0; });
-  return shards.units[shards.unit_of[*id]];
-}
-
 RunTime time_of_nodes(const Plan& plan, std::string_view program, const Bucket& sizes,
                       const Card& card, double (Timer::*seconds_of)(const Node&) const) {
   const ProgramSpec& spec = plan.request.program(program);
@@ -182,7 +175,8 @@ RunTime time_of_nodes(const Plan& plan, std::string_view program, const Bucket& 
   };
   for (const Node& node : compiled.graph.nodes) {
     if (node.unit && node.unit != gathered && plan.shard_ranks() > 1) {
-      const Unit& unit = unit_read_by(node, plan.programs->shards);
+      const ShardLayout& shards = plan.programs->shards;
+      const Unit& unit = shards.units[unit_read_by(node, shards)];
       end_stretch();
       const double hidden = std::exchange(longest_stretch, 0);
       time.waiting_seconds +=
