@@ -48,12 +48,12 @@ uint64_t key_of(const Context& context, const SourceFiles& source, std::string_v
   CacheKey key(request, files);
   key.add(build_id());  // another build may tokenize or store differently
   key.add(std::string(encoder), context.predicting(), request.vocabulary,
-          request.model_is_multimodal, s.encoding, s.dataset_text_field, s.target_field,
-          s.label_field, s.label_mask_field, s.label_pattern, s.prompt_format, s.chat_template,
-          s.chat_template_kwargs, s.train_on, s.max_length, s.max_target_length, s.long_rows,
-          s.skip_bad_rows, s.num_labels.value_or(0), s.class_names, s.language, s.speech_task,
-          s.problem_type, s.source_prefix, s.suppress_tokens, s.max_samples.value_or(0),
-          source.files.size());
+          request.model_is_multimodal, s.encoding, s.clean_text, s.dataset_text_field,
+          s.target_field, s.label_field, s.label_mask_field, s.label_pattern, s.prompt_format,
+          s.chat_template, s.chat_template_kwargs, s.train_on, s.max_length, s.max_target_length,
+          s.long_rows, s.skip_bad_rows, s.num_labels.value_or(0), s.class_names, s.language,
+          s.speech_task, s.problem_type, s.source_prefix, s.suppress_tokens,
+          s.max_samples.value_or(0), source.files.size());
   if (const std::optional<ChatTemplate>& chat_template = context.chat_template()) {
     const bool reads_date = chat_template->source.find("strftime_now") != std::string::npos;
     key.add(chat_template->source, reads_date ? s.template_date : "");

@@ -64,6 +64,7 @@ struct Settings {
   std::optional<double> validation_split;
   int64_t data_seed = 42;
   std::string encoding;
+  bool clean_text = false;
   std::optional<int64_t> max_samples;  // of each file
 
   // Columns. An empty name means the usual ones.

@@ -240,6 +240,10 @@ std::vector<OptionSpec> data_keys() {
       KEY(data, data_seed, "The seed of that split.").within(kNotNegative).shaping(),
       KEY(data, encoding, "The encoding of text files, as iconv names it, such as `SHIFT_JIS`.")
           .defaults_to("UTF-8, or what a file shows itself to be"),
+      KEY(data, clean_text,
+          "Make text that only looks plain, such as no-break spaces and separate accents, plain in "
+          "the rows that are read.")
+          .shaping(),
       KEY(data, max_samples, "Read only this many rows of each training or validation file.")
           .within(kCount)
           .shaping(),

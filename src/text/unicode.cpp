@@ -33,11 +33,11 @@ std::string change_case(std::string_view text, int32_t (*change)(int32_t), char3
   return changed;
 }
 
-std::string compatibility_form(std::string_view text, int composition) {
+std::string normal_form(std::string_view text, int options) {
   utf8proc_uint8_t* bytes = nullptr;
   const auto size =
       utf8proc_map(reinterpret_cast<const utf8proc_uint8_t*>(text.data()), std::ssize(text), &bytes,
-                   static_cast<utf8proc_option_t>(UTF8PROC_STABLE | UTF8PROC_COMPAT | composition));
+                   static_cast<utf8proc_option_t>(UTF8PROC_STABLE | options));
   const std::unique_ptr<utf8proc_uint8_t, decltype(&std::free)> owner(bytes, std::free);
   if (size < 0) fail("cannot normalize a text: {}", utf8proc_errmsg(size));
   return {bytes, bytes + size};
@@ -80,9 +80,15 @@ std::string to_upper(std::string_view text) {
   return change_case(text, utf8proc_toupper, U'ß', "SS");
 }
 
-std::string to_nfkc(std::string_view text) { return compatibility_form(text, UTF8PROC_COMPOSE); }
+std::string to_nfc(std::string_view text) { return normal_form(text, UTF8PROC_COMPOSE); }
 
-std::string to_nfkd(std::string_view text) { return compatibility_form(text, UTF8PROC_DECOMPOSE); }
+std::string to_nfkc(std::string_view text) {
+  return normal_form(text, UTF8PROC_COMPAT | UTF8PROC_COMPOSE);
+}
+
+std::string to_nfkd(std::string_view text) {
+  return normal_form(text, UTF8PROC_COMPAT | UTF8PROC_DECOMPOSE);
+}
 
 // Unicode keeps each script's digits in a run of ten, from zero.
 int digit_value(char32_t code) {

@@ -33,6 +33,8 @@ inline Char char_before(std::string_view text, size_t position) {
   return char_at(text, position);
 }
 
+inline bool is_ascii(char byte) { return static_cast<uint8_t>(byte) < 0x80; }
+
 size_t count_chars(std::string_view text);
 void append_utf8(std::string& text, char32_t code);
 
@@ -45,7 +47,8 @@ bool is_printable(char32_t code);
 
 std::string to_lower(std::string_view text);
 std::string to_upper(std::string_view text);
-// Unicode's compatibility forms, of valid text.
+// Unicode's normal forms, of valid text.
+std::string to_nfc(std::string_view text);
 std::string to_nfkc(std::string_view text);
 std::string to_nfkd(std::string_view text);
 // What a decimal digit of any script stands for; -1 for any other character.

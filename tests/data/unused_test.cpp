@@ -40,23 +40,6 @@ const std::vector<std::pair<std::string, std::string>> kRows = {
     {"kto", R"("prompt": "P", "completion": "one two three four", "label": false)"},
     {"reward", R"("chosen": "one two three four", "rejected": "R", "margin": 1)"}};
 
-TEST_F(Unseen, TextThatOnlyLooksUsualIsKeptAndCounted) {
-  use("causal_lm");
-  for (const std::string text :
-       {R"(a\u00a0b)", "a\u00a0b", R"(cafe\u0301)", "cafe\u0301", " a b ", R"(it\u2019s)",
-        "it\u2019s", R"(a \u2013 b)", "a \u2013 b", R"(\uFF41)", "\uff5a"}) {
-    for (const std::string& row :
-         {R"({"text": ")" + text + R"("})",
-          R"({"messages": [{"role": "user", "content": "Q"}, {"role": "assistant", "content": ")" +
-              text + R"("}]})"}) {
-      EXPECT_THAT(warnings(row), testing::ElementsAre(testing::HasSubstr("as it is written")))
-          << row;
-    }
-  }
-  EXPECT_THAT(warnings(R"({"prompt": "The caf\u00e9 is", "completion": " open."})"), IsEmpty());
-  EXPECT_THAT(warnings(R"({"text": "1914\u20131918\uff0c\u2018so\u2019 it's"})"), IsEmpty());
-}
-
 TEST_F(Unseen, EveryObjectiveNamesTheColumnsThatItDoesNotUseAndNoOthers) {
   for (const auto& [objective, columns] : kRows) {
     SCOPED_TRACE(objective + ": " + columns);

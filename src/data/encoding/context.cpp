@@ -191,7 +191,11 @@ std::vector<int32_t> Context::encode_input(std::string_view text, Encoded& resul
   return ids;
 }
 
-Encoded encode_row(const Context& context, const Row& row) {
+Encoded encode_row(const Context& context, const Row& written) {
+  std::optional<Row> cleaned;
+  const Row& row = context.settings().clean_text
+                       ? cleaned.emplace(with_plain_spellings(context, written))
+                       : written;
   Encoded result;
   if (row.passage.present) {
     result.example.ids = encode_passage(context, row);

@@ -67,6 +67,6 @@ class Context {
 };
 
 // Refuses a broken row; the caller adds its place. A passage gives its bare ids.
-Encoded encode_row(const Context& context, const Row& row);
+Encoded encode_row(const Context& context, const Row& written);
 
 }  // namespace shardtune::data

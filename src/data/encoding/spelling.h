@@ -1,9 +1,13 @@
 #pragma once
-// Text is tokenized as it is written, so what only looks like the usual spelling is counted.
+// Text that only looks plain, because a word processor, a web page or a file system changed it.
+// It is tokenized as it is written, as other trainers do, and counted; or else it is cleaned.
 
 #include "data/encoding/context.h"
 
 namespace shardtune::data {
+
+// For clean_text. Labels, ids and the paths of clips stay as they are.
+Row with_plain_spellings(const Context& context, Row row);
 
 // Call it once the row is encoded.
 void note_unseen_spellings(const Context& context, const Row& row, Encoded& result);

@@ -13,8 +13,6 @@ namespace {
 
 using Codes = std::vector<int32_t>;
 
-bool is_ascii(char byte) { return static_cast<uint8_t>(byte) < 0x80; }
-
 int combining_class(int32_t code) { return utf8proc_get_property(code)->combining_class; }
 
 // Whether the character can combine with, or move in front of, the one before it.

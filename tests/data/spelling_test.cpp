@@ -1,0 +1,106 @@
+// Text that only looks plain is kept and counted, or cleaned if clean_text asks for that.
+
+#include "data/fixture.h"
+
+namespace shardtune::data {
+namespace {
+
+using ::testing::IsEmpty;
+
+// As JSON spells them, each beside its plain form.
+const std::vector<std::pair<std::string, std::string>> kSpellings = {{R"(a\u00a0b)", "a b"},
+                                                                     {"a\u00a0b", "a b"},
+                                                                     {R"(cafe\u0301)", "caf\u00e9"},
+                                                                     {"cafe\u0301", "caf\u00e9"},
+                                                                     {"\u304b\u3099", "\u304c"},
+                                                                     {"\u1100\u1161", "\uac00"},
+                                                                     {" a b ", "a b"},
+                                                                     {"\u00a0a\u00a0", "a"},
+                                                                     {R"(it\u2019s)", "it's"},
+                                                                     {"it\u2019s", "it's"},
+                                                                     {R"(a \u2013 b)", "a - b"},
+                                                                     {"a \u2013 b", "a - b"},
+                                                                     {R"(\uFF41)", "a"},
+                                                                     {"\uff3a\uff5a", "Zz"},
+                                                                     {R"(\"\uff41\\)", R"(\"a\\)"}};
+
+std::string text_row(const std::string& text) { return R"({"text": ")" + text + R"("})"; }
+
+std::string turns(const std::string& answer) {
+  return R"([{"role": "user", "content": "Q"}, {"role": "assistant", "content": ")" + answer +
+         R"("}])";
+}
+
+std::string chat_row(const std::string& answer) { return R"({"messages": )" + turns(answer) + "}"; }
+
+class Spelling : public DataTest {
+ protected:
+  void expect_cleaned(std::string_view file, const std::string& written, const std::string& plain) {
+    settings.clean_text = false;
+    const std::vector<std::string> expected = shown(load(file, plain));
+    settings.clean_text = true;
+    const Dataset cleaned = load(file, written);
+    EXPECT_EQ(shown(cleaned), expected) << written.substr(0, 100);
+    EXPECT_THAT(cleaned.findings().warnings, IsEmpty());
+  }
+};
+
+TEST_F(Spelling, IsKeptAndCountedByDefault) {
+  for (const auto& [written, plain] : kSpellings) {
+    for (const auto row : {text_row, chat_row}) {
+      EXPECT_THAT(load("a.jsonl", row(written)).findings().warnings,
+                  ElementsAre(HasSubstr("as it is written; set clean_text: true")))
+          << row(written);
+    }
+    EXPECT_NE(shown(load("a.jsonl", text_row(written))), shown(load("b.jsonl", text_row(plain))));
+  }
+}
+
+TEST_F(Spelling, IsCleanedOnRequest) {
+  for (const auto& [written, plain] : kSpellings) {
+    for (const auto row : {text_row, chat_row}) expect_cleaned("a.jsonl", row(written), row(plain));
+  }
+}
+
+TEST_F(Spelling, WhatIsMeantIsNeitherCountedNorCleaned) {
+  for (const std::string& row :
+       {std::string(R"({"prompt": "The caf\u00e9 is", "completion": " open."})"),
+        text_row(R"(1914\u20131918\uff0c\u2018so\u2019 it's)"),
+        text_row("q\u0301, which has no composed form"), text_row(R"([not \"\\u JSON\", \" ])"),
+        chat_row(R"(say \"a\" or \"b\")")}) {
+    settings.clean_text = false;
+    EXPECT_THAT(load("a.jsonl", row).findings().warnings, IsEmpty()) << row;
+    expect_cleaned("a.jsonl", row, row);
+  }
+}
+
+TEST_F(Spelling, TurnsInATableAreCleaned) {
+  const auto table = [](const std::string& answer) {
+    std::string quoted;
+    for (const char c : turns(answer)) quoted.append(c == '"' ? 2 : 1, c);
+    return "messages\n\"" + quoted + "\"\n";
+  };
+  expect_cleaned("a.csv", table(R"(it\u2019s)"), table("it's"));
+}
+
+TEST_F(Spelling, ADocumentIsCleanedAcrossItsPassages) {
+  std::string written;
+  std::string plain;
+  for (int line = 0; line < 10000; ++line) {
+    written += "it\u2019s a\u00a0cafe\u0301 \u2013 so ";
+    plain += "it's a caf\u00e9 - so ";
+  }
+  expect_cleaned("a.txt", written, plain);
+}
+
+TEST_F(Spelling, LabelsAndIdsStayAsTheyAre) {
+  use_model("gpt2", "sequence_classification");
+  settings.clean_text = true;
+  const Dataset dataset = load("a.jsonl", R"({"text": "a", "label": "it\u2019s", "id": "\uff41"}
+                                             {"text": "b", "label": "other", "id": "b"})");
+  EXPECT_THAT(dataset.findings().class_names, Contains("it\u2019s"));
+  EXPECT_EQ(dataset[0].id, "\"\uff41\"");
+}
+
+}  // namespace
+}  // namespace shardtune::data
