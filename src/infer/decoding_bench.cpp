@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "core/error.h"
+#include "core/median.h"
 #include "core/random.h"
 #include "infer/decoding.h"
 #include "infer/sampling.h"
@@ -125,20 +126,21 @@ DecodingBenchmark bench_decoding(const Options& options, Job& job) {
         room.sequences, fitted);
   }
   prompts.run(2, {});  // captures the step
-  std::vector<Timing> timings(options.batch.max_steps.value_or(kUsualRuns));
-  for (Timing& timing : timings) timing = prompts.time();
-  const auto median = [&](double Timing::*part) {
-    std::ranges::sort(timings, {}, part);
-    return timings[timings.size() / 2].*part;
-  };
+  std::vector<double> step_seconds;
+  std::vector<double> prompt_seconds;
+  for (int64_t run = 0; run < options.batch.max_steps.value_or(kUsualRuns); ++run) {
+    const Timing timing = prompts.time();
+    step_seconds.push_back(timing.step_seconds);
+    prompt_seconds.push_back(timing.prompt_seconds);
+  }
 
   const auto rows = static_cast<double>(room.sequences * job.world().size());
   DecodingBenchmark result{
       .device = runner.backend().description(),
       .dtype = std::string(name_of(setup.target.dtype)),
       .planned = {runner.built(), runner.engine().plan(), runner.cut()},
-      .step_seconds = median(&Timing::step_seconds) / static_cast<double>(room.new_tokens - 1),
-      .prompt_seconds = median(&Timing::prompt_seconds),
+      .step_seconds = median(step_seconds) / static_cast<double>(room.new_tokens - 1),
+      .prompt_seconds = median(prompt_seconds),
       .peak_memory_bytes = job.world().max(runner.backend().peak_bytes()),
       .captured_graphs = runner.engine().counters().captured_graphs};
   result.decoded_tokens_per_s = rows / result.step_seconds;

@@ -7,6 +7,7 @@
 #include <fstream>
 
 #include "core/error.h"
+#include "core/median.h"
 #include "core/random.h"
 #include "core/text.h"
 #include "infer/evaluation.h"
@@ -41,11 +42,6 @@ data::Dataset random_dataset(const Setup& setup, int64_t steps) {
     examples[i] = setup.objective->synthesize(random_bits(options.batch.seed, i),
                                               options.command.prompt_length);
   return {*setup.objective, examples};
-}
-
-double median(std::vector<double> values) {
-  std::ranges::sort(values);
-  return (values[values.size() / 2] + values[(values.size() - 1) / 2]) / 2;
 }
 
 GlobalBatch batch_of(Feed& feed, int64_t step) {

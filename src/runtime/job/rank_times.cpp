@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "core/median.h"
+
 namespace shardtune {
 namespace {
 
@@ -11,12 +13,6 @@ namespace {
 constexpr double kSlowFrom = 1.15;
 // Where collectives fill the step, a rank's compute is not what to look at.
 constexpr double kLeastShareLost = 0.05;
-
-double median_of(std::vector<double> values) {
-  const auto middle = values.begin() + std::ssize(values) / 2;
-  std::ranges::nth_element(values, middle);
-  return *middle;
-}
 
 }  // namespace
 
@@ -51,10 +47,10 @@ std::optional<SlowRank> find_slow_rank(const RankTimes& ranks) {
     tokens.push_back(other.tokens);
   }
   if (seconds.empty()) return std::nullopt;
-  const double usual = median_of(seconds);
+  const double usual = median(seconds);
   if (slowest->share(slowest->compute_seconds - usual) < kLeastShareLost) return std::nullopt;
   const double longer = slowest->compute_seconds / usual;
-  if (longer < kSlowFrom * std::max(1.0, slowest->tokens / median_of(tokens))) return std::nullopt;
+  if (longer < kSlowFrom * std::max(1.0, slowest->tokens / median(tokens))) return std::nullopt;
   return SlowRank{.rank = static_cast<int>(slowest - ranks.begin()), .excess = longer - 1};
 }
 
