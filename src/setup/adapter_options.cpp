@@ -252,6 +252,7 @@ AdapterInfo adapter_info_of(const Setup& setup) {
     info.options["reward_weights"] = join(rewards.reward_weights, ",");
     info.options[kOtherRewards] = other_rewards_in(rewards);
   }
+  if (options.data.clean_text) record("clean_text");
   if (!options.data.suppress_tokens) record("suppress_tokens");
   if (options.model.random_init) {
     record("random_init");

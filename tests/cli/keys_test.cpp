@@ -154,5 +154,17 @@ TEST_F(Program, ATerminalGetsABarInPlaceOfLines) {
                            HasSubstr(" tokens/s "), Not(HasSubstr("grad_norm"))));
 }
 
+TEST_F(Program, AnAdapterRemembersThatItsTextWasCleaned) {
+  write("train.jsonl", R"({"text": "it\u2019s a\u00a0fox"})");
+  write("plain.jsonl", R"({"text": "it's a fox"})");
+  train("run", "--clean_text --max_steps 1");
+  const auto loss = [&](const std::string& flags) {
+    return succeed("eval --adapter_name_or_path run --validation_file " + flags)
+        .figure("eval_loss");
+  };
+  EXPECT_NEAR(loss("train.jsonl"), loss("plain.jsonl"), exactly());
+  EXPECT_GT(std::abs(loss("train.jsonl --clean_text false") - loss("plain.jsonl")), 0.01);
+}
+
 }  // namespace
 }  // namespace shardtune::test

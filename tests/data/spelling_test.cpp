@@ -1,5 +1,6 @@
 // Text that only looks plain is kept and counted, or cleaned if clean_text asks for that.
 
+#include "core/regex.h"
 #include "data/fixture.h"
 
 namespace shardtune::data {
@@ -8,21 +9,12 @@ namespace {
 using ::testing::IsEmpty;
 
 // As JSON spells them, each beside its plain form.
-const std::vector<std::pair<std::string, std::string>> kSpellings = {{R"(a\u00a0b)", "a b"},
-                                                                     {"a\u00a0b", "a b"},
-                                                                     {R"(cafe\u0301)", "caf\u00e9"},
-                                                                     {"cafe\u0301", "caf\u00e9"},
-                                                                     {"\u304b\u3099", "\u304c"},
-                                                                     {"\u1100\u1161", "\uac00"},
-                                                                     {" a b ", "a b"},
-                                                                     {"\u00a0a\u00a0", "a"},
-                                                                     {R"(it\u2019s)", "it's"},
-                                                                     {"it\u2019s", "it's"},
-                                                                     {R"(a \u2013 b)", "a - b"},
-                                                                     {"a \u2013 b", "a - b"},
-                                                                     {R"(\uFF41)", "a"},
-                                                                     {"\uff3a\uff5a", "Zz"},
-                                                                     {R"(\"\uff41\\)", R"(\"a\\)"}};
+const std::vector<std::pair<std::string, std::string>> kSpellings = {
+    {R"(a\u00a0b)", "a b"},      {"a\u00a0b", "a b"},          {R"(cafe\u0301)", "caf\u00e9"},
+    {"cafe\u0301", "caf\u00e9"}, {"\u304b\u3099", "\u304c"},   {"\u1100\u1161", "\uac00"},
+    {"10\u202fAM", "10 AM"},     {R"(it\u2019s)", "it's"},     {"it\u2019s", "it's"},
+    {R"(a \u2013 b)", "a - b"},  {"a \u2013 b", "a - b"},      {R"(\uFF41)", "a"},
+    {"\uff3a\uff5a", "Zz"},      {R"(\"\uff41\\)", R"(\"a\\)"}};
 
 std::string text_row(const std::string& text) { return R"({"text": ")" + text + R"("})"; }
 
@@ -41,7 +33,7 @@ class Spelling : public DataTest {
     settings.clean_text = true;
     const Dataset cleaned = load(file, written);
     EXPECT_EQ(shown(cleaned), expected) << written.substr(0, 100);
-    EXPECT_THAT(cleaned.findings().warnings, IsEmpty());
+    EXPECT_THAT(cleaned.findings().warnings, testing::Not(Contains(HasSubstr("as it is written"))));
   }
 };
 
@@ -67,11 +59,56 @@ TEST_F(Spelling, WhatIsMeantIsNeitherCountedNorCleaned) {
        {std::string(R"({"prompt": "The caf\u00e9 is", "completion": " open."})"),
         text_row(R"(1914\u20131918\uff0c\u2018so\u2019 it's)"),
         text_row("q\u0301, which has no composed form"), text_row(R"([not \"\\u JSON\", \" ])"),
+        text_row(R"([INST] s = \"it\\u2019s\".split(\" , \") [/INST])"),
         chat_row(R"(say \"a\" or \"b\")")}) {
     settings.clean_text = false;
     EXPECT_THAT(load("a.jsonl", row).findings().warnings, IsEmpty()) << row;
     expect_cleaned("a.jsonl", row, row);
   }
+}
+
+TEST_F(Spelling, OuterSpacesAreCountedAndNeverRemoved) {
+  for (const std::string& row : {text_row(" a b "), chat_row(" a b "),
+                                 std::string(R"({"prompt": "It is", "completion": " Lima. "})")}) {
+    settings.clean_text = false;
+    const std::vector<std::string> kept = shown(load("a.jsonl", row));
+    settings.clean_text = true;
+    const Dataset dataset = load("a.jsonl", row);
+    EXPECT_EQ(shown(dataset), kept);
+    EXPECT_THAT(dataset.findings().warnings, ElementsAre(HasSubstr("a space at both ends")));
+  }
+}
+
+TEST_F(Spelling, ACallsArgumentsAreCleanedInEitherForm) {
+  settings.chat_template = "chatml";
+  const auto call = [](const std::string& arguments) {
+    return R"({"messages": [{"role": "user", "content": "Q"}, {"role": "assistant", "tool_calls": [)"
+           R"({"type": "function", "function": {"name": "f", "arguments": )" +
+           arguments + "}}]}]}";
+  };
+  const std::string plain = call(R"({"a": "it's", "sep": " | "})");
+  expect_cleaned("a.jsonl", call(R"({"a": "it\u2019s", "sep": " | "})"), plain);
+  expect_cleaned("a.jsonl", call(R"("{\"a\": \"it\\u2019s\", \"sep\": \" | \"}")"), plain);
+}
+
+TEST_F(Spelling, EveryColumnThatIsTokenizedIsCleaned) {
+  for (
+      const auto& [objective, row] : std::vector<std::pair<std::string, std::string>>{
+          {"causal_lm",
+           R"({"system": "@", "instruction": "@", "input": "@", "history": [["@", "@"]], "output": "@"})"},
+          {"causal_lm",
+           R"({"conversations": [{"from": "human", "value": "@"}, {"from": "gpt", "value": "@"}]})"},
+          {"seq2seq", R"({"instruction": "@", "input": "@", "output": "@"})"},
+          {"dpo", R"({"prompt": "@", "chosen": "@ a", "rejected": "@ b"})"},
+          {"kto", R"({"prompt": "@", "completion": "@", "label": true})"}}) {
+    use_model("llama", objective);
+    const Regex mark("@");
+    expect_cleaned("a.jsonl", mark.replace_all(row, "it\u2019s"), mark.replace_all(row, "it's"));
+  }
+  use_model("llama", "causal_lm");
+  settings.target_field = "label";
+  expect_cleaned("a.jsonl", R"({"prompt": "P", "label": "it\u2019s"})",
+                 R"({"prompt": "P", "label": "it's"})");
 }
 
 TEST_F(Spelling, TurnsInATableAreCleaned) {

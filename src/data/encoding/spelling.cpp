@@ -13,8 +13,16 @@ namespace {
 
 constexpr Omission::Kind kUnseenSpelling = {
     "text that only looks plain: no-break spaces, curly apostrophes, en dashes, full-width "
-    "letters, separate accents or a space at both ends",
+    "letters or separate accents",
     "It is tokenized as it is written; set clean_text: true if that is not meant"};
+// Either space may be what joins it to its neighbour, so none is ever cleaned.
+constexpr Omission::Kind kOuterSpaces = {
+    "text with a space at both ends",
+    "It is tokenized as it is written, so trim it first if that is not meant"};
+
+// What a prompt or a conversation may take in, beside the columns of a layout.
+constexpr std::string_view kPromptColumns =
+    "messages conversations system tools functions chat_template_kwargs input history text";
 
 bool is_full_width_letter(char32_t code) {
   return (code >= U'Ａ' && code <= U'Ｚ') || (code >= U'ａ' && code <= U'ｚ');
@@ -22,69 +30,56 @@ bool is_full_width_letter(char32_t code) {
 
 // Quotation marks and ranges such as 1914–1918 are meant, so they stay.
 std::string with_plain_characters(std::string_view written) {
-  if (std::ranges::all_of(written, text::is_ascii)) return std::string(written);
   static const Regex kApostrophe(R"(\x{2019}(?=\w))", Regex::Mode::Tokenizer);
-  static const Regex kDash(R"((?<= )\x{2013}|\x{2013}(?= ))", Regex::Mode::Tokenizer);
+  static const Regex kDash(R"( \x{2013})", Regex::Mode::Tokenizer);
   std::string narrow;
   for (size_t at = 0; at < written.size();) {
     auto [code, size] = text::char_at(written, at);
-    if (code == U'\u00a0') code = U' ';
+    if (code == U'\u00a0' || code == U'\u202f') code = U' ';
     if (is_full_width_letter(code)) code -= U'Ａ' - U'A';
     text::append_utf8(narrow, code);
     at += size;
   }
-  return kDash.replace_all(kApostrophe.replace_all(text::to_nfc(narrow), "'"), "-");
+  return kDash.replace_all(kApostrophe.replace_all(text::to_nfc(narrow), "'"), " -");
 }
 
-// A space at one end alone is how a prompt and its answer are joined.
-std::string plain_string(std::string_view written) {
-  std::string plain = with_plain_characters(written);
-  const size_t first = plain.find_first_not_of(' ');
-  if (first == 0 || first == kNowhere || !plain.ends_with(' ')) return plain;
-  return plain.substr(first, plain.find_last_not_of(' ') + 1 - first);
-}
-
-// Spares most text the cleaning. It may be JSON, with escapes and quotes.
-bool may_only_look_plain(std::string_view text) {
-  static const Regex kSuspect(R"([^\x00-\x7F]|\\u|\A |" )", Regex::Mode::Tokenizer);
-  return kSuspect.find(text).has_value();
-}
-
-std::string plain_literal(const std::string& literal) {
-  if (!may_only_look_plain(literal)) return literal;
+bool is_json_container(std::string_view text) {
+  const std::string_view json = trim(text);
+  if (!json.starts_with('[') && !json.starts_with('{')) return false;
   try {
-    const std::string written = json_elements("[" + literal + "]").front().text;
-    const std::string plain = plain_string(written);
-    return plain == written ? literal : Json(plain).dump();
+    json.starts_with('[') ? json_elements(text) : json_members(text);
+    return true;
   } catch (const InputError&) {
-    return literal;  // Text in brackets need not be JSON.
+    return false;
   }
 }
 
-// Rewrites the strings that change, and leaves every other byte.
-std::string with_plain_strings(std::string_view json) {
+// JSON may spell any character as an escape, and may lie within JSON, as a call's arguments do.
+// Its strings that change are written anew, and every other byte stays.
+std::string plain_text_of(std::string_view written) {
+  if (std::ranges::all_of(written, text::is_ascii) && !contains(written, "\\u"))
+    return std::string(written);
+  if (!is_json_container(written)) return with_plain_characters(written);
   std::string plain;
-  for (size_t start = json.find('"'); start != kNowhere; start = json.find('"')) {
-    const std::string literal(json.substr(start, json_value_end(json.substr(start))));
-    plain += json.substr(0, start);
-    plain += plain_literal(literal);
-    json.remove_prefix(start + literal.size());
+  for (size_t start = written.find('"'); start != kNowhere; start = written.find('"')) {
+    const std::string literal(written.substr(start, json_value_end(written.substr(start))));
+    const std::string value = json_elements("[" + literal + "]").front().text;
+    const std::string cleaned = plain_text_of(value);
+    plain += written.substr(0, start);
+    plain += cleaned == value ? literal : Json(cleaned).dump();
+    written.remove_prefix(start + literal.size());
   }
-  return plain += json;
+  return plain += written;
 }
 
-std::string plain_text_of(const Cell& cell) {
-  if (!cell.is_string()) return with_plain_strings(cell.text);
-  // A table keeps a conversation in a string.
-  return plain_string(is_list(cell) ? with_plain_strings(cell.text) : cell.text);
-}
-
-bool holds_text(const Context& context, const Cell& cell) {
-  const RowLayout& layout = context.layout();
+// Not labels, ids, paths, or the columns that only pass through to a reward.
+bool holds_text(const RowLayout& layout, const Cell& cell) {
   const std::string key = column_key(cell.name);
-  const auto is_it = [&](const std::string& name) { return column_key(name) == key; };
-  return key != "id" && std::ranges::none_of(layout.labels, is_it) &&
-         !(layout.reads_clips && std::ranges::any_of(layout.inputs, is_it));
+  const auto is_among = [&](const Names& names) {
+    return std::ranges::any_of(names, [&](const auto& name) { return column_key(name) == key; });
+  };
+  return has_word(kPromptColumns, key) || is_among(layout.targets) || is_among(layout.others) ||
+         (is_among(layout.inputs) && !layout.reads_clips);
 }
 
 }  // namespace
@@ -98,16 +93,20 @@ Row with_plain_spellings(const Context& context, Row row) {
     return row;
   }
   for (Cell& cell : row.cells) {
-    if (holds_text(context, cell)) cell.text = plain_text_of(cell);
+    if (holds_text(context.layout(), cell)) cell.text = plain_text_of(cell.text);
   }
   return row;
 }
 
 void note_unseen_spellings(const Context& context, const Row& row, Encoded& result) {
+  // In a list or an object, only a turn's whole content counts.
+  static const Regex kSpaced(R"re((?s)\A .* \z|"(?:content|value)": ?" [^"]* ")re",
+                             Regex::Mode::Tokenizer);
   for (const Cell& cell : row.cells) {
-    if (cell.is_used && may_only_look_plain(cell.text) && holds_text(context, cell) &&
-        plain_text_of(cell) != cell.text)
+    if (!cell.is_used || !holds_text(context.layout(), cell)) continue;
+    if (plain_text_of(cell.text) != cell.text)
       result.omissions.push_back({&kUnseenSpelling, cell.name});
+    if (kSpaced.find(cell.text)) result.omissions.push_back({&kOuterSpaces, cell.name});
   }
 }
 

@@ -6,7 +6,7 @@
 
 namespace shardtune::data {
 
-// For clean_text. Labels, ids and the paths of clips stay as they are.
+// For clean_text.
 Row with_plain_spellings(const Context& context, Row row);
 
 // Call it once the row is encoded.
