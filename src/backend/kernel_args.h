@@ -166,13 +166,14 @@ struct AttentionShape {
   bool operator==(const AttentionShape&) const = default;
 };
 
-// Upper bounds on a batch. Every segment may be shorter, or empty.
+// Upper bounds on a batch. Every segment may be shorter, or empty, unless `are_exact`.
 struct AttentionBounds {
   int64_t segments = 0;
   int64_t query_rows = 0;
   int64_t key_rows = 0;
   int64_t longest_query = 0;
   int64_t longest_key = 0;
+  bool are_exact = false;  // All segments have the longest length, and no row is spare.
 
   bool operator==(const AttentionBounds&) const = default;
 };
@@ -199,8 +200,9 @@ struct AttentionArgs {
   const float* bias = nullptr;
   const float* sinks = nullptr;  // [heads]: one more score in every softmax, whose value is zero
   Matrix q, k, v;
-  Matrix out;                 // rows past the last segment become zero
-  float* log_sums = nullptr;  // [query rows, heads]: log sum exp of the scores
+  Matrix out;  // rows past the last segment become zero
+  // [query rows, heads]: log sum exp of the scores. With exact bounds, in the kernel's own order.
+  float* log_sums = nullptr;
   Workspace workspace;
   // If cached. key_offsets then only counts the keys, and bounds.key_rows bounds their total.
   PageTable cache;

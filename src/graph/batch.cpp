@@ -55,7 +55,9 @@ int64_t Bucket::count(Axis axis) const {
   return 1;
 }
 
-bool Bucket::holds(const Bucket& other) const { return widest(*this, other) == *this; }
+bool Bucket::holds(const Bucket& other) const {
+  return std::ranges::all_of(kSizes, [&](auto size) { return this->*size >= other.*size; });
+}
 
 Bucket sizes_of(const MicroBatch& batch) {
   const std::vector<int32_t>& rows = batch.tokens.computed_rows;
@@ -115,6 +117,15 @@ Bucket round_to_bucket(const Bucket& sizes, const Bucket& limits) {
                 .longest_source = std::max(4 * kTileRows, power_of_two_above(sizes.longest_source)),
                 .shared_tokens = round_rows(sizes.shared_tokens, 1)};
   for (const auto size : kSizes) bucket.*size = std::min(bucket.*size, limits.*size);
+  return bucket;
+}
+
+bool may_have_full_segments(const Bucket& limits) { return limits.longest % kTileRows == 0; }
+
+Bucket noting_full_segments(Bucket bucket, const Bucket& own, const Bucket& limits) {
+  if (may_have_full_segments(limits) && own.tokens == own.segments * limits.longest &&
+      own.tokens == bucket.tokens && bucket.shared_tokens == 0)
+    bucket.full_segments = own.segments;
   return bucket;
 }
 

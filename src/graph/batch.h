@@ -82,6 +82,9 @@ struct Bucket {
   int64_t longest = 0;
   int64_t longest_source = 0;
   int64_t shared_tokens = 0;  // further ones, in an earlier token's row or on another member
+  // No size, but a promise of the batch in hand: it is just this many segments, each `longest`
+  // long.
+  int64_t full_segments = 0;
 
   int64_t count(Axis axis) const;
   bool holds(const Bucket& other) const;
@@ -99,6 +102,10 @@ Bucket widest(const Bucket& a, const Bucket& b);
 
 // Rounds sizes up to one of a few buckets, but not past `limits`, which must hold them.
 Bucket round_to_bucket(const Bucket& sizes, const Bucket& limits);
+// Whether the longest segments are whole tiles. Rows that were cut to max_length usually are.
+bool may_have_full_segments(const Bucket& limits);
+// `bucket`, with full_segments set if the batch of the sizes `own` fills it with the longest ones.
+Bucket noting_full_segments(Bucket bucket, const Bucket& own, const Bucket& limits);
 // The CPU gains nothing from few buckets, so it pads only enough to fill its vectors. Padding
 // changes how sums round, so no limit cuts it short: a plan has room for its limits padded.
 Bucket pad_for_cpu(Bucket sizes);

@@ -18,7 +18,8 @@ void check_planned_attention(Backend& backend, const Plan& plan) {
   for (const AttentionShape& shape : shapes) {
     const AttentionMethod method = attention_method(target, shape);
     const KernelCheck check =
-        check_attention(backend, shape, plan.request.trains() && !shape.cached);
+        check_attention(backend, shape, plan.request.trains() && !shape.cached,
+                        may_have_full_segments(plan.request.limits));
     log::debug("self-check: {}", check.verdict());
     if (!check.passed()) {
       fail(

@@ -24,6 +24,7 @@ struct AttentionCase {
   std::vector<int32_t> queries;
   std::vector<int32_t> keys = queries;
   double deviation = 1;
+  bool has_exact_bounds = false;
 
   std::vector<int32_t> key_offsets() const { return offsets_of(keys); }
 
@@ -41,9 +42,10 @@ struct AttentionCase {
   // As a bucket has them: rounded up, which leaves rows past the last segment.
   AttentionBounds bounds() const {
     const int32_t longest = std::ranges::max(queries);
-    return {std::ssize(queries), round_up(offsets_of(queries).back() + 1, 64),
-            round_up(key_offsets().back() + 1, 64), longest == 1 ? 1 : round_up(longest, 64),
-            round_up(std::ranges::max(keys), 64)};
+    const int64_t rows = offsets_of(queries).back();
+    if (has_exact_bounds) return {std::ssize(queries), rows, rows, longest, longest, true};
+    return {std::ssize(queries), round_up(rows + 1, 64), round_up(key_offsets().back() + 1, 64),
+            longest == 1 ? 1 : round_up(longest, 64), round_up(std::ranges::max(keys), 64)};
   }
 
   // Three matrices, side by side if a joined linear would have made them.
@@ -99,7 +101,8 @@ struct AttentionCase {
     }
     if (shape.has_sinks) args.sinks = rig.weights("sinks", 1, shape.heads, 3).as<float>();
     const Matrix log_sums = rig.scratch(rig.blank_of(DType::F32, "log sums", q.rows, shape.heads));
-    args.log_sums = rig.output("log sums", log_sums.row_range(0, used)).as<float>();
+    args.log_sums = log_sums.as<float>();
+    if (!has_exact_bounds) rig.output("log sums", log_sums.row_range(0, used));
     args.out = output_with_tail(rig, "y", rig.blank("y", q.rows, q.cols, 24), used, kForwardUnits);
     args.workspace =
         rig.workspace(attention_workspace_bytes(rig.backend().target(), shape, bounds(), false));
@@ -172,6 +175,7 @@ struct AttentionCase {
                     p * in.at("v").block(key_starts[s], keys[s], kv_column, dim));
       }
     }
+    if (has_exact_bounds) return {{"y", y}};
     return {{"y", y}, {"log sums", log_sums}};
   }
 };
@@ -221,6 +225,20 @@ TEST_P(Attention, IsRightOnRaggedBatches) {
       {"cross", {2, 2, 64, 0.125F}, {7, 0, 1, 66}, {270, 0, 20, 3}},
       {"window, heads of 128", {4, 1, 128, 0.09F, true, 37}, {150, 5, 38}},
       {"heads of 100", {2, 2, 100, 0.1F, true}, {67, 12}},
+  });
+}
+
+TEST_P(Attention, IsRightWhenEverySegmentIsFull) {
+  const auto full = [](const char* name, AttentionShape shape, int segments, int32_t length) {
+    const std::vector lengths(segments, length);
+    return AttentionCase{name, shape, lengths, lengths, 1, true};
+  };
+  check_cases({
+      full("causal, shared keys", {4, 2, 128, 0.09F, true}, 2, 256),
+      full("both ways", {3, 3, 64, 0.125F}, 3, 128),
+      full("window, heads of 256", {2, 1, 256, 0.06F, true, 37}, 1, 128),
+      full("heads of 100", {2, 2, 100, 0.1F, true}, 2, 128),
+      full("part of a tile", {2, 1, 16, 0.25F, true}, 2, 70),
   });
 }
 

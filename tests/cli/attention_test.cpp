@@ -37,6 +37,19 @@ TEST_F(AttentionKey, OurTwoKernelsTrainAlikeAndTheLogNamesEach) {
   EXPECT_LT(distance(logged("own", "loss"), logged("tiled", "loss")), 0x1p-10);
 }
 
+TEST_F(AttentionKey, StepsOfFullRowsTrainAsRaggedOnesDo) {
+  if (!on_gpu()) GTEST_SKIP() << "needs SHARDTUNE_TEST_DEVICE=cuda";
+  write("train.jsonl", token_rows({128, 128, 128, 90, 128, 128, 100, 128}));
+  const std::string flags =
+      "--dtype auto --per_device_train_batch_size 2 --num_train_epochs 1 --shuffle false "
+      "--gradient_checkpointing true --attention ";
+  train("auto", flags + "auto");
+  train("tiled", flags + "tiled");
+  // Two roundings of bf16.
+  for (const char* key : {"loss", "grad_norm"})
+    EXPECT_LT(distance(logged("auto", key), logged("tiled", key)), 0x1p-7) << key;
+}
+
 TEST_F(Program, DoctorChecksEveryClassOfKernelOnEveryRank) {
   if (!on_gpu()) GTEST_SKIP() << "needs SHARDTUNE_TEST_DEVICE=cuda";
   EXPECT_THAT(succeed("doctor --dtype auto", 2).output,

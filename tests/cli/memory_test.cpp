@@ -128,6 +128,18 @@ TEST_F(MemoryUse, RowsOfTheFullLengthTakeNotAByteMoreThanPlanned) {
             planned(succeed("plan run.yaml --json --max_length 16"), "total"));
 }
 
+TEST_F(MemoryUse, RowsThatNeedManyAttentionPlansStayWithinThePlannedMemory) {
+  if (!on_gpu()) GTEST_SKIP() << "needs SHARDTUNE_TEST_DEVICE=cuda";
+  write_shape("long", 1, 128, 64);
+  write("train.jsonl", token_rows({300, 700, 1500, 2048}));
+  const std::string flags =
+      " --model_name_or_path long --random_init --dtype auto --per_device_train_batch_size 1 "
+      "--num_train_epochs 1";
+  train("out", flags);
+  EXPECT_LE(logged("out", "peak_memory_bytes").at(3),
+            planned(succeed("plan run.yaml --json" + flags), "total"));
+}
+
 TEST_F(MemoryUse, ShortDataDoesNotPayForMaxLength) {
   expect_same_peaks("--max_length 60", "--max_length 1024");
 }

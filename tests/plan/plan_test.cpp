@@ -230,6 +230,21 @@ TEST(Planner, WidthsThatNoGpuKernelTakesAreRefusedBeforeLoading) {
   EXPECT_THAT(refusal_for(4096), HasSubstr("heads of size 1024"));
 }
 
+TEST(Buckets, PromiseFullSegmentsOnlyWhenNoRowIsSpare) {
+  const auto promised = [](const Bucket& own, int64_t longest = 2048, int members = 1) {
+    const Bucket limits{.tokens = 65536, .segments = 64, .longest = longest, .shared_tokens = 4096};
+    return noting_full_segments(part_of(round_to_bucket(own, limits), members), own, limits)
+        .full_segments;
+  };
+  EXPECT_EQ(promised({.tokens = 6144, .segments = 3, .longest = 2048}), 3);
+  EXPECT_EQ(promised({.tokens = 6143, .segments = 3, .longest = 2048}), 0);
+  EXPECT_EQ(promised({.tokens = 6144, .segments = 4, .longest = 2048}), 0);
+  EXPECT_EQ(promised({.tokens = 34816, .segments = 17, .longest = 2048}), 0);  // padded to 36,864
+  EXPECT_EQ(promised({.tokens = 4096, .segments = 3, .longest = 2048, .shared_tokens = 2048}), 0);
+  EXPECT_EQ(promised({.tokens = 6144, .segments = 3, .longest = 2048}, 2048, 2), 0);
+  EXPECT_EQ(promised({.tokens = 128, .segments = 2, .longest = 64}, 64), 0);
+}
+
 TEST(Buckets, AreFewAndPadByAtMostAnEighth) {
   const Bucket limits = request_for(kHopper, 32, 2048).limits;
   std::set<Bucket> buckets;

@@ -14,6 +14,8 @@ const std::vector<int32_t> kOffsetsWithPrefixes = {0, 90, 95, 98, 250};
 const std::vector<int32_t> kOneQueryEach = {0, 1, 1, 2, 3};
 constexpr int64_t kPagesEach = 10;
 constexpr AttentionBounds kBounds{4, 256, 256, 256, 256};
+const std::vector<int32_t> kFullOffsets = {0, 128, 256};
+constexpr AttentionBounds kFullBounds{2, 256, 256, 128, 128, true};
 
 // The same kind of attention, small enough for the CPU, with a window and a cap that bite.
 AttentionShape shrunk(AttentionShape shape) {
@@ -32,19 +34,20 @@ std::vector<int32_t> scattered_pages() {
   return pages;
 }
 
-void run(Trial& trial, const AttentionShape& shape, bool backward) {
+void run(Trial& trial, const AttentionShape& shape, const AttentionBounds& bounds, bool backward) {
   Backend& backend = trial.backend();
-  const int64_t rows = kBounds.query_rows;
+  const int64_t rows = bounds.query_rows;
   const int64_t q_cols = shape.heads * shape.head_dim;
   const int64_t k_cols = shape.kv_heads * shape.head_dim;
   // Scores of about 1, and the wide rows that a joined linear leaves.
   const float deviation = 1 / (shape.scale * std::sqrt(static_cast<float>(shape.head_dim)));
   const auto input = [&](int64_t cols, float size) { return trial.input(rows, cols, size, 8); };
   const bool has_more_keys = shape.has_prefix || shape.cached;
+  const std::vector<int32_t>& offsets = bounds.are_exact ? kFullOffsets : kOffsets;
   AttentionArgs args{.shape = shape,
-                     .bounds = kBounds,
-                     .query_offsets = trial.upload(kOffsets),
-                     .key_offsets = trial.upload(has_more_keys ? kOffsetsWithPrefixes : kOffsets),
+                     .bounds = bounds,
+                     .query_offsets = trial.upload(offsets),
+                     .key_offsets = trial.upload(has_more_keys ? kOffsetsWithPrefixes : offsets),
                      .bias = trial.floats(2 * shape.bias_reach + 1, shape.heads).as<float>(),
                      .sinks = shape.has_sinks ? trial.floats(1, shape.heads).as<float>() : nullptr,
                      .q = input(q_cols, deviation),
@@ -53,7 +56,7 @@ void run(Trial& trial, const AttentionShape& shape, bool backward) {
                      .out = trial.output(rows, q_cols),
                      .log_sums = trial.floats(rows, shape.heads).as<float>(),
                      .workspace = trial.workspace(
-                         attention_workspace_bytes(backend.target(), shape, kBounds, backward))};
+                         attention_workspace_bytes(backend.target(), shape, bounds, backward))};
   const AttentionGrads grads{input(q_cols, 1), trial.output(rows, q_cols),
                              trial.output(rows, k_cols), trial.output(rows, k_cols)};
   if (shape.cached) args.cache = {trial.upload(scattered_pages()), kPagesEach};
@@ -90,9 +93,14 @@ std::string name_of(const AttentionShape& shape, AttentionMethod method) {
 
 }  // namespace
 
-KernelCheck check_attention(Backend& backend, const AttentionShape& shape, bool backward) {
-  return compare_with_cpu(backend, name_of(shape, attention_method(backend.target(), shape)),
-                          [&](Trial& trial) { run(trial, shrunk(shape), backward); });
+KernelCheck check_attention(Backend& backend, const AttentionShape& shape, bool backward,
+                            bool full_segments) {
+  const AttentionMethod method = attention_method(backend.target(), shape);
+  return compare_with_cpu(backend, name_of(shape, method), [&](Trial& trial) {
+    run(trial, shrunk(shape), kBounds, backward);
+    if (full_segments && method == AttentionMethod::Cudnn)
+      run(trial, shrunk(shape), kFullBounds, backward);
+  });
 }
 
 }  // namespace shardtune

@@ -321,7 +321,7 @@ std::vector<KernelCheck> check_kernels(Backend& backend, bool fp8) {
   check("8-bit optimizer", run_8bit_update);
   for (const AttentionShape& shape : kAttentionShapes) {
     try {
-      checks.push_back(check_attention(backend, shape, !shape.cached));
+      checks.push_back(check_attention(backend, shape, !shape.cached, true));
     } catch (const InputError&) {
       // The method that was asked for does not take this kind, so no run will meet it.
     }

@@ -22,8 +22,10 @@ struct KernelCheck {
   std::string verdict() const;
 };
 
-// A ragged batch with a few of the heads of `shape`, by the method that `shape` gets.
-KernelCheck check_attention(Backend& backend, const AttentionShape& shape, bool backward);
+// A ragged batch with a few of the heads of `shape`, by the method that `shape` gets. With
+// `full_segments`, also a batch of those, if the method has other kernels for them.
+KernelCheck check_attention(Backend& backend, const AttentionShape& shape, bool backward,
+                            bool full_segments);
 
 // Every class of kernel.
 std::vector<KernelCheck> check_kernels(Backend& backend, bool fp8);

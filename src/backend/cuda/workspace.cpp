@@ -95,10 +95,11 @@ void carve_cudnn(Carver& carver, const AttentionSizes& sizes, AttentionScratch& 
   const int64_t rows = std::max(bounds.query_rows, bounds.key_rows);
   const bool is_huge =
       rows * (shape.heads + 2 * shape.kv_heads) * head_dim > kMostCudnnElements * 3 / 4;
+  scratch.is_dense = bounds.are_exact && bounds.longest_query % kAttentionTile == 0 && !is_huge;
   // cuDNN sizes its own workspace by the gradients' strides, so those must be contiguous. So must
-  // q then: the backward kernel sums dq at q's offsets, whatever dq's own are.
+  // a ragged q then: the backward kernel sums dq at q's offsets, whatever dq's own are.
   const auto must_be_contiguous = [&](int port) {
-    return sizes.backward && (port >= kDq || port == kQ || is_huge);
+    return sizes.backward && (port >= kDq || (port == kQ && !scratch.is_dense) || is_huge);
   };
   carve_staged(carver, sizes, must_be_contiguous, scratch);
   scratch.query_counts = carver.take<int32_t>(bounds.segments);

@@ -82,7 +82,7 @@ struct Engine::State {
     const int members = executor_of(spec).program().graph.team_size;
     if (plan.request.target.kind == DeviceKind::Cpu) return part_of(pad_for_cpu(own), members);
     if (spec.decoding && is_decoding_step(sizes)) return round_decoding_step(sizes, limits);
-    return part_of(round_to_bucket(sizes, limits), members);
+    return noting_full_segments(part_of(round_to_bucket(sizes, limits), members), own, limits);
   }
 
   void feed(Executor& executor, const MicroBatch& batch, const Bucket& bucket) {

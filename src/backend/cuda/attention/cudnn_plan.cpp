@@ -3,6 +3,7 @@
 #include <cudnn_frontend.h>
 
 #include <chrono>
+#include <mutex>
 
 #include "core/error.h"
 #include "core/log.h"
@@ -40,9 +41,11 @@ class Describer {
   }
 
   void backward() {
-    auto attributes = fe::graph::SDPA_backward_attributes()
-                          .set_max_total_seq_len_q(problem_.bounds.query_rows)
-                          .set_max_total_seq_len_kv(problem_.bounds.key_rows);
+    fe::graph::SDPA_backward_attributes attributes;
+    if (is_ragged()) {
+      attributes.set_max_total_seq_len_q(problem_.bounds.query_rows)
+          .set_max_total_seq_len_kv(problem_.bounds.key_rows);
+    }
     set_mask(attributes);
     const auto [dq, dk, dv] = graph_.sdpa_backward(input(kQ), input(kK), input(kV), input(kOut),
                                                    input(kDOut), input(kLogSums), attributes);
@@ -52,6 +55,8 @@ class Describer {
   }
 
  private:
+  bool is_ragged() const { return !problem_.bounds.are_exact; }
+
   Tensor integers(int64_t id, int64_t count, fe::DataType_t type) {
     return graph_.tensor(fe::graph::Tensor_attributes()
                              .set_uid(id)
@@ -67,11 +72,15 @@ class Describer {
     const int64_t width = port == kLogSums ? 1 : problem_.shape.head_dim;
     const int64_t stride = problem_.strides.at(port);
     if (port == kLogSums) tensor.set_data_type(fe::DataType_t::FLOAT);
-    return tensor.set_uid(int64_t{kDataId} + port)
+    tensor.set_uid(int64_t{kDataId} + port)
         .set_dim({bounds.segments, heads, longest, width})
-        .set_stride({longest * stride, width, stride, 1})
-        .set_ragged_offset(
-            integers(int64_t{kOffsetsId} + port, bounds.segments + 1, fe::DataType_t::INT64));
+        .set_stride({longest * stride, width, stride, 1});
+    if (is_ragged()) {
+      return tensor.set_ragged_offset(
+          integers(int64_t{kOffsetsId} + port, bounds.segments + 1, fe::DataType_t::INT64));
+    }
+    // The dense kernels keep each head's log sums together.
+    return port == kLogSums ? tensor.set_stride({longest * heads, longest, 1, 1}) : tensor;
   }
 
   Tensor input(Port port) {
@@ -82,10 +91,12 @@ class Describer {
   template <typename Attributes>
   void set_mask(Attributes& attributes) {
     const AttentionShape& shape = problem_.shape;
-    attributes.set_attn_scale(shape.scale)
-        .set_padding_mask(true)
-        .set_seq_len_q(integers(kQueryCountsId, problem_.bounds.segments, fe::DataType_t::INT32))
-        .set_seq_len_kv(integers(kKeyCountsId, problem_.bounds.segments, fe::DataType_t::INT32));
+    attributes.set_attn_scale(shape.scale);
+    if (is_ragged()) {
+      attributes.set_padding_mask(true)
+          .set_seq_len_q(integers(kQueryCountsId, problem_.bounds.segments, fe::DataType_t::INT32))
+          .set_seq_len_kv(integers(kKeyCountsId, problem_.bounds.segments, fe::DataType_t::INT32));
+    }
     // It is never given a prefix or a cache, so causal attention has as many keys as queries.
     if (shape.causal)
       attributes.set_diagonal_alignment(fe::DiagonalAlignment_t::TOP_LEFT)
@@ -105,15 +116,38 @@ cudnnHandle_t create_handle() {
 
 }  // namespace
 
+// A handle serves one thread at a time. None is made until a plan is built.
+struct CudnnHandles::State {
+  struct Builder {
+    std::mutex mutex;
+    Handle<cudnnHandle_t, cudnnDestroy> handle;
+  };
+
+  std::once_flag started;
+  Handle<cudnnHandle_t, cudnnDestroy> runner;
+  Builder forward;
+  Builder backward;
+};
+
+CudnnHandles::CudnnHandles() : state_(std::make_unique<State>()) {}
+CudnnHandles::~CudnnHandles() = default;
+
 struct CudnnPlan::State {
-  Handle<cudnnHandle_t, cudnnDestroy> handle{create_handle()};
+  cudnnHandle_t handle = nullptr;
   fe::graph::Graph graph;
   int64_t workspace_bytes = 0;
 };
 
-CudnnPlan::CudnnPlan(const CudnnProblem& problem) {
+CudnnPlan::CudnnPlan(CudnnHandles& handles, const CudnnProblem& problem)
+    : state_(std::make_unique<State>()) {
+  CudnnHandles::State& shared = *handles.state_;
+  auto& builder = problem.backward ? shared.backward : shared.forward;
+  const std::scoped_lock lock(builder.mutex);
   const auto start = std::chrono::steady_clock::now();
-  state_ = std::make_unique<State>();
+  if (!builder.handle) builder.handle.reset(create_handle());
+  std::call_once(shared.started, [&] { shared.runner.reset(create_handle()); });
+  state_->handle = shared.runner.get();
+
   fe::graph::Graph& graph = state_->graph;
   graph
       .set_io_data_type(problem.dtype == DType::BF16 ? fe::DataType_t::BFLOAT16
@@ -126,7 +160,7 @@ CudnnPlan::CudnnPlan(const CudnnProblem& problem) {
   } else {
     describer.forward();
   }
-  check_cudnn(graph.build(state_->handle.get(), {fe::HeurMode_t::A}), "planning attention");
+  check_cudnn(graph.build(builder.handle.get(), {fe::HeurMode_t::A}), "planning attention");
   check_cudnn(graph.get_workspace_size(state_->workspace_bytes), "sizing attention");
   log::debug("cuDNN planned {} attention for {} x {} in {:.2f} s, with {} bytes of workspace",
              problem.backward ? "backward" : "forward", problem.bounds.segments,
@@ -145,14 +179,16 @@ void CudnnPlan::run(Stream stream, const PortMatrices& ports,
         "attention: own does without it",
         state_->workspace_bytes, scratch.cudnn.bytes);
   }
-  std::unordered_map<int64_t, void*> pointers = {{kQueryCountsId, scratch.query_counts},
-                                                 {kKeyCountsId, scratch.key_counts}};
+  // No id that the graph lacks: the frontend gives those to tensors of its own.
+  std::unordered_map<int64_t, void*> pointers;
+  if (!scratch.is_dense)
+    pointers = {{kQueryCountsId, scratch.query_counts}, {kKeyCountsId, scratch.key_counts}};
   for (int port = 0; port < kPorts && ports.of[port]; ++port) {
     pointers[kDataId + port] = ports.of[port].data;
-    pointers[kOffsetsId + port] = scratch.ragged_offsets[port];
+    if (!scratch.is_dense) pointers[kOffsetsId + port] = scratch.ragged_offsets[port];
   }
-  check_cudnn(cudnnSetStream(state_->handle.get(), stream), "choosing a stream");
-  check_cudnn(state_->graph.execute(state_->handle.get(), pointers, scratch.cudnn.data),
+  check_cudnn(cudnnSetStream(state_->handle, stream), "choosing a stream");
+  check_cudnn(state_->graph.execute(state_->handle, pointers, scratch.cudnn.data),
               "running attention");
 }
 

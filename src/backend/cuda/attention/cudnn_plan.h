@@ -11,18 +11,32 @@ namespace shardtune::cuda {
 
 struct CudnnProblem {
   DType dtype = DType::BF16;
-  AttentionShape shape;  // with the padded head size
-  AttentionBounds bounds;
+  AttentionShape shape;    // with the padded head size
+  AttentionBounds bounds;  // exact ones choose the dense kernels
   bool backward = false;
   std::array<int64_t, kPorts> strides{};
 
   bool operator==(const CudnnProblem&) const = default;
 };
 
+// A handle takes about 10 MiB of the device, and a run meets any number of plans, so they share a
+// few.
+class CudnnHandles {
+ public:
+  CudnnHandles();
+  ~CudnnHandles();
+
+ private:
+  friend class CudnnPlan;
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
 class CudnnPlan {
  public:
-  // Takes about a second, as cuDNN compiles the kernel. Several threads may build at once.
-  explicit CudnnPlan(const CudnnProblem& problem);
+  // Takes about a second, as cuDNN compiles the kernel. Any thread may build, and the two
+  // directions do so side by side. `handles` must outlive it.
+  CudnnPlan(CudnnHandles& handles, const CudnnProblem& problem);
   ~CudnnPlan();
 
   void run(Stream stream, const PortMatrices& ports, const AttentionScratch& scratch) const;

@@ -31,6 +31,7 @@ struct AttentionRunner::Call {
     CudnnProblem problem{args.q.dtype, args.shape, args.bounds, backward};
     for (int port = 0; port < kPorts; ++port) problem.strides.at(port) = passed.of[port].stride;
     AttentionBounds& bounds = problem.bounds;
+    bounds.are_exact = scratch.is_dense;
     for (int64_t* size :
          {&bounds.query_rows, &bounds.key_rows, &bounds.longest_query, &bounds.longest_key})
       *size = round_up(*size, kAttentionTile);
@@ -71,9 +72,9 @@ AttentionRunner::PendingPlan AttentionRunner::plan_for(const Call& call) {
     if (known == problem) return plan;
   }
   // On a thread of its own: that overlaps other work, and keeps it out of a stream's capture.
-  const auto build = [device = device_, problem] {
-    check(cudaSetDevice(device), "choosing the GPU");
-    return std::make_shared<const CudnnPlan>(problem);
+  const auto build = [this, problem] {
+    check(cudaSetDevice(device_), "choosing the GPU");
+    return std::make_shared<const CudnnPlan>(handles_, problem);
   };
   return plans_.emplace_back(problem, std::async(std::launch::async, build)).second;
 }
@@ -88,7 +89,7 @@ void AttentionRunner::run_kernels(Stream stream, const Call& call) {
   const AttentionScratch& scratch = call.scratch;
   if (scratch.method == AttentionMethod::Cudnn) {
     const std::shared_ptr<const CudnnPlan> plan = plan_for(call).get();
-    describe_segments(stream, call.args, call.passed, scratch);
+    if (!scratch.is_dense) describe_segments(stream, call.args, call.passed, scratch);
     return plan->run(stream, call.passed, scratch);
   }
   if (scratch.method == AttentionMethod::Tiled) {

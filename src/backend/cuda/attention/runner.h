@@ -29,6 +29,7 @@ class AttentionRunner {
 
   int device_;
   Target target_;
+  CudnnHandles handles_;
   std::vector<std::pair<CudnnProblem, PendingPlan>> plans_;
 };
 
