@@ -154,6 +154,12 @@ TEST_F(Program, ATerminalGetsABarInPlaceOfLines) {
                            HasSubstr(" tokens/s "), Not(HasSubstr("grad_norm"))));
 }
 
+TEST_F(Program, TheExpectedAnswerIsCleanedButNotARewardsOwnColumns) {
+  write("train.jsonl", R"({"prompt": "P", "answer": "it\u2019s", "path": "cafe\u0301"})");
+  EXPECT_THAT(succeed("preview run.yaml --objective grpo --reward_command cat --clean_text").output,
+              testing::AllOf(HasSubstr("it's"), HasSubstr("cafe\u0301")));
+}
+
 TEST_F(Program, AnAdapterRemembersThatItsTextWasCleaned) {
   write("train.jsonl", R"({"text": "it\u2019s a\u00a0fox"})");
   write("plain.jsonl", R"({"text": "it's a fox"})");

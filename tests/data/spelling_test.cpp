@@ -58,6 +58,7 @@ TEST_F(Spelling, WhatIsMeantIsNeitherCountedNorCleaned) {
   for (const std::string& row :
        {std::string(R"({"prompt": "The caf\u00e9 is", "completion": " open."})"),
         text_row(R"(1914\u20131918\uff0c\u2018so\u2019 it's)"),
+        text_row("\u2018사과\u2019를, \u2018好\u2019的"),
         text_row("q\u0301, which has no composed form"), text_row(R"([not \"\\u JSON\", \" ])"),
         text_row(R"([INST] s = \"it\\u2019s\".split(\" , \") [/INST])"),
         chat_row(R"(say \"a\" or \"b\")")}) {

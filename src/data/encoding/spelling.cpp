@@ -14,11 +14,11 @@ namespace {
 constexpr Omission::Kind kUnseenSpelling = {
     "text that only looks plain: no-break spaces, curly apostrophes, en dashes, full-width "
     "letters or separate accents",
-    "It is tokenized as it is written; set clean_text: true if that is not meant"};
+    "It is used as it is written; set clean_text: true if that is not meant"};
 // Either space may be what joins it to its neighbour, so none is ever cleaned.
 constexpr Omission::Kind kOuterSpaces = {
     "text with a space at both ends",
-    "It is tokenized as it is written, so trim it first if that is not meant"};
+    "It is used as it is written, so trim it first if that is not meant"};
 
 // What a prompt or a conversation may take in, beside the columns of a layout.
 constexpr std::string_view kPromptColumns =
@@ -30,7 +30,8 @@ bool is_full_width_letter(char32_t code) {
 
 // Quotation marks and ranges such as 1914–1918 are meant, so they stay.
 std::string with_plain_characters(std::string_view written) {
-  static const Regex kApostrophe(R"(\x{2019}(?=\w))", Regex::Mode::Tokenizer);
+  static const Regex kApostrophe(R"((?<=[\p{Latin}\d])\x{2019}(?=\p{Latin}))",
+                                 Regex::Mode::Tokenizer);
   static const Regex kDash(R"( \x{2013})", Regex::Mode::Tokenizer);
   std::string narrow;
   for (size_t at = 0; at < written.size();) {
@@ -72,7 +73,7 @@ std::string plain_text_of(std::string_view written) {
   return plain += written;
 }
 
-// Not labels, ids, paths, or the columns that only pass through to a reward.
+// Not labels, ids, paths, or a reward function's own columns.
 bool holds_text(const RowLayout& layout, const Cell& cell) {
   const std::string key = column_key(cell.name);
   const auto is_among = [&](const Names& names) {
