@@ -55,20 +55,27 @@ bool is_json_container(std::string_view text) {
   }
 }
 
+bool is_ascii_without_escapes(std::string_view written) {
+  return std::ranges::all_of(written, text::is_ascii) && !contains(written, "\\u");
+}
+
 // JSON may spell any character as an escape, and may lie within JSON, as a call's arguments do.
 // Its strings that change are written anew, and every other byte stays.
 std::string plain_text_of(std::string_view written) {
-  if (std::ranges::all_of(written, text::is_ascii) && !contains(written, "\\u"))
-    return std::string(written);
+  if (is_ascii_without_escapes(written)) return std::string(written);
   if (!is_json_container(written)) return with_plain_characters(written);
   std::string plain;
   for (size_t start = written.find('"'); start != kNowhere; start = written.find('"')) {
     const std::string literal(written.substr(start, json_value_end(written.substr(start))));
+    plain += written.substr(0, start);
+    written.remove_prefix(start + literal.size());
+    if (is_ascii_without_escapes(literal)) {
+      plain += literal;
+      continue;
+    }
     const std::string value = json_elements("[" + literal + "]").front().text;
     const std::string cleaned = plain_text_of(value);
-    plain += written.substr(0, start);
     plain += cleaned == value ? literal : Json(cleaned).dump();
-    written.remove_prefix(start + literal.size());
   }
   return plain += written;
 }
@@ -76,11 +83,9 @@ std::string plain_text_of(std::string_view written) {
 // Not labels, ids, paths, or a reward function's own columns.
 bool holds_text(const RowLayout& layout, const Cell& cell) {
   const std::string key = column_key(cell.name);
-  const auto is_among = [&](const Names& names) {
-    return std::ranges::any_of(names, [&](const auto& name) { return column_key(name) == key; });
-  };
-  return has_word(kPromptColumns, key) || is_among(layout.targets) || is_among(layout.others) ||
-         (is_among(layout.inputs) && !layout.reads_clips);
+  return has_word(kPromptColumns, key) || has_column_key(layout.targets, key) ||
+         has_column_key(layout.others, key) ||
+         (has_column_key(layout.inputs, key) && !layout.reads_clips);
 }
 
 }  // namespace
@@ -105,7 +110,7 @@ void note_unseen_spellings(const Context& context, const Row& row, Encoded& resu
                              Regex::Mode::Tokenizer);
   for (const Cell& cell : row.cells) {
     if (!cell.is_used || !holds_text(context.layout(), cell)) continue;
-    if (plain_text_of(cell.text) != cell.text)
+    if (!context.settings().clean_text && plain_text_of(cell.text) != cell.text)
       result.omissions.push_back({&kUnseenSpelling, cell.name});
     if (kSpaced.find(cell.text)) result.omissions.push_back({&kOuterSpaces, cell.name});
   }

@@ -71,9 +71,6 @@ void note_withheld_row(const Row& row, Encoded& result) {
 }
 
 void note_unused_columns(const Context& context, const Row& row, Encoded& result) {
-  const auto is_among = [](const Names& names, std::string_view key) {
-    return std::ranges::any_of(names, [&](const auto& name) { return column_key(name) == key; });
-  };
   const bool is_multimodal = context.request().model_is_multimodal;
   for (const Omission& of_a_turn : result.omissions) {
     if (is_multimodal) refuse_media(of_a_turn.name, "");
@@ -83,8 +80,8 @@ void note_unused_columns(const Context& context, const Row& row, Encoded& result
     const std::string key = column_key(cell.name);
     if (is_multimodal) refuse_media(cell.name, cell.text);
     // Rows to be answered often come with their right answers.
-    const bool is_answer = is_among(context.layout().targets, key) ||
-                           is_among(context.layout().labels, key) ||
+    const bool is_answer = has_column_key(context.layout().targets, key) ||
+                           has_column_key(context.layout().labels, key) ||
                            key == column_key(context.settings().label_mask_field);
     if (is_bookkeeping(row, key, cell.text) || (context.predicting() && is_answer)) continue;
     result.omissions.push_back({&kind_of(key), cell.name});

@@ -109,9 +109,7 @@ Header header_of(std::string_view line, const std::vector<std::string>& columns,
     const Record record = RecordParser(line, dialect).parse();
     Header header{.dialect = dialect, .columns = record.fields.size()};
     for (const Cell& field : record.fields) {
-      const std::string key = column_key(field.text);
-      const auto matches = [&](const std::string& name) { return column_key(name) == key; };
-      if (std::any_of(columns.begin(), columns.end(), matches)) ++header.known_columns;
+      if (has_column_key(columns, column_key(field.text))) ++header.known_columns;
     }
     if (std::pair(header.known_columns, header.columns) >
         std::pair(best.known_columns, best.columns)) {

@@ -100,6 +100,10 @@ std::string column_key(std::string_view name) {
   return key;
 }
 
+bool has_column_key(const std::vector<std::string>& names, std::string_view key) {
+  return std::ranges::any_of(names, [&](const auto& name) { return column_key(name) == key; });
+}
+
 std::string excerpt(std::string_view text) {
   size_t end = std::min<size_t>(text.size(), 48);
   while (end > 0 && end < text.size() && continues_character(text[end])) --end;

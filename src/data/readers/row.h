@@ -90,6 +90,8 @@ class RowReader {
 std::string_view trim(std::string_view text);
 // " File Name" becomes "file_name".
 std::string column_key(std::string_view name);
+// Whether that of one of `names` is `key`.
+bool has_column_key(const std::vector<std::string>& names, std::string_view key);
 // The start of a value, in quotes, for a message.
 std::string excerpt(std::string_view text);
 
