@@ -124,7 +124,7 @@ bool may_have_full_segments(const Bucket& limits) { return limits.longest % kTil
 
 Bucket noting_full_segments(Bucket bucket, const Bucket& own, const Bucket& limits) {
   if (may_have_full_segments(limits) && own.tokens == own.segments * limits.longest &&
-      own.tokens == bucket.tokens && bucket.shared_tokens == 0)
+      own.tokens == bucket.count(Axis::WholeTokens))
     bucket.full_segments = own.segments;
   return bucket;
 }

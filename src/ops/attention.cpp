@@ -21,9 +21,10 @@ AttentionBounds Attention::bounds(const Bucket& bucket, const Bucket& limits) co
   const auto is_of_tokens = [](Axis axis) {
     return axis == Axis::Tokens || axis == Axis::WholeTokens;
   };
-  if (bucket.full_segments > 0 && is_of_tokens(spec_.query_axis) && is_of_tokens(spec_.key_axis))
-    return {bucket.full_segments, bucket.tokens,  bucket.tokens,
-            bucket.longest,       bucket.longest, true};
+  if (bucket.full_segments > 0 && is_of_tokens(spec_.query_axis) && is_of_tokens(spec_.key_axis)) {
+    const int64_t rows = bucket.full_segments * bucket.longest;
+    return {bucket.full_segments, rows, rows, bucket.longest, bucket.longest, true};
+  }
   const auto longest = [&](Axis axis) {
     if (axis == Axis::Fixed) return spec_.cache_length;
     return axis == Axis::SourceTokens ? bucket.longest_source : bucket.longest;

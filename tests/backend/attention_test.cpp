@@ -237,6 +237,7 @@ TEST_P(Attention, IsRightWhenEverySegmentIsFull) {
       full("causal, shared keys", {4, 2, 128, 0.09F, true}, 2, 256),
       full("both ways", {3, 3, 64, 0.125F}, 3, 128),
       full("window, heads of 256", {2, 1, 256, 0.06F, true, 37}, 1, 128),
+      full("window over several tiles", {2, 1, 128, 0.09F, true, 200}, 2, 512),
       full("heads of 100", {2, 2, 100, 0.1F, true}, 2, 128),
       full("part of a tile", {2, 1, 16, 0.25F, true}, 2, 70),
   });

@@ -44,10 +44,13 @@ TEST_F(AttentionKey, StepsOfFullRowsTrainAsRaggedOnesDo) {
       "--dtype auto --per_device_train_batch_size 2 --num_train_epochs 1 --shuffle false "
       "--gradient_checkpointing true --attention ";
   train("auto", flags + "auto");
+  train("split", flags + "auto --sequence_split 2", 2);
   train("tiled", flags + "tiled");
   // Two roundings of bf16.
-  for (const char* key : {"loss", "grad_norm"})
-    EXPECT_LT(distance(logged("auto", key), logged("tiled", key)), 0x1p-7) << key;
+  for (const char* run : {"auto", "split"}) {
+    for (const char* key : {"loss", "grad_norm"})
+      EXPECT_LT(distance(logged(run, key), logged("tiled", key)), 0x1p-7) << run << ", " << key;
+  }
 }
 
 TEST_F(Program, DoctorChecksEveryClassOfKernelOnEveryRank) {

@@ -241,7 +241,8 @@ TEST(Buckets, PromiseFullSegmentsOnlyWhenNoRowIsSpare) {
   EXPECT_EQ(promised({.tokens = 6144, .segments = 4, .longest = 2048}), 0);
   EXPECT_EQ(promised({.tokens = 34816, .segments = 17, .longest = 2048}), 0);  // padded to 36,864
   EXPECT_EQ(promised({.tokens = 4096, .segments = 3, .longest = 2048, .shared_tokens = 2048}), 0);
-  EXPECT_EQ(promised({.tokens = 6144, .segments = 3, .longest = 2048}, 2048, 2), 0);
+  EXPECT_EQ(promised({.tokens = 6144, .segments = 3, .longest = 2048}, 2048, 2), 3);
+  EXPECT_EQ(promised({.tokens = 6144, .segments = 3, .longest = 2048}, 2048, 5), 0);  // 5 x 1,232
   EXPECT_EQ(promised({.tokens = 128, .segments = 2, .longest = 64}, 64), 0);
 }
 
