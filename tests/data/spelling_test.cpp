@@ -68,16 +68,67 @@ TEST_F(Spelling, WhatIsMeantIsNeitherCountedNorCleaned) {
   }
 }
 
-TEST_F(Spelling, OuterSpacesAreCountedAndNeverRemoved) {
-  for (const std::string& row : {text_row(" a b "), chat_row(" a b "),
-                                 std::string(R"({"prompt": "It is", "completion": " Lima. "})")}) {
+TEST_F(Spelling, PaddingIsKeptAndCountedByDefault) {
+  for (const auto row : {text_row, chat_row}) {
+    const Dataset dataset = load("a.jsonl", row(R"( say \"a\" )"));
+    EXPECT_THAT(dataset.findings().warnings, ElementsAre(HasSubstr("a space at both ends")));
+    EXPECT_THAT(shown(dataset), ElementsAre(HasSubstr(R"( say "a" )")));
+  }
+}
+
+TEST_F(Spelling, PaddingIsRemovedOnRequest) {
+  for (const auto row : {text_row, chat_row}) {
+    expect_cleaned("a.jsonl", row(R"( say \"a\" )"), row(R"(say \"a\")"));
+    expect_cleaned("a.jsonl", row(R"(\u00a0a\u00a0)"), row("a"));
+  }
+  expect_cleaned("a.csv", "instruction,output\n Q? , A \n", "instruction,output\nQ?,A\n");
+  use_model("llama", "dpo");
+  const auto pair = [](const std::string& answer) {
+    return R"({"prompt": "Q", "rejected": {"from": "gpt", "value": "No"}, )"
+           R"("chosen": {"from": "gpt", "weight": 1, "value": ")" +
+           answer + R"("}})";
+  };
+  expect_cleaned("a.jsonl", pair(" Yes "), pair("Yes"));
+}
+
+TEST_F(Spelling, RemovingPaddingNeverJoinsAPromptToItsAnswer) {
+  for (const std::string objective : {"causal_lm", "kto"}) {
+    use_model("llama", objective);
+    const auto row = [](std::string_view prompt, std::string_view answer) {
+      return Json{{"prompt", prompt}, {"completion", answer}, {"label", true}}.dump();
+    };
+    for (const std::string& written : {row(" It is ", "Lima"), row(" It is ", " Lima"),
+                                       row("It is", " Lima "), row(" It is ", " Lima ")})
+      expect_cleaned("a.jsonl", written, row("It is", " Lima"));
+    expect_cleaned("a.jsonl", row("It is\n", " Lima "), row("It is\n", "Lima"));
+    expect_cleaned("a.jsonl", row("It is Li", "ma"), row("It is Li", "ma"));
+    settings.prompt_format = PromptFormat::Chat;
+    expect_cleaned("a.jsonl", row(" It is ", " Lima "), row("It is", "Lima"));
+    settings.prompt_format = PromptFormat::Auto;
+  }
+}
+
+TEST_F(Spelling, IndentationIsCountedAndNeverRemoved) {
+  for (const auto row : {text_row, chat_row}) {
     settings.clean_text = false;
-    const std::vector<std::string> kept = shown(load("a.jsonl", row));
+    const std::vector<std::string> kept = shown(load("a.jsonl", row("    return x ")));
     settings.clean_text = true;
-    const Dataset dataset = load("a.jsonl", row);
+    const Dataset dataset = load("a.jsonl", row("    return x "));
     EXPECT_EQ(shown(dataset), kept);
     EXPECT_THAT(dataset.findings().warnings, ElementsAre(HasSubstr("a space at both ends")));
   }
+}
+
+TEST_F(Spelling, PartsAndArgumentsKeepTheirSpaces) {
+  settings.chat_template = "chatml";
+  const std::string row =
+      R"({"messages": [{"role": "user", "content": [{"type": "text", "text": "a"}, )"
+      R"({"type": "text", "value": " b "}, {"type": "text", "text": "c"}]}, )"
+      R"({"role": "assistant", "tool_calls": [{"type": "function", "function": {"name": "f", )"
+      R"("arguments": {"role": "x", "content": " | "}}}]}]})";
+  expect_cleaned("a.jsonl", row, row);
+  EXPECT_THAT(shown(load("a.jsonl", row)),
+              ElementsAre(AllOf(HasSubstr("a b c"), HasSubstr(" | "))));
 }
 
 TEST_F(Spelling, ACallsArgumentsAreCleanedInEitherForm) {

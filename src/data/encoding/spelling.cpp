@@ -5,6 +5,7 @@
 #include "core/json.h"
 #include "core/regex.h"
 #include "data/encoding/columns.h"
+#include "data/encoding/padding.h"
 #include "data/readers/json.h"
 #include "text/unicode.h"
 
@@ -15,10 +16,6 @@ constexpr Omission::Kind kUnseenSpelling = {
     "text that only looks plain: no-break spaces, curly apostrophes, en dashes, full-width "
     "letters or separate accents",
     "It is used as it is written; set clean_text: true if that is not meant"};
-// Either space may be what joins it to its neighbour, so none is ever cleaned.
-constexpr Omission::Kind kOuterSpaces = {
-    "text with a space at both ends",
-    "It is used as it is written, so trim it first if that is not meant"};
 
 // What a prompt or a conversation may take in, beside the columns of a layout.
 constexpr std::string_view kPromptColumns =
@@ -42,17 +39,6 @@ std::string with_plain_characters(std::string_view written) {
     at += size;
   }
   return kDash.replace_all(kApostrophe.replace_all(text::to_nfc(narrow), "'"), " -");
-}
-
-bool is_json_container(std::string_view text) {
-  const std::string_view json = trim(text);
-  if (!json.starts_with('[') && !json.starts_with('{')) return false;
-  try {
-    json.starts_with('[') ? json_elements(text) : json_members(text);
-    return true;
-  } catch (const InputError&) {
-    return false;
-  }
 }
 
 bool is_ascii_without_escapes(std::string_view written) {
@@ -99,20 +85,19 @@ Row with_plain_spellings(const Context& context, Row row) {
     return row;
   }
   for (Cell& cell : row.cells) {
-    if (holds_text(context.layout(), cell)) cell.text = plain_text_of(cell.text);
+    if (!holds_text(context.layout(), cell)) continue;
+    cell.text = plain_text_of(cell.text);
+    remove_padding(cell);
   }
   return row;
 }
 
 void note_unseen_spellings(const Context& context, const Row& row, Encoded& result) {
-  // In a list or an object, only a turn's whole content counts.
-  static const Regex kSpaced(R"re((?s)\A .* \z|"(?:content|value)": ?" [^"]* ")re",
-                             Regex::Mode::Tokenizer);
   for (const Cell& cell : row.cells) {
     if (!cell.is_used || !holds_text(context.layout(), cell)) continue;
     if (!context.settings().clean_text && plain_text_of(cell.text) != cell.text)
       result.omissions.push_back({&kUnseenSpelling, cell.name});
-    if (kSpaced.find(cell.text)) result.omissions.push_back({&kOuterSpaces, cell.name});
+    note_outer_spaces(cell, result);
   }
 }
 

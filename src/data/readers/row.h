@@ -27,6 +27,7 @@ struct Cell {
   std::string text;  // a string's characters; for other kinds, JSON as it was written
   // Set by whatever takes the value, so that a column which nothing took can be named.
   mutable bool is_used = false;
+  bool was_padded = false;  // clean_text took a space from both ends
 
   bool is_string() const { return kind == Kind::Text || kind == Kind::Untyped; }
   // Typed files give every row every key, and fill the gaps in one of these ways.

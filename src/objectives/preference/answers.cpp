@@ -5,6 +5,7 @@
 #include "core/text.h"
 #include "core/utf8.h"
 #include "data/encoding/columns.h"
+#include "data/encoding/padding.h"
 #include "data/encoding/prompt.h"
 
 namespace shardtune::objectives {
@@ -126,7 +127,7 @@ class Reader {
     for (const Cell* answer : answers) {
       all.push_back(prompt.format == PromptFormat::Chat
                         ? from_turns(prompt.turns, turns_of(*answer))
-                        : from_text(prompt.text, text_of(*answer)));
+                        : from_text(prompt.text, answer_after(prompt.text, cell, *answer)));
     }
     result_.format = prompt.format;
     return all;

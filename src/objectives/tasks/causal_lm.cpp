@@ -4,6 +4,7 @@
 
 #include "core/text.h"
 #include "data/encoding/columns.h"
+#include "data/encoding/padding.h"
 #include "data/encoding/prompt.h"
 #include "objectives/preference/answers.h"
 #include "objectives/preview.h"
@@ -154,7 +155,7 @@ class CausalEncoder {
     }
     if (read.format == PromptFormat::Chat) return from_turns(std::move(read.turns), answer);
     result_.format = read.format;
-    from_pair(read.text, answer != nullptr ? text_of(*answer) : "");
+    from_pair(read.text, answer != nullptr ? answer_after(read.text, prompt, *answer) : "");
   }
 
   // Tokenized as one text, as the model would meet it. A token across the join is the answer's.
