@@ -100,6 +100,8 @@ TEST_F(Spelling, RemovingPaddingNeverJoinsAPromptToItsAnswer) {
     for (const std::string& written : {row(" It is ", "Lima"), row(" It is ", " Lima"),
                                        row("It is", " Lima "), row(" It is ", " Lima ")})
       expect_cleaned("a.jsonl", written, row("It is", " Lima"));
+    EXPECT_THAT(load("a.jsonl", row(" It is ", "Lima")).findings().warnings,
+                Contains(HasSubstr("only padding parted from its prompt")));
     expect_cleaned("a.jsonl", row("It is\n", " Lima "), row("It is\n", "Lima"));
     expect_cleaned("a.jsonl", row("It is Li", "ma"), row("It is Li", "ma"));
     settings.prompt_format = PromptFormat::Chat;

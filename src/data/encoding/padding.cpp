@@ -12,6 +12,9 @@ namespace {
 constexpr Omission::Kind kOuterSpaces = {
     "text with a space at both ends",
     "It is used as it is written; clean_text: true removes them where each end has just one"};
+constexpr Omission::Kind kKeptSpace = {
+    "an answer that only padding parted from its prompt",
+    "It now starts with a space; trim both first if they are meant to touch"};
 
 bool has_outer_spaces(std::string_view text) {
   return text.size() > 1 && text.front() == ' ' && text.back() == ' ';
@@ -82,11 +85,14 @@ void note_outer_spaces(const Cell& cell, Encoded& result) {
     result.omissions.push_back({&kOuterSpaces, cell.name});
 }
 
-std::string answer_after(std::string_view prompt, const Cell& question, const Cell& answer) {
+std::string answer_after(std::string_view prompt, const Cell& question, const Cell& answer,
+                         Encoded& result) {
   const std::string& text = text_of(answer);
   const bool would_touch =
       !prompt.empty() && !text.empty() && !is_space(prompt.back()) && !is_space(text.front());
-  return would_touch && (question.was_padded || answer.was_padded) ? " " + text : text;
+  if (!would_touch || !(question.was_padded || answer.was_padded)) return text;
+  result.omissions.push_back({&kKeptSpace, answer.name});
+  return " " + text;
 }
 
 }  // namespace shardtune::data

@@ -13,7 +13,8 @@ void remove_padding(Cell& cell);
 void note_outer_spaces(const Cell& cell, Encoded& result);
 
 // The text of `answer`, to follow `prompt`, which was made from the cell `question`. It gets a
-// space back if padding was all that parted the two.
-std::string answer_after(std::string_view prompt, const Cell& question, const Cell& answer);
+// space back if padding was all that parted the two, and that guess is counted.
+std::string answer_after(std::string_view prompt, const Cell& question, const Cell& answer,
+                         Encoded& result);
 
 }  // namespace shardtune::data

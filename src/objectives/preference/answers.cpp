@@ -125,9 +125,10 @@ class Reader {
                               : read_prompt(context_, row_, cell, usual);
     std::vector<Answered> all;
     for (const Cell* answer : answers) {
-      all.push_back(prompt.format == PromptFormat::Chat
-                        ? from_turns(prompt.turns, turns_of(*answer))
-                        : from_text(prompt.text, answer_after(prompt.text, cell, *answer)));
+      all.push_back(
+          prompt.format == PromptFormat::Chat
+              ? from_turns(prompt.turns, turns_of(*answer))
+              : from_text(prompt.text, answer_after(prompt.text, cell, *answer, result_)));
     }
     result_.format = prompt.format;
     return all;
