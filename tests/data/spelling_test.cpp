@@ -91,6 +91,46 @@ TEST_F(Spelling, PaddingIsRemovedOnRequest) {
   expect_cleaned("a.jsonl", pair(" Yes "), pair("Yes"));
 }
 
+TEST_F(Spelling, PaddingIsFoundInEveryWholeText) {
+  settings.chat_template =
+      folder
+          .write("own.jinja",
+                 "{% for m in messages %}{{ m.role }}:{{ m.reasoning_content }}|"
+                 "{{ m.content }}{{ eos_token }}{% endfor %}"
+                 "{% if add_generation_prompt %}assistant:{% endif %}")
+          .string();
+  const std::string asked = R"({"messages": [{"role": "user", "content": "Q"}, )";
+  for (const std::string& row :
+       {std::string(R"({"instruction": "I", "history": [["Q", "@"]], "output": "O"})"),
+        asked + R"({"role": "assistant", "content": [{"type": "text", "text": "@"}]}]})",
+        asked + R"({"role": "assistant", "content": "A", "reasoning_content": "@"}]})"}) {
+    const Regex mark("@");
+    settings.clean_text = false;
+    EXPECT_THAT(load("a.jsonl", mark.replace_all(row, " a ")).findings().warnings,
+                Contains(HasSubstr("a space at both ends")))
+        << row;
+    expect_cleaned("a.jsonl", mark.replace_all(row, " a "), mark.replace_all(row, "a"));
+  }
+}
+
+TEST_F(Spelling, AnAnswerThatOnlyLooksLikeTurnsKeepsItsSpaces) {
+  const std::string row =
+      Json{{"prompt", "Q"}, {"completion", "[\n  {\"from\": \"Oban\", \"value\": \" 12 \"}\n]"}}
+          .dump();
+  EXPECT_THAT(load("a.jsonl", row).findings().warnings, IsEmpty());
+  expect_cleaned("a.jsonl", row, row);
+}
+
+TEST_F(Spelling, APairKeepsThePromptThatItsSidesShare) {
+  use_model("llama", "dpo");
+  const auto row = [](std::string_view chosen, std::string_view rejected) {
+    return Json{{"chosen", chosen}, {"rejected", rejected}}.dump();
+  };
+  expect_cleaned("a.jsonl", row(" It is red. ", " It is blue."),
+                 row(" It is red.", " It is blue."));
+  expect_cleaned("a.jsonl", row("It is red.", " It is blue. "), row("It is red.", "It is blue."));
+}
+
 TEST_F(Spelling, RemovingPaddingNeverJoinsAPromptToItsAnswer) {
   for (const std::string objective : {"causal_lm", "kto"}) {
     use_model("llama", objective);

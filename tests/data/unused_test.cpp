@@ -138,6 +138,13 @@ TEST_F(Unseen, TheAnswersOfAHistoryAreLearned) {
               ElementsAre("<s>user: 1</s>assistant: ⟦2</s>⟧user: 3</s>assistant: ⟦4</s>⟧"));
 }
 
+TEST_F(Unseen, AHistoryOfMessagesIsNotLearnedAsJson) {
+  EXPECT_THAT(refusal("a.jsonl", R"({"instruction": "3", "output": "4", "history": [[)"
+                                 R"({"role": "user", "content": "1"}, )"
+                                 R"({"role": "assistant", "content": "2"}]]})"),
+              HasSubstr("both as text"));
+}
+
 TEST_F(Unseen, ARowThatIsMarkedAsNotForTrainingIsLeftOutByEveryObjectiveOnAnswers) {
   for (const char* objective : {"causal_lm", "dpo", "kto", "reward"}) {
     use(objective);

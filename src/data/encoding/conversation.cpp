@@ -9,6 +9,7 @@
 #include "core/json.h"
 #include "core/text.h"
 #include "data/encoding/columns.h"
+#include "data/encoding/padding.h"
 #include "data/readers/json.h"
 
 namespace shardtune::data {
@@ -125,7 +126,8 @@ std::optional<Content> content_of_parts(const Cell& list, bool may_be_data) {
 // Writes a turn in OpenAI's spelling of today.
 class MessageReader {
  public:
-  explicit MessageReader(const Cell& item) : turn_{.cells = json_members(item.text)} {}
+  MessageReader(const Cell& column, const Cell& item)
+      : column_(column), turn_{.cells = json_members(item.text)} {}
 
   Message read() && {
     const Cell* speaker = turn_.filled({"role", "from"});
@@ -164,6 +166,10 @@ class MessageReader {
         fmt::format("{}{}:{}", message_.json.empty() ? '{' : ',', Json(key).dump(), json);
   }
 
+  void add_reasoning(std::string_view key, const std::string& text) {
+    add(key, Json(text_within(column_, text)).dump());
+  }
+
   void add_content(const Cell& cell) {
     const bool is_result = message_.role == "tool";
     const std::optional<Content> parts =
@@ -171,10 +177,10 @@ class MessageReader {
     if (is_result && !parts && !cell.is_string() && cell.kind != Cell::Kind::Number) {
       return add("content", json_of(cell));
     }
-    message_.content = parts ? parts->text : text_of(cell);
+    message_.content = text_within(column_, parts ? parts->text : text_of(cell));
     add("content", Json(message_.content).dump());
     if (!parts) return;
-    if (!parts->reasoning.empty()) add("reasoning_content", Json(parts->reasoning).dump());
+    if (!parts->reasoning.empty()) add_reasoning("reasoning_content", parts->reasoning);
     // No template reads these, so each is named as left out.
     for (const std::string& key : parts->other_keys) add("content[]." + key, "true");
   }
@@ -186,19 +192,36 @@ class MessageReader {
       // Only answers are trained, so a wish to train another turn stays, to be named as unused.
       if (*withheld || message_.role == "assistant" || cell.name == "weight") return;
     }
+    if (cell.is_string() && has_word("reasoning_content reasoning thinking", cell.name))
+      return add_reasoning(cell.name, cell.text);
     add(cell.name, json_of(cell));
   }
 
+  const Cell& column_;
   Row turn_;
   Message message_;
 };
 
-Message message_of(const Cell& item) {
+Message message_of(const Cell& column, const Cell& item) {
   if (item.kind != Cell::Kind::Object && !(item.is_string() && trim(item.text).starts_with('{'))) {
     refuse(R"(it must be an object such as {{"role": "user", "content": "Hi"}} but is {})",
            item.kind_name());
   }
-  return MessageReader(item).read();
+  return MessageReader(column, item).read();
+}
+
+std::vector<Message> messages_in(const Cell& column, const std::vector<Cell>& items) {
+  column.is_used = true;
+  std::vector<Message> messages;
+  for (const Cell& item : items) {
+    try {
+      messages.push_back(message_of(column, item));
+    } catch (const InputError& error) {
+      refuse("turn {} of `{}`: {}", messages.size() + 1, column.name, error.what());
+    }
+  }
+  if (messages.empty()) refuse("`{}` has no turns", column.name);
+  return messages;
 }
 
 bool has_keys_of_turn(std::string_view text, char quote) {
@@ -239,18 +262,10 @@ std::vector<Message> messages_of(const Cell& cell) {
         cell.name);
   }
   if (!is_list(cell)) refuse("`{}` must be a list of turns but is {}", cell.name, cell.kind_name());
-  cell.is_used = true;
-  std::vector<Message> messages;
-  for (const Cell& item : json_elements(cell.text)) {
-    try {
-      messages.push_back(message_of(item));
-    } catch (const InputError& error) {
-      refuse("turn {} of `{}`: {}", messages.size() + 1, cell.name, error.what());
-    }
-  }
-  if (messages.empty()) refuse("`{}` has no turns", cell.name);
-  return messages;
+  return messages_in(cell, json_elements(cell.text));
 }
+
+Message lone_message_of(const Cell& cell) { return messages_in(cell, {cell}).front(); }
 
 Conversation conversation_of(const std::vector<Message>& messages, const Row& row) {
   Conversation conversation{.tools = json_in(row, {"tools", "functions"}),

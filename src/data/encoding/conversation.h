@@ -27,6 +27,8 @@ bool holds_turns(const Cell& cell);
 
 // A list of turns, or a string that holds one.
 std::vector<Message> messages_of(const Cell& cell);
+// An object that is one turn.
+Message lone_message_of(const Cell& cell);
 
 // Adds the row's `system`, `tools` and `chat_template_kwargs` columns. Answers that are not
 // `trained` are withheld.

@@ -1,7 +1,10 @@
 #include "data/encoding/prompt.h"
 
+#include <algorithm>
+
 #include "core/text.h"
 #include "data/encoding/columns.h"
+#include "data/encoding/padding.h"
 #include "data/readers/json.h"
 
 namespace shardtune::data {
@@ -24,9 +27,10 @@ std::vector<Message> history_of(const Row& row) {
   pairs->is_used = true;
   for (const Cell& pair : json_elements(pairs->text)) {
     const std::vector<Cell> texts = json_elements(json_of(pair));
-    if (texts.size() != 2) refuse("`history` must hold pairs of a question and its answer");
-    turns.push_back(make_message("user", texts[0].text));
-    turns.push_back(make_message("assistant", texts[1].text));
+    if (texts.size() != 2 || std::ranges::any_of(texts, holds_turns))
+      refuse("`history` must hold pairs of a question and its answer, both as text");
+    turns.push_back(make_message("user", text_within(*pairs, texts[0].text)));
+    turns.push_back(make_message("assistant", text_within(*pairs, texts[1].text)));
   }
   return turns;
 }
@@ -45,7 +49,8 @@ Prompt read_prompt(const Context& context, const Row& row, const Cell& cell, Pro
 
   if (is_alpaca) usual = context.chat_template() ? PromptFormat::Chat : PromptFormat::Alpaca;
   const PromptFormat chosen = context.settings().prompt_format;
-  Prompt prompt{.format = chosen == PromptFormat::Auto ? usual : chosen};
+  Prompt prompt{.format = chosen == PromptFormat::Auto ? usual : chosen,
+                .was_padded = cell.was_padded};
   if (is_alpaca) prompt.turns = history_of(row);
   if (prompt.format == PromptFormat::Chat) {
     prompt.turns.push_back(make_message("user", request));

@@ -13,6 +13,7 @@ struct Prompt {
   PromptFormat format = PromptFormat::Raw;  // never Auto
   std::string text;                         // unless it is Chat
   std::vector<Message> turns;               // if it is
+  bool was_padded = false;                  // as its cell was
 };
 
 // From `cell`, the row's `system`, and the `input` and `history` beside an instruction. Applies

@@ -41,6 +41,17 @@ std::string with_plain_characters(std::string_view written) {
   return kDash.replace_all(kApostrophe.replace_all(text::to_nfc(narrow), "'"), " -");
 }
 
+bool is_json_container(std::string_view text) {
+  const std::string_view json = trim(text);
+  if (!json.starts_with('[') && !json.starts_with('{')) return false;
+  try {
+    json.starts_with('[') ? json_elements(text) : json_members(text);
+    return true;
+  } catch (const InputError&) {
+    return false;
+  }
+}
+
 bool is_ascii_without_escapes(std::string_view written) {
   return std::ranges::all_of(written, text::is_ascii) && !contains(written, "\\u");
 }

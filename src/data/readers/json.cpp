@@ -114,17 +114,6 @@ std::vector<Cell> json_elements(std::string_view list) {
   return cells;
 }
 
-bool is_json_container(std::string_view text) {
-  const std::string_view json = trim(text);
-  if (!json.starts_with('[') && !json.starts_with('{')) return false;
-  try {
-    json.starts_with('[') ? json_elements(text) : json_members(text);
-    return true;
-  } catch (const InputError&) {
-    return false;
-  }
-}
-
 std::string json_of(const Cell& cell) {
   if (cell.kind == Cell::Kind::Null) return "null";
   return cell.is_string() ? Json(cell.text).dump() : cell.text;

@@ -12,8 +12,6 @@ namespace shardtune::data {
 // Both refuse anything else, and broken JSON. Python's NaN and Infinity count as null.
 std::vector<Cell> json_members(std::string_view object);
 std::vector<Cell> json_elements(std::string_view list);
-// Whether one of those takes it.
-bool is_json_container(std::string_view text);
 
 std::string json_of(const Cell& cell);
 

@@ -27,7 +27,10 @@ struct Cell {
   std::string text;  // a string's characters; for other kinds, JSON as it was written
   // Set by whatever takes the value, so that a column which nothing took can be named.
   mutable bool is_used = false;
-  bool was_padded = false;  // clean_text took a space from both ends
+  // Of spaces at both ends; see data/encoding/padding.h.
+  bool loses_padding = false;              // clean_text applies to it
+  bool was_padded = false;                 // and took them from `text`
+  mutable bool holds_spaced_text = false;  // a text within it, such as a turn's, has kept them
 
   bool is_string() const { return kind == Kind::Text || kind == Kind::Untyped; }
   // Typed files give every row every key, and fill the gaps in one of these ways.

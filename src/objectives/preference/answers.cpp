@@ -40,8 +40,7 @@ constexpr Omission::Kind kOtherTurns = {
 Turns turns_of(const Cell& cell) {
   if (!holds_turns(cell)) return {make_message("assistant", text_of(cell))};
   if (cell.kind != Cell::Kind::Object) return messages_of(cell);
-  cell.is_used = true;
-  return messages_of({cell.name, Cell::Kind::List, "[" + cell.text + "]"});
+  return {lone_message_of(cell)};
 }
 
 const Cell& require_side(const Row& row, const Names& names) {
@@ -80,7 +79,8 @@ class Reader {
       if (prompt == &chosen || prompt == &rejected)
         throw SettingsError("dataset_text_field names an answer; name the prompt, or remove it");
       return prompt != nullptr ? after(*prompt, {&chosen, &rejected})
-                               : split_texts(text_of(chosen), text_of(rejected));
+                               : split_texts(side_starting_alike(chosen, rejected),
+                                             side_starting_alike(rejected, chosen));
     }
     const Turns first = turns_of(chosen);
     if (prompt != nullptr && !repeats(*prompt, first)) return after(*prompt, {&chosen, &rejected});
@@ -125,10 +125,9 @@ class Reader {
                               : read_prompt(context_, row_, cell, usual);
     std::vector<Answered> all;
     for (const Cell* answer : answers) {
-      all.push_back(
-          prompt.format == PromptFormat::Chat
-              ? from_turns(prompt.turns, turns_of(*answer))
-              : from_text(prompt.text, answer_after(prompt.text, cell, *answer, result_)));
+      all.push_back(prompt.format == PromptFormat::Chat
+                        ? from_turns(prompt.turns, turns_of(*answer))
+                        : from_text(prompt.text, answer_kept_apart(prompt, *answer, result_)));
     }
     result_.format = prompt.format;
     return all;
