@@ -109,6 +109,16 @@ TEST_F(Files, TablesMayHaveTitlesOtherSeparatorsAndUntidyHeaders) {
               ElementsAre("<s>\"Go\" he said⟦5\"</s>⟧"));
 }
 
+TEST_F(Files, SpacesThatAHeaderTakesFromItsRowsAreNamed) {
+  const std::string rows = "It is, Lima\nIt is, \" Rome\"\n";
+  const Dataset spaced = load("a.csv", "prompt, completion\n" + rows);
+  EXPECT_THAT(shown(spaced), ElementsAre("<s>It is⟦Lima</s>⟧", "<s>It is⟦ Rome</s>⟧"));
+  EXPECT_THAT(spaced.findings().warnings, ElementsAre(HasSubstr("one is dropped after each")));
+  const Dataset tight = load("a.csv", "prompt,completion\nIt is, Lima\n");
+  EXPECT_THAT(shown(tight), ElementsAre("<s>It is⟦ Lima</s>⟧"));
+  EXPECT_THAT(tight.findings().warnings, testing::IsEmpty());
+}
+
 TEST_F(Files, TableRowsNeverMergeOrSplitSilently) {
   const std::string top = "prompt,completion\n\"two\nlines\",a\n";
   EXPECT_THAT(refusal("a.csv", top + "\"open,b\nc,d\n"), HasSubstr("a.csv, line 4: a quote opens"));

@@ -179,6 +179,11 @@ class CsvReader final : public RowReader {
                               input_.line()));
     }
     dialect_ = header.dialect;
+    if (dialect_.padded) {
+      input_.warn(
+          "a space follows the header's separator, so one is dropped after each in the rows too; "
+          "put a text that starts with a space in double quotes");
+    }
     origin_ = std::make_shared<Origin>(
         Origin{.file = input_.name(), .decimal_comma = dialect_.separator == ';'});
 
