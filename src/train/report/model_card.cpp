@@ -163,11 +163,12 @@ std::string quantization_config(const PeftAdapter& adapter, const AdapterInfo& i
   return call("transformers.BitsAndBytesConfig", arguments, "    ");
 }
 
-std::string class_names_by_id(const AdapterInfo& info) {
+// A Python dictionary. In `entry`, {0} is a class's id and {1} its name.
+std::string class_table(const AdapterInfo& info, fmt::format_string<size_t, std::string> entry) {
   std::vector<std::string> entries;
   entries.reserve(info.class_names.size());
   for (const std::string& name : info.class_names) {
-    entries.push_back(fmt::format("{}: {}", entries.size(), literal(name)));
+    entries.push_back(fmt::format(entry, entries.size(), literal(name)));
   }
   return "{" + join(entries) + "}";
 }
@@ -178,7 +179,8 @@ std::string python_example(const PeftAdapter& adapter, const AdapterInfo& info,
   if (!info.model_revision.empty()) base += ", revision=" + literal(info.model_revision);
   std::vector<std::string> arguments = {base, "dtype=" + torch_type(info)};
   if (!info.class_names.empty()) {
-    arguments.push_back("id2label=" + class_names_by_id(info));
+    arguments.push_back("id2label=" + class_table(info, "{0}: {1}"));
+    arguments.push_back("label2id=" + class_table(info, "{1}: {0}"));
   } else if (info.num_labels > 0) {
     arguments.push_back(fmt::format("num_labels={}", info.num_labels));
   }

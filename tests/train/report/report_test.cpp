@@ -194,7 +194,8 @@ TEST(ModelCard, ItReportsTheSavedStepAndNamesNoDataFolder) {
   EXPECT_THAT(card, testing::StartsWith("---\nbase_model: \"org/base\"\nlibrary_name: peft\n"));
   for (const char* part :
        {"AutoModelForSequenceClassification.from_pretrained(\n    \"org/base\", revision=\"abc\",",
-        R"(id2label={0: "no", 1: "yes"})", R"(llm_int8_skip_modules=["score"])",
+        R"(id2label={0: "no", 1: "yes"})", R"(label2id={"no": 0, "yes": 1})",
+        R"(llm_int8_skip_modules=["score"])",
         R"(AutoTokenizer.from_pretrained("org/base", revision="abc"))",
         "- `eval_loss`: 2.2500, from 3.5000 before training\n", "- train_file: `reviews.csv`\n",
         "- lora_r: `8`\n", R"(bnb_4bit_quant_type="nf4")"}) {
