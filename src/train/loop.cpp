@@ -126,8 +126,13 @@ bool Loop::take_steps() {
   return true;
 }
 
-// No step has run on what the last one made. This takes steps at a rate of 0, which disturbs only
-// the optimizer's state, and that is saved.
+// A step at a rate of 0 disturbs only the optimizer's state, and that is saved.
+StepResult Loop::try_batch(int64_t index, int64_t step) {
+  stepper_.run(feed_->batch(index, Coverage::Whole, [] { return false; }).value(), step, 0);
+  return stepper_.finish().value_or(StepResult());
+}
+
+// No step has run on what the last one made.
 void Loop::check_last_weights() {
   job_.enter("checking the result");
   Condition best = Condition::NotFinite;
@@ -135,24 +140,27 @@ void Loop::check_last_weights() {
   const int64_t next = first_index_ + state_.step;
   for (int64_t back = 1; back <= std::min(kLastBatchesTried, next) && best != Condition::Sound;
        ++back) {
-    stepper_.run(feed_->batch(next - back, Coverage::Whole, [] { return false; }).value(),
-                 state_.step, 0);
-    const StepResult result = stepper_.finish().value_or(StepResult());
+    const StepResult result = try_batch(next - back, state_.step);
     best = std::min(best, state_.health.condition_of(result));
     if (std::isfinite(result.loss())) loss = result.loss();
   }
 
+  std::string cause = explain(best, runner_.backend().target().dtype);
   if (best == Condition::Worse) {
-    log::warn(
-        "the loss has risen from {:.4g} to {:.4g}, so the run may have diverged; try a lower "
-        "learning_rate",
+    cause = fmt::format(
+        "the loss has risen from {:.4g} to {:.4g}, so the run may have diverged; "
+        "try a lower learning_rate",
         state_.health.first_loss, loss);
+    // The last batches may just be harder than the first, so that one decides, with its own masks.
+    if (state_.health.condition_of(try_batch(0, 1)) == Condition::Sound) {
+      log::warn("{}", cause);
+      best = Condition::Sound;
+    }
   }
-  if (best < Condition::Dead) {
+  if (best == Condition::Sound) {
     if (folder_ != nullptr) folder_->vouch_for(state_.step);
     return;
   }
-  const std::string cause = explain(best, runner_.backend().target().dtype);
   if (state_.best_step == kNoStep || state_.best_step == state_.step) {
     fail("no adapter is written, since the weights of the last step are broken: {}", cause);
   }

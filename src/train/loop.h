@@ -31,6 +31,7 @@ class Loop {
   // Returns false if the job was told to stop first. Either way the last step is saved.
   // Fails if the run has diverged, or a reward has failed.
   bool run();
+  int64_t last_step() const { return total_steps_; }
   const RunState& state() const { return state_; }
 
  private:
@@ -42,6 +43,7 @@ class Loop {
   void compare_times(const StepResult& result);
   void record(std::optional<StepResult> result);
   void note_skipped(const StepResult& result);
+  StepResult try_batch(int64_t index, int64_t step);
   void check_last_weights();
   void log_window(const StepResult& result);
   void emit(const Metrics& row, const RankTimes& times = {});

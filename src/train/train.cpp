@@ -13,6 +13,7 @@
 #include "runtime/job/shield.h"
 #include "train/end_tokens.h"
 #include "train/loop.h"
+#include "train/schedule.h"
 
 namespace shardtune {
 namespace {
@@ -22,6 +23,13 @@ void warn_of_lost_warmup(const Options& options) {
       (options.optimizer.warmup_steps > 0 || options.optimizer.warmup_ratio > 0)) {
     log::warn("lr_scheduler_type: constant has no warm-up; constant_with_warmup has");
   }
+}
+
+void warn_of_endless_warmup(const OptimizerSettings& settings, int64_t steps) {
+  if (steps == 0 || warmup_steps_of(settings, steps) < steps) return;
+  log::warn(
+      "the warm-up lasts all {} step(s), so the learning rate reaches only {:.3g}, not {:.3g}",
+      steps, learning_rate_at(settings, steps - 1, steps), settings.learning_rate);
 }
 
 // The steps of the order that the plan must hold, from its first.
@@ -102,6 +110,7 @@ Outcome train(const Options& options, Job& job, const std::function<void(const M
 
   Loop loop(runner, order, folder.get(), on_row);
   summarize(runner, order, loop.state());
+  warn_of_endless_warmup(setup.options.optimizer, loop.last_step());
   if (folder && !folder->start_file().empty())
     log::info("resuming after step {}, from {}", loop.state().step, folder->start_file().string());
   log::debug("read {} bytes of data before the first step", data::bytes_read.load());

@@ -75,11 +75,39 @@ TEST_F(BrokenRun, OneWhoseGradientHasDiedIsStopped) {
   EXPECT_LT(logged("output", "loss").size(), 20);
 }
 
-TEST_F(BrokenRun, OneWhoseLossHasSoaredGetsAWarning) {
+TEST_F(BrokenRun, OneWhoseLossHasSoaredWritesNoAdapter) {
   const std::string flags =
       "--modules_to_save lm_head --max_steps 3 --warmup_steps 0 --learning_rate ";
-  EXPECT_THAT(train("wild", flags + "3").errors, HasSubstr("may have diverged"));
+  for (int attempt = 0; attempt < 2; ++attempt) {
+    const Result wild = run("train run.yaml " + flags + "3");
+    EXPECT_EQ(wild.status, 1);
+    EXPECT_THAT(wild.errors, HasSubstr("the loss has risen"));
+    EXPECT_FALSE(std::filesystem::exists(path("output/adapter")));
+  }
+  succeed("export --checkpoint output --to anyway");
   EXPECT_THAT(train("calm", flags + "0.001").errors, Not(HasSubstr("diverged")));
+}
+
+TEST_F(BrokenRun, OneWhoseLastRowsAreOnlyHarderGetsAWarning) {
+  const std::string easy = R"({"input_ids": [5, 5, 5, 5, 5, 5, 5, 5]})"
+                           "\n";
+  const std::string flags =
+      "--modules_to_save lm_head --global_batch_size 1 --shuffle false --warmup_steps 0 ";
+  write("train.jsonl", easy);
+  train("first", flags + "--max_steps 20 --learning_rate 0.02");
+  write("train.jsonl", easy + token_rows({20, 20, 20}));
+  EXPECT_THAT(
+      train("second",
+            flags + "--max_steps 4 --learning_rate 1e-6 --adapter_name_or_path first/adapter")
+          .errors,
+      HasSubstr("may have diverged"));
+  EXPECT_TRUE(std::filesystem::exists(path("second/adapter")));
+}
+
+TEST_F(BrokenRun, OneThatNeverEndsItsWarmUpGetsAWarning) {
+  EXPECT_THAT(train("short", "--max_steps 1 --warmup_steps 5").errors,
+              HasSubstr("the learning rate reaches only 0, not"));
+  EXPECT_THAT(train("long", "--max_steps 2 --warmup_steps 1").errors, Not(HasSubstr("warm-up")));
 }
 
 }  // namespace
