@@ -28,6 +28,11 @@ DType choose_dtype(const Setup& setup, const JsonObject& config) {
   if (const std::optional<DType> asked = setup.options.compute.dtype) return *asked;
   const std::string trained = setup.adapter->info.value_or(AdapterInfo{}).dtype;
   const auto stored = config.get("dtype", config.get<std::string>("torch_dtype", ""));
+  if (trained == "fp32") {
+    log::warn(
+        "the run was in fp32, so rounding to 16 bits may change its scores; "
+        "--dtype fp32 keeps them");
+  }
   return trained == "fp16" || (trained != "bf16" && stored == "float16") ? DType::F16 : DType::BF16;
 }
 

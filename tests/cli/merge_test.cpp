@@ -118,7 +118,9 @@ TEST_F(Merge, WritesSixteenBitsWithTheTokenizerAndTheTemplateOfTheRun) {
       "{% if add_generation_prompt %}assistant:{% endif %}";
   write("own.jinja", chat_template);
   train("run", "--train_file chat.jsonl --chat_template own.jinja");
-  succeed("merge --adapter_name_or_path run/adapter --to merged --dtype auto");
+  const std::string merge = "merge --adapter_name_or_path run/adapter --to ";
+  EXPECT_THAT(succeed(merge + "merged --dtype auto").errors, HasSubstr("--dtype fp32 keeps them"));
+  EXPECT_THAT(succeed(merge + "exact --dtype fp32").errors, Not(HasSubstr("rounding")));
   EXPECT_THAT(files_in("merged"),
               ElementsAre("chat_template.jinja", "config.json", "generation_config.json",
                           "model.safetensors", "tokenizer.json", "tokenizer_config.json"));
