@@ -198,6 +198,15 @@ metric_for_best_model: bleu
   EXPECT_THAT(message, Not(HasSubstr("train_file is not set")));
 }
 
+TEST_F(ForeignFile, WhatDecidesTheTrainedTokensIsGivenItsReplacement) {
+  const std::string start = "base_model: m\nadapter: lora\ndatasets:\n  - path: rows.jsonl\n";
+  EXPECT_THAT(refusal(start + "    roles_to_train: [user, assistant]\n    chat_template: chatml\n"
+                              "default_system_message: Be brief\n"),
+              AllOf(HasSubstr("train_on: all"), HasSubstr("outside `datasets`"),
+                    HasSubstr("a `system` column")));
+  EXPECT_EQ(read(start + "    roles_to_train: [gpt]\n"), read(start));
+}
+
 TEST_F(ForeignFile, AxolotlsSwitchesAndProjectsNameTheTrackers) {
   EXPECT_EQ(read("model_name_or_path: m\nuse_tensorboard: true\nwandb_project: p\nwandb_name: n\n"
                  "wandb_watch:\nuse_mlflow: false\ntrain_file: rows.jsonl"),

@@ -173,9 +173,16 @@ class Sources {
                 value);
     } else if (key == "split") {
       if (value != "train") reject(detail, "remove it, and give a file of those rows alone");
-    } else if (!has_word(
-                   "roles_to_train=assistant train_on_eos=turn chat_template=tokenizer_default",
-                   key + "=" + value)) {
+    } else if (key == "roles_to_train") {
+      if (!has_word("assistant gpt", value))
+        reject(detail, "only the assistant's turns are trained, or with train_on: all, every turn");
+    } else if (key == "train_on_eos") {
+      if (value != "turn")
+        reject(detail, "remove it; the end token of each trained turn is trained");
+    } else if (key == "chat_template") {
+      if (value != "tokenizer_default")
+        reject(detail, "set it outside `datasets`, for all of them");
+    } else {
       reject(detail, "remove it; a file's own columns say what its rows are (docs/data.md)");
     }
   }
