@@ -4,6 +4,7 @@
 #include <limits>
 #include <map>
 
+#include "core/error.h"
 #include "core/log.h"
 #include "core/text.h"
 #include "data/readers/json.h"
