@@ -150,6 +150,13 @@ TEST_F(Spelling, RemovingPaddingNeverJoinsAPromptToItsAnswer) {
   }
 }
 
+TEST_F(Spelling, RemovingPaddingNeverJoinsAPrefixToItsSource) {
+  use_model("llama", "seq2seq");
+  settings.source_prefix = "say:";
+  expect_cleaned("a.jsonl", R"({"source": " a ", "target": " b "})",
+                 R"({"source": " a", "target": "b"})");
+}
+
 TEST_F(Spelling, IndentationIsCountedAndNeverRemoved) {
   for (const auto row : {text_row, chat_row}) {
     settings.clean_text = false;

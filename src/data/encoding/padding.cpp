@@ -9,7 +9,7 @@ constexpr Omission::Kind kOuterSpaces = {
     "text with a space at both ends",
     "It is used as it is written; clean_text: true removes them where each end has just one"};
 constexpr Omission::Kind kKeptSpace = {
-    "an answer that only padding parted from its prompt",
+    "text that only padding parted from its prompt or prefix",
     "It now starts with a space; trim both first if they are meant to touch"};
 
 bool has_outer_spaces(std::string_view text) {
@@ -41,7 +41,7 @@ void note_outer_spaces(const Cell& cell, Encoded& result) {
     result.omissions.push_back({&kOuterSpaces, cell.name});
 }
 
-std::string answer_kept_apart(const Prompt& prompt, const Cell& answer, Encoded& result) {
+std::string text_kept_apart(const Prompt& prompt, const Cell& answer, Encoded& result) {
   const std::string& text = text_of(answer);
   const bool would_touch = !prompt.text.empty() && !is_space(prompt.text.back()) && !text.empty() &&
                            !is_space(text.front());

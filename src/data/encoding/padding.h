@@ -19,7 +19,7 @@ void note_outer_spaces(const Cell& cell, Encoded& result);
 
 // The text of `answer`, to follow `prompt`. If the two would touch only for having lost their
 // padding, it gets a space back, and `result` a note of that guess.
-std::string answer_kept_apart(const Prompt& prompt, const Cell& answer, Encoded& result);
+std::string text_kept_apart(const Prompt& prompt, const Cell& answer, Encoded& result);
 
 // The text of one side of a pair. It keeps a first space that the other has too, since their
 // prompt is what both begin with.

@@ -127,7 +127,7 @@ class Reader {
     for (const Cell* answer : answers) {
       all.push_back(prompt.format == PromptFormat::Chat
                         ? from_turns(prompt.turns, turns_of(*answer))
-                        : from_text(prompt.text, answer_kept_apart(prompt, *answer, result_)));
+                        : from_text(prompt.text, text_kept_apart(prompt, *answer, result_)));
     }
     result_.format = prompt.format;
     return all;

@@ -155,7 +155,7 @@ class CausalEncoder {
     }
     if (read.format == PromptFormat::Chat) return from_turns(std::move(read.turns), answer);
     result_.format = read.format;
-    from_pair(read.text, answer != nullptr ? answer_kept_apart(read, *answer, result_) : "");
+    from_pair(read.text, answer != nullptr ? text_kept_apart(read, *answer, result_) : "");
   }
 
   // Tokenized as one text, as the model would meet it. A token across the join is the answer's.

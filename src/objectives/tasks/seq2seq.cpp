@@ -2,6 +2,7 @@
 
 #include "data/encoding/columns.h"
 #include "data/encoding/context.h"
+#include "data/encoding/padding.h"
 #include "objectives/metrics/rouge.h"
 #include "objectives/tasks/encoder_decoder.h"
 
@@ -38,7 +39,8 @@ class Seq2Seq final : public EncoderDecoder {
         result.note(Fate::Kept, "tokenized already, and so not given source_prefix");
     } else {
       const Cell& source = require(row, context.layout().inputs, "dataset_text_field");
-      std::string text = settings.source_prefix + text_of(source);
+      std::string text = settings.source_prefix +
+                         text_kept_apart({.text = settings.source_prefix}, source, result);
       if (column_key(source.name) == "instruction") {
         const std::string input = optional_text(row, {"input"});
         if (!trim(input).empty()) text += "\n\n" + input;
