@@ -10,6 +10,11 @@ namespace {
 constexpr int64_t kMostBrokenInARow = 10;
 // Below this, a gradient of 0 may only mean that there is nothing left to learn.
 constexpr double kLeastLoss = 0.01;
+// A mean of fewer may be low by chance, and a sound model may well do worse on them later.
+constexpr int64_t kTermsOfAFairLoss = 32;
+constexpr double kWeightOfLatestLoss = 0.25;
+
+bool is_far_above(double loss, double first) { return first >= 0 && loss > 2 * first + 1; }
 
 }  // namespace
 
@@ -18,13 +23,29 @@ Condition Health::condition_of(const StepResult& result) const {
   if (result.state.grad_norm == 0 && result.expects_gradient.value_or(result.loss() > kLeastLoss))
     return Condition::Dead;
   if (result.expects_gradient.has_value()) return Condition::Sound;
-  return first_loss >= 0 && result.loss() > 2 * first_loss + 1 ? Condition::Worse
-                                                               : Condition::Sound;
+  return is_far_above(result.loss(), first_loss) ? Condition::Worse : Condition::Sound;
+}
+
+bool Health::has_soared() const { return is_far_above(recent_loss, first_loss); }
+
+bool Health::is_sound() const {
+  return broken_in_a_row == 0 && !(has_soared() && first_terms >= kTermsOfAFairLoss);
+}
+
+bool Health::proves_worse(const StepResult& first_again) const {
+  // After a resume with another batch size, it is not the same batch.
+  return first_terms >= kTermsOfAFairLoss && first_again.terms == first_terms &&
+         condition_of(first_again) != Condition::Sound;
 }
 
 void Health::record(const StepResult& result, DType dtype) {
   const Condition condition = condition_of(result);
-  if (result.step == 1 && condition == Condition::Sound) first_loss = result.loss();
+  if (result.step == 1 && condition == Condition::Sound) {
+    first_loss = result.loss();
+    first_terms = result.terms;
+  }
+  if (!result.expects_gradient.has_value() && std::isfinite(result.loss()))
+    recent_loss = std::lerp(recent_loss, result.loss(), result.step == 1 ? 1 : kWeightOfLatestLoss);
   if (condition < Condition::Dead) {
     const bool proves_nothing = result.expects_gradient == false && result.state.grad_norm == 0;
     if (!proves_nothing) broken_in_a_row = 0;

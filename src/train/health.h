@@ -20,8 +20,16 @@ enum class Condition : uint8_t {
 struct Health {
   int64_t broken_in_a_row = 0;  // dead or not finite
   double first_loss = -1;       // negative until there is one
+  int64_t first_terms = 0;      // that it is the mean of
+  double recent_loss = 0;       // a running mean
 
   Condition condition_of(const StepResult& result) const;
+  // Whether the recent loss is far above the first.
+  bool has_soared() const;
+  // Whether nothing speaks clearly against the latest weights.
+  bool is_sound() const;
+  // Whether the first batch, run again, shows beyond chance that the weights have got worse.
+  bool proves_worse(const StepResult& first_again) const;
   // Fails once too many steps in a row are broken.
   void record(const StepResult& result, DType dtype);
 };

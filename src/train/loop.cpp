@@ -108,7 +108,7 @@ bool Loop::run() {
   save();
   if (goes_on) {
     check_last_weights();
-  } else if (folder_ != nullptr && state_.health.broken_in_a_row == 0) {
+  } else if (folder_ != nullptr && state_.health.is_sound()) {
     folder_->vouch_for(state_.step);
   }
   job_.enter("saving");
@@ -152,7 +152,7 @@ void Loop::check_last_weights() {
         "try a lower learning_rate",
         state_.health.first_loss, loss);
     // The last batches may just be harder than the first, so that one decides, with its own masks.
-    if (state_.health.condition_of(try_batch(0, 1)) == Condition::Sound) {
+    if (!state_.health.proves_worse(try_batch(0, 1))) {
       log::warn("{}", cause);
       best = Condition::Sound;
     }
@@ -204,8 +204,7 @@ void Loop::record(std::optional<StepResult> result) {
     window_.grad_norm = result->state.grad_norm;
   }
   state_.health.record(*result, runner_.backend().target().dtype);
-  if (folder_ != nullptr && state_.health.broken_in_a_row == 0)
-    folder_->vouch_for(result->step - 1);
+  if (folder_ != nullptr && state_.health.is_sound()) folder_->vouch_for(result->step - 1);
   std::optional<double> loss;
   if (std::isfinite(result->state.loss_sum)) {
     loss = result->loss();

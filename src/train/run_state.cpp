@@ -45,7 +45,9 @@ RunState run_state_of(const Checkpoint& checkpoint) {
           .position = checkpoint.position,
           .skipped_steps = value_or<int64_t>(checkpoint.integers, "skipped_steps", 0),
           .health = {value_or<int64_t>(checkpoint.integers, kBrokenSteps, 0),
-                     value_or(checkpoint.numbers, "first_loss", Health().first_loss)},
+                     value_or(checkpoint.numbers, "first_loss", Health().first_loss),
+                     value_or<int64_t>(checkpoint.integers, "first_terms", 0),
+                     value_or(checkpoint.numbers, "recent_loss", 0.0)},
           .evaluated_step = value_or(checkpoint.integers, "evaluated_step", kNoStep),
           .best_step = value_or(checkpoint.integers, kBestStep, kNoStep),
           .best_metric = value_or(checkpoint.numbers, "best_metric", 0.0),
@@ -139,6 +141,9 @@ void Snapshot::write_to(Checkpoint& checkpoint, const RunState& state) const {
   checkpoint.integers["skipped_steps"] = state.skipped_steps;
   checkpoint.integers[kBrokenSteps] = state.health.broken_in_a_row;
   checkpoint.numbers["first_loss"] = state.health.first_loss;
+  checkpoint.integers["first_terms"] = state.health.first_terms;
+  checkpoint.numbers["recent_loss"] = state.health.recent_loss;
+  checkpoint.integers[kHasSoared] = state.health.has_soared() ? 1 : 0;
   checkpoint.integers["evaluated_step"] = state.evaluated_step;
   checkpoint.integers[kBestStep] = state.best_step;
   checkpoint.integers["unlogged_labels"] = state.terms;

@@ -82,15 +82,54 @@ TEST_F(BrokenRun, OneWhoseLossHasSoaredWritesNoAdapter) {
     const Result wild = run("train run.yaml " + flags + "3");
     EXPECT_EQ(wild.status, 1);
     EXPECT_THAT(wild.errors, HasSubstr("the loss has risen"));
-    EXPECT_FALSE(std::filesystem::exists(path("output/adapter")));
+    EXPECT_FALSE(fs::exists(path("output/adapter")));
   }
-  succeed("export --checkpoint output --to anyway");
+  EXPECT_THAT(succeed("export --checkpoint output --to anyway").errors,
+              HasSubstr("may have diverged"));
   EXPECT_THAT(train("calm", flags + "0.001").errors, Not(HasSubstr("diverged")));
 }
 
+TEST_F(BrokenRun, SoaredWeightsDisplaceNoSoundOnesAndAreNamedWhenTheyAreTheBest) {
+  const Result result = train(
+      "wild",
+      "--modules_to_save lm_head --max_steps 6 --warmup_steps 0 --learning_rate 3 --save_steps 3 "
+      "--eval_steps 3 --validation_file validation.jsonl --metric_for_best_model eval_loss "
+      "--load_best_model_at_end --greater_is_better false --lr_scheduler_type constant");
+  EXPECT_THAT(result.errors, HasSubstr("far above the first step's"));
+
+  const std::string flags = "--modules_to_save lm_head --save_total_limit 1 --save_steps 2 ";
+  train("output", flags + "--max_steps 2");
+  const std::string sound = "output/checkpoints/step-000002.h5";
+  EXPECT_EQ(run("train run.yaml " + flags +
+                "--max_steps 8 --learning_rate 3 --resume_from_checkpoint " + sound)
+                .status,
+            1);
+  EXPECT_TRUE(fs::exists(path(sound)));
+}
+
+TEST_F(BrokenRun, AFirstLossThatWasLowByChanceFailsNoRun) {
+  const auto rows = [](int count, const char* label) {
+    std::string all;
+    while (count-- > 0) all += fmt::format("{{\"input_ids\": [5, 6], \"label\": {}}}\n", label);
+    return all;
+  };
+  const std::string flags = "--task sequence_classification --num_labels 1 --shuffle false ";
+  // Learning the usual label spoils the first row.
+  write("train.jsonl", rows(1, "0.1") + rows(8, "9.5"));
+  EXPECT_THAT(
+      train("few", flags + "--global_batch_size 1 --max_steps 9 --learning_rate 0.03").errors,
+      HasSubstr("the loss has risen"));
+
+  write("train.jsonl", rows(32, "0.1") + rows(160, "9.5"));
+  train("grown", flags + "--learning_rate 1e-9 --global_batch_size 32 --max_steps 1");
+  EXPECT_THAT(train("grown", flags + "--learning_rate 1e-9 --global_batch_size 64 --max_steps 3 "
+                                     "--resume_from_checkpoint grown/checkpoints/step-000001.h5")
+                  .errors,
+              HasSubstr("the loss has risen"));
+}
+
 TEST_F(BrokenRun, OneWhoseLastRowsAreOnlyHarderGetsAWarning) {
-  const std::string easy = R"({"input_ids": [5, 5, 5, 5, 5, 5, 5, 5]})"
-                           "\n";
+  const std::string easy = Json{{"input_ids", std::vector(40, 5)}}.dump() + "\n";
   const std::string flags =
       "--modules_to_save lm_head --global_batch_size 1 --shuffle false --warmup_steps 0 ";
   write("train.jsonl", easy);
@@ -101,7 +140,7 @@ TEST_F(BrokenRun, OneWhoseLastRowsAreOnlyHarderGetsAWarning) {
             flags + "--max_steps 4 --learning_rate 1e-6 --adapter_name_or_path first/adapter")
           .errors,
       HasSubstr("may have diverged"));
-  EXPECT_TRUE(std::filesystem::exists(path("second/adapter")));
+  EXPECT_TRUE(fs::exists(path("second/adapter")));
 }
 
 TEST_F(BrokenRun, OneThatNeverEndsItsWarmUpGetsAWarning) {

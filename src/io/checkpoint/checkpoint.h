@@ -18,6 +18,8 @@ inline constexpr int64_t kCheckpointFormatVersion = 1;
 
 // Among a checkpoint's integers: how many steps in a row, up to its own, did not train the model.
 inline constexpr const char* kBrokenSteps = "broken_in_a_row";
+// Likewise: 1 if the loss of its last steps was far above the run's first.
+inline constexpr const char* kHasSoared = "has_soared";
 // Likewise: the step whose adapter the run ends with, if that is chosen by a metric.
 inline constexpr const char* kBestStep = "best_step";
 

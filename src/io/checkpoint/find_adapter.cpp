@@ -76,6 +76,11 @@ PeftAdapter read_adapter_at(const Path& place) {
         "{} is from a run that may have diverged: its last {} step(s) had no finite loss or no "
         "gradient. Check it with `eval`, or use an earlier checkpoint",
         place.string(), broken);
+  } else if (checkpoint.integers[kHasSoared] != 0) {
+    log::warn(
+        "{} is from a run that may have diverged: its loss was far above the first step's. "
+        "Check it with `eval`, or use an earlier checkpoint",
+        place.string());
   }
   if (checkpoint.adapter.info) checkpoint.adapter.info->step = checkpoint.step;
   return std::move(checkpoint.adapter);
