@@ -29,7 +29,8 @@ Condition Health::condition_of(const StepResult& result) const {
 bool Health::has_soared() const { return is_far_above(recent_loss, first_loss); }
 
 bool Health::is_sound() const {
-  return broken_in_a_row == 0 && !(has_soared() && first_terms >= kTermsOfAFairLoss);
+  const bool is_worse = has_soared() || is_far_above(latest_loss, first_loss);
+  return broken_in_a_row == 0 && !(is_worse && first_terms >= kTermsOfAFairLoss);
 }
 
 bool Health::proves_worse(const StepResult& first_again) const {
@@ -44,8 +45,10 @@ void Health::record(const StepResult& result, DType dtype) {
     first_loss = result.loss();
     first_terms = result.terms;
   }
-  if (!result.expects_gradient.has_value() && std::isfinite(result.loss()))
-    recent_loss = std::lerp(recent_loss, result.loss(), result.step == 1 ? 1 : kWeightOfLatestLoss);
+  if (!result.expects_gradient.has_value() && std::isfinite(result.loss())) {
+    latest_loss = result.loss();
+    recent_loss = std::lerp(recent_loss, latest_loss, result.step == 1 ? 1 : kWeightOfLatestLoss);
+  }
   if (condition < Condition::Dead) {
     const bool proves_nothing = result.expects_gradient == false && result.state.grad_norm == 0;
     if (!proves_nothing) broken_in_a_row = 0;

@@ -22,6 +22,7 @@ struct Health {
   double first_loss = -1;       // negative until there is one
   int64_t first_terms = 0;      // that it is the mean of
   double recent_loss = 0;       // a running mean
+  double latest_loss = 0;       // not saved, since the next step replaces it
 
   Condition condition_of(const StepResult& result) const;
   // Whether the recent loss is far above the first.

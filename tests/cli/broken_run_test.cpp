@@ -97,7 +97,7 @@ TEST_F(BrokenRun, SoaredWeightsDisplaceNoSoundOnesAndAreNamedWhenTheyAreTheBest)
       "--load_best_model_at_end --greater_is_better false --lr_scheduler_type constant");
   EXPECT_THAT(result.errors, HasSubstr("far above the first step's"));
 
-  const std::string flags = "--modules_to_save lm_head --save_total_limit 1 --save_steps 2 ";
+  const std::string flags = "--modules_to_save lm_head --save_total_limit 1 --save_steps 1 ";
   train("output", flags + "--max_steps 2");
   const std::string sound = "output/checkpoints/step-000002.h5";
   EXPECT_EQ(run("train run.yaml " + flags +
