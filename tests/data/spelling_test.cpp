@@ -231,6 +231,16 @@ TEST_F(Spelling, ADocumentIsCleanedAcrossItsPassages) {
   expect_cleaned("a.txt", written, plain);
 }
 
+TEST_F(Spelling, ARefusalThatCleaningWouldMendSaysSo) {
+  use_model("esm", "sequence_classification");
+  const auto row = [](const std::string& text) {
+    return Json{{"text", text}, {"label", 0.5}}.dump();
+  };
+  EXPECT_THAT(refusal("a.jsonl", row("\uff2d\uff2b")), HasSubstr("set clean_text: true"));
+  EXPECT_THAT(refusal("a.jsonl", row("蛋白质")), testing::Not(HasSubstr("clean_text")));
+  expect_cleaned("a.jsonl", row("\uff2d\uff2b"), row("MK"));
+}
+
 TEST_F(Spelling, LabelsAndIdsStayAsTheyAre) {
   use_model("gpt2", "sequence_classification");
   settings.clean_text = true;

@@ -159,7 +159,10 @@ std::vector<int32_t> Context::encode_known(std::string_view text, Encoded& resul
     }
   }
   if (2 * lost > count_visible(text)) {
-    refuse("most of {} is characters that this model's tokenizer does not know", excerpt(text));
+    refuse("most of {} is characters that this model's tokenizer does not know{}", excerpt(text),
+           only_looks_plain(text)
+               ? "; it only looks plain, as with separate accents, so set clean_text: true"
+               : "");
   }
   if (lost > 0) result.note(Fate::Kept, "found with characters that the tokenizer does not know");
   return ids;

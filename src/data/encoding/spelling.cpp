@@ -87,6 +87,8 @@ bool holds_text(const RowLayout& layout, const Cell& cell) {
 
 }  // namespace
 
+bool only_looks_plain(std::string_view text) { return plain_text_of(text) != text; }
+
 Row with_plain_spellings(const Context& context, Row row) {
   if (row.passage.present) {
     std::string& text = row.cells.front().text;
@@ -106,7 +108,7 @@ Row with_plain_spellings(const Context& context, Row row) {
 void note_unseen_spellings(const Context& context, const Row& row, Encoded& result) {
   for (const Cell& cell : row.cells) {
     if (!cell.is_used || !holds_text(context.layout(), cell)) continue;
-    if (!context.settings().clean_text && plain_text_of(cell.text) != cell.text)
+    if (!context.settings().clean_text && only_looks_plain(cell.text))
       result.omissions.push_back({&kUnseenSpelling, cell.name});
     note_outer_spaces(cell, result);
   }

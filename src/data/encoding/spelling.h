@@ -6,6 +6,8 @@
 
 namespace shardtune::data {
 
+bool only_looks_plain(std::string_view text);
+
 // For clean_text.
 Row with_plain_spellings(const Context& context, Row row);
 
