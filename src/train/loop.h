@@ -31,7 +31,6 @@ class Loop {
   // Returns false if the job was told to stop first. Either way the last step is saved.
   // Fails if the run has diverged, or a reward has failed.
   bool run();
-  int64_t last_step() const { return total_steps_; }
   const RunState& state() const { return state_; }
 
  private:

@@ -39,7 +39,7 @@ int64_t steps_to_plan(const data::Order& order, const BatchSettings& batch,
   return order.step_at(state.position) + total_steps(order, batch, state) - state.step;
 }
 
-void summarize(const Runner& runner, const data::Order& order, const RunState& state) {
+void summarize(const Runner& runner, const data::Order& order, int64_t steps) {
   const Options& options = runner.setup().options;
   const std::vector<Weight>& weights = runner.engine().weights();
   int64_t all = 0;
@@ -47,9 +47,8 @@ void summarize(const Runner& runner, const data::Order& order, const RunState& s
   const int64_t trainable = count_trainable(weights);
   log::info("{} trainable parameters, {:.2f}% of {}", trainable,
             100.0 * static_cast<double>(trainable) / static_cast<double>(all), all);
-  log::info("{} steps, {} to an epoch, of {} {} each, on {} rank(s)",
-            total_steps(order, options.batch, state), order.steps_per_epoch(),
-            options.batch.global_batch_size.value_or(0),
+  log::info("{} steps, {} to an epoch, of {} {} each, on {} rank(s)", steps,
+            order.steps_per_epoch(), options.batch.global_batch_size.value_or(0),
             options.data.packing                      ? "packs"
             : runner.objective().sampled() != nullptr ? "completions"
                                                       : "examples",
@@ -109,8 +108,9 @@ Outcome train(const Options& options, Job& job, const std::function<void(const M
   if (world.is_root()) warn_of_untrained_end_tokens(setup, runner.built());
 
   Loop loop(runner, order, folder.get(), on_row);
-  summarize(runner, order, loop.state());
-  warn_of_endless_warmup(setup.options.optimizer, loop.last_step());
+  const int64_t last_step = total_steps(order, setup.options.batch, loop.state());
+  summarize(runner, order, last_step);
+  warn_of_endless_warmup(setup.options.optimizer, last_step);
   if (folder && !folder->start_file().empty())
     log::info("resuming after step {}, from {}", loop.state().step, folder->start_file().string());
   log::debug("read {} bytes of data before the first step", data::bytes_read.load());

@@ -1,5 +1,6 @@
 #include "data/encoding/conversation.h"
 
+#include <algorithm>
 #include <array>
 #include <optional>
 #include <set>
@@ -11,6 +12,7 @@
 #include "data/encoding/columns.h"
 #include "data/encoding/padding.h"
 #include "data/readers/json.h"
+#include "text/chat/dialect.h"
 
 namespace shardtune::data {
 namespace {
@@ -192,7 +194,7 @@ class MessageReader {
       // Only answers are trained, so a wish to train another turn stays, to be named as unused.
       if (*withheld || message_.role == "assistant" || cell.name == "weight") return;
     }
-    if (cell.is_string() && has_word("reasoning_content reasoning thinking", cell.name))
+    if (cell.is_string() && std::ranges::count(text::kReasoningKeys, cell.name) > 0)
       return add_reasoning(cell.name, cell.text);
     add(cell.name, json_of(cell));
   }

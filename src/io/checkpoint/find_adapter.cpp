@@ -71,16 +71,16 @@ std::optional<Path> find_adapter(const Path& place) {
 PeftAdapter read_adapter_at(const Path& place) {
   if (fs::is_directory(place)) return read_adapter(place);
   Checkpoint checkpoint = read_checkpoint(place);
+  const auto warn = [&](std::string_view sign) {
+    log::warn(
+        "{} is from a run that may have diverged: {}. Check it with `eval`, or use an earlier "
+        "checkpoint",
+        place.string(), sign);
+  };
   if (const int64_t broken = checkpoint.integers[kBrokenSteps]; broken > 0) {
-    log::warn(
-        "{} is from a run that may have diverged: its last {} step(s) had no finite loss or no "
-        "gradient. Check it with `eval`, or use an earlier checkpoint",
-        place.string(), broken);
+    warn(fmt::format("its last {} step(s) had no finite loss or no gradient", broken));
   } else if (checkpoint.integers[kHasSoared] != 0) {
-    log::warn(
-        "{} is from a run that may have diverged: its loss was far above the first step's. "
-        "Check it with `eval`, or use an earlier checkpoint",
-        place.string());
+    warn("its loss was far above the first step's");
   }
   if (checkpoint.adapter.info) checkpoint.adapter.info->step = checkpoint.step;
   return std::move(checkpoint.adapter);
