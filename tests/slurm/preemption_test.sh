@@ -27,7 +27,10 @@ start() {
   local options=(--train_file "$fixtures/preferences/cases/dpo/rows.jsonl")
   [[ $1 == dpo-* ]] || options=(--train_file "$fixtures/grpo/cases/dapo/rows.jsonl"
     --reward_command "$fixtures/grpo/reward.py" --num_generations 3 --max_completion_length 6)
-  SHARDTUNE_LAUNCHER=${1#*-} submit "$2" preemptible "${two_nodes[@]}" --gres=gpu:1 -- "${run[@]}" \
+  # Two mpiruns of Open MPI 4 that start at once on one host race to make their session folder.
+  mkdir "$2.mpi"
+  OMPI_MCA_orte_tmpdir_base=$PWD/$2.mpi SHARDTUNE_LAUNCHER=${1#*-} \
+    submit "$2" preemptible "${two_nodes[@]}" --gres=gpu:1 -- "${run[@]}" \
     --objective "${1%-*}" "${options[@]}" --lora_dropout 0 --save_steps $steps --max_steps $steps \
     --output_dir "$2"
 }
