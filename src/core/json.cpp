@@ -34,6 +34,14 @@ std::string_view take_token(std::string_view& text) {
   return token;
 }
 
+bool is_long_integer(std::string_view token) {
+  const auto overflows = [&](auto number) {
+    const auto [end, error] = std::from_chars(token.begin(), token.end(), number);
+    return error == std::errc::result_out_of_range && end == token.end();
+  };
+  return token.starts_with('-') ? overflows(int64_t{}) : overflows(uint64_t{});
+}
+
 // Copying and printing recurse over the nesting.
 void check_depth(std::string_view text, std::string_view source) {
   constexpr int kMaxDepth = 100;
@@ -123,15 +131,13 @@ const Value& member_or_null(const Json& json, std::string_view key) {
 }  // namespace
 
 std::string to_strict_json(std::string_view text, LongIntegers long_integers) {
-  constexpr size_t kLongestInteger = 18;
   std::string strict;
   strict.reserve(text.size());
   while (!text.empty()) {
     const std::string_view token = take_token(text);
     if (token == "NaN" || token == "Infinity" || token == "-Infinity") {
       strict += "null";
-    } else if (long_integers == LongIntegers::Quote && token.size() > kLongestInteger &&
-               token.find_first_not_of("-0123456789") == std::string_view::npos) {
+    } else if (long_integers == LongIntegers::Quote && is_long_integer(token)) {
       strict += Json(token).dump();
     } else {
       strict += token;

@@ -139,7 +139,7 @@ class JsonObject {
 void write_json(const Path& path, const Json& value);
 
 // Python writes NaN and Infinity, which JSON lacks; this gives null for them. It also writes
-// integers of any length, which can be put in quotes to keep their digits.
+// integers of over 64 bits, which can be put in quotes to keep their digits.
 enum class LongIntegers : uint8_t { Keep, Quote };
 std::string to_strict_json(std::string_view text, LongIntegers long_integers = LongIntegers::Keep);
 

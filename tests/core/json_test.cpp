@@ -48,6 +48,8 @@ TEST(Json, OnlyPythonsNumbersAreRewritten) {
   EXPECT_EQ(to_strict_json(kText), R"([null,null, "NaN \" NaN",12345678901234567890123])");
   EXPECT_THAT(to_strict_json(kText, LongIntegers::Quote),
               HasSubstr(R"("12345678901234567890123")"));
+  EXPECT_EQ(to_strict_json("[18446744073709551615,-9223372036854775809]", LongIntegers::Quote),
+            R"([18446744073709551615,"-9223372036854775809"])");
 }
 
 TEST(JsonObject, ErrorsNameTheFileTheKeyAndWhatWasFound) {

@@ -88,7 +88,7 @@ TEST_F(Pairs, PairsWithNoPromptAreCounted) {
   for (const char* objective : {"dpo", "orpo", "simpo", "kto"}) {
     task = objective;
     EXPECT_THAT(load("a.jsonl", rows).findings().warnings,
-                ElementsAre(AllOf(HasSubstr("5 of 7 rows had an answer with no prompt"),
+                ElementsAre(AllOf(HasSubstr("5 of 7 rows had an empty or missing prompt"),
                                   HasSubstr("line 2"))))
         << objective;
   }

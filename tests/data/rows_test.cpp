@@ -312,6 +312,21 @@ TEST_F(Classifier, DoubtfulLabelsAreRefused) {
   EXPECT_THAT(why({"pos", "neg", ""}), HasSubstr("line 4: `label` is null or empty"));
 }
 
+TEST_F(Classifier, ASpreadsheetsAmountsAreNotTakenForClasses) {
+  for (const std::string amount :
+       {"1,234.5", "1.234,5", "1\u00a0234,5", "1'234", "1,234,567", "$2.50", "-3,5 €", "12.5%"}) {
+    EXPECT_THAT(refusal_of([&] {
+                  labelled({"7", amount}, ';');
+                }),
+                AllOf(HasSubstr("line 3"), HasSubstr("write a plain number")))
+        << amount;
+  }
+  EXPECT_EQ(labelled({"3.4.21.1", "1.1.1.1"}).findings().num_labels, 2);
+  EXPECT_EQ(labelled({"10%", "20%"}).findings().num_labels, 2);
+  settings.class_names = {"$2.50", "$5.00"};
+  EXPECT_THAT(labelled({"$5.00"})[0].labels, ElementsAre(1));
+}
+
 TEST_F(Classifier, ACutSequenceKeepsItsSpecialTokens) {
   settings.max_length = 4;
   const Dataset dataset = load("a.csv", "sequence,label\nMKLV,0\nMK,1\n");

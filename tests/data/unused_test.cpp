@@ -5,7 +5,10 @@
 namespace shardtune::data {
 namespace {
 
+using ::testing::AnyOf;
+using ::testing::Each;
 using ::testing::IsEmpty;
+using ::testing::Not;
 
 const std::string kExchange =
     R"([{"role": "user", "content": "Q"}, {"role": "assistant", "content": "A"}])";
@@ -259,6 +262,64 @@ TEST_F(Unseen, ATextThatSpellsOutItsEndAndThenANewlineEndsOnce) {
   use("seq2seq");
   EXPECT_EQ(load("a.csv", "source,target\nP,A</s> ")[0].labels,
             load("a.csv", "source,target\nP,A")[0].labels);
+}
+
+TEST_F(Unseen, ATokensMissingLabelIsCountedUnlessAMaskHidesIt) {
+  use("token_classification");
+  for (const std::string missing : {"null", "NaN", "Infinity"}) {
+    for (const std::string input : {R"("sequence": "MKV")", R"("input_ids": [5, 6, 7])"}) {
+      const std::string row = "{" + input + R"(, "labels": [1, )" + missing + ", 0]";
+      SCOPED_TRACE(row);
+      settings.label_mask_field = "";
+      EXPECT_THAT(warnings(row + "}"), ElementsAre(HasSubstr("had labels that are null")));
+      EXPECT_THAT(load("a.jsonl", row + "}")[0].labels, Each(AnyOf(0, 1, kIgnoredLabel)));
+      settings.label_mask_field = "known";
+      EXPECT_THAT(warnings(row + R"(, "known": "101"})"), IsEmpty());
+    }
+  }
+}
+
+TEST_F(Unseen, LabelsOfCharactersWithinATokenAreCounted) {
+  use_model("bert", "token_classification");
+  EXPECT_THAT(warnings(R"({"text": "the", "labels": "OBO"})"),
+              ElementsAre(HasSubstr("labels that no token takes")));
+}
+
+TEST_F(Unseen, EveryObjectiveCountsEmptyQuestions) {
+  const std::string turns =
+      R"([{"role": "system", "content": "S"}, {"role": "user", "content": ""})";
+  const std::vector<std::pair<std::string, std::string>> rows = {
+      {"causal_lm", R"("prompt": "", "completion": "one two")"},
+      {"causal_lm", R"("system": "S", "instruction": " ", "output": "O")"},
+      {"causal_lm", R"("instruction": "I", "history": [[null, "b"]], "output": "O")"},
+      {"causal_lm", R"("messages": )" + turns + R"(, {"role": "assistant", "content": "A"}])"},
+      {"seq2seq", R"("source": "", "target": "T")"},
+      {"dpo", R"("system": "S", "prompt": "", "chosen": "C", "rejected": "R")"},
+      {"kto", R"("prompt": )" + turns + R"(], "completion": "C", "label": true)"},
+      {"grpo", R"("prompt": )" + turns + "]"}};
+  for (const auto& [objective, columns] : rows) {
+    use(objective);
+    EXPECT_THAT(warnings("{" + columns + "}"), ElementsAre(HasSubstr("an empty or missing prompt")))
+        << objective << ": " << columns;
+  }
+  use("causal_lm");
+  EXPECT_THAT(warnings(R"({"instruction": "", "input": "J", "output": "O"})"), IsEmpty());
+}
+
+TEST_F(Unseen, ACallsNumbersAreTrainedAsWrittenOrElseCounted) {
+  settings.chat_template = "chatml";
+  const auto row = [](const std::string& number) {
+    return R"({"note": NaN, "messages": [{"role": "user", "content": "Q"}, {"role": "assistant", )"
+           R"("tool_calls": [{"name": "f", "arguments": {"n": )" +
+           number + "}}]}]}";
+  };
+  for (const std::string number : {"1234567890123456789", "-123456789012345678901234"}) {
+    EXPECT_THAT(shown("a.jsonl", row(number)), ElementsAre(HasSubstr(R"("n": )" + number + "}")));
+    EXPECT_THAT(warnings(row(number)), Each(Not(HasSubstr("null"))));
+  }
+  EXPECT_THAT(warnings(row("-Infinity")), Contains(HasSubstr("read as null: `messages`")));
+  EXPECT_EQ(load("a.jsonl", R"({"text": "T", "id": [123456789012345678901234]})")[0].id,
+            R"(["123456789012345678901234"])");
 }
 
 TEST_F(Unseen, AProteinHasTheSameTokensInAnyCaseAndAnyFormat) {

@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "core/error.h"
+#include "core/regex.h"
 #include "core/text.h"
 #include "data/encoding/columns.h"
 #include "data/example.h"
@@ -46,6 +47,16 @@ std::optional<double> number_of(const Cell& label, bool decimal_comma) {
   std::string text = normalized(label.text);
   if (decimal_comma) std::replace(text.begin(), text.end(), ',', '.');
   return number_in(text);
+}
+
+// A number as a spreadsheet shows it: with its thousands apart, or as money or a percentage with a
+// fraction. Codes such as 3.4.21.1 and grades such as 10% are more likely to be classes.
+bool is_amount(std::string_view label) {
+  static const Regex kAmount(
+      R"([-+]?\p{Sc}? ?-?(?:[1-9]\d{0,2}([ ,.'’])\d{3}(?:\1\d{3})*(?:(?!\1)[.,]\d+)?|\d+[.,]\d+))"
+      R"( ?[%\p{Sc}]?)",
+      Regex::Mode::Text);
+  return kAmount.matches_whole(normalized(trim(label)));
 }
 
 std::string listing(const std::vector<std::string>& names) {
@@ -125,6 +136,8 @@ void LabelSurvey::add(const Cell& label, const Row& row) {
     has_fraction_ = has_fraction_ || *number != std::floor(*number);
     least_ = std::min(least_, *number);
     most_ = std::max(most_, *number);
+  } else if (is_amount(label.text) && amounts_++ == 0) {
+    first_amount_ = {label.text, row.place()};
   }
   std::string key = key_of(label.text);
   const std::string_view spelling = trim(label.text);
@@ -158,6 +171,13 @@ Classes LabelSurvey::decide(const Settings& settings, bool may_regress) const {
         "{}: the labels are fractions in quotes; set num_labels: 1 for regression, or list them in "
         "class_names",
         distinct_.begin()->second.place);
+  }
+  const bool mostly_amounts = !mostly_numbers && 2 * (numbers_ + amounts_) > labels_;
+  if (mostly_amounts && may_regress && !settings.num_labels) {
+    refuse(
+        "{}: the label {} would be taken for a class's name; for regression write a plain number "
+        "such as 1234.5, or else list the classes in class_names",
+        first_amount_.place, excerpt(first_amount_.spelling));
   }
   if (!mostly_numbers || strings_ == labels_) return named_classes(settings);
   if (settings.num_labels) return numbered_classes(*settings.num_labels);

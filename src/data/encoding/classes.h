@@ -52,6 +52,8 @@ class LabelSurvey {
   std::map<std::string, Seen> distinct_;
   int64_t labels_ = 0;
   int64_t numbers_ = 0;  // however they are written
+  int64_t amounts_ = 0;  // such as 1,234.5 or $2.50, which are not read as numbers
+  Seen first_amount_;
   int64_t strings_ = 0;  // in a format with types
   bool has_fraction_ = false;
   char decimal_mark_ = 0;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/json.h"
 #include "core/text.h"
 #include "data/encoding/columns.h"
 #include "data/encoding/spelling.h"
@@ -70,7 +71,7 @@ void complete(Example& example, const Context& context, const Row& row) {
     check_ids(*ids, size, false);
   if (context.layout().labels_are_tokens) check_ids(example.labels, size, true);
   if (const Cell* id = row.find("id"); id != nullptr && id->kind != Cell::Kind::Null) {
-    example.id = json_of(*id);
+    example.id = to_strict_json(json_of(*id), LongIntegers::Quote);
   }
 }
 

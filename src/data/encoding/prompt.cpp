@@ -10,6 +10,10 @@
 namespace shardtune::data {
 namespace {
 
+constexpr Omission::Kind kEmptyPrompt = {
+    "an empty or missing prompt or question, and such a row is used all the same",
+    "Fill it in, or name the right column with dataset_text_field"};
+
 // The prompts of Stanford's Alpaca, which models trained in this format expect word for word.
 std::string alpaca_prompt(std::string_view instruction, std::string_view input) {
   return fmt::format(
@@ -50,7 +54,8 @@ Prompt read_prompt(const Context& context, const Row& row, const Cell& cell, Pro
   if (is_alpaca) usual = context.chat_template() ? PromptFormat::Chat : PromptFormat::Alpaca;
   const PromptFormat chosen = context.settings().prompt_format;
   Prompt prompt{.format = chosen == PromptFormat::Auto ? usual : chosen,
-                .was_padded = cell.was_padded};
+                .was_padded = cell.was_padded,
+                .is_blank = trim(request).empty()};
   if (is_alpaca) prompt.turns = history_of(row);
   if (prompt.format == PromptFormat::Chat) {
     prompt.turns.push_back(make_message("user", request));
@@ -70,5 +75,12 @@ Prompt read_prompt(const Context& context, const Row& row, const Cell& cell, Pro
   }
   return prompt;
 }
+
+bool has_empty_question(const std::vector<Message>& turns) {
+  return std::ranges::any_of(
+      turns, [](const Message& turn) { return turn.role == "user" && turn.is_blank; });
+}
+
+void note_empty_prompt(Encoded& result) { result.omissions.push_back({&kEmptyPrompt}); }
 
 }  // namespace shardtune::data

@@ -14,6 +14,7 @@ struct Prompt {
   std::string text;                         // unless it is Chat
   std::vector<Message> turns;               // if it is
   bool was_padded = false;                  // as its cell was
+  bool is_blank = false;                    // It asks nothing, whatever its format adds.
 };
 
 // From `cell`, the row's `system`, and the `input` and `history` beside an instruction. Applies
@@ -21,6 +22,10 @@ struct Prompt {
 // list of turns.
 Prompt read_prompt(const Context& context, const Row& row, const Cell& cell,
                    PromptFormat usual = PromptFormat::Raw);
+
+bool has_empty_question(const std::vector<Message>& turns);
+
+void note_empty_prompt(Encoded& result);
 
 inline void note_empty_answer(Encoded& result) {
   result.note(Fate::Kept, "found with an empty answer, which teaches the model to stop at once");

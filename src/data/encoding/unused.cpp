@@ -24,6 +24,9 @@ constexpr Omission::Kind kMaskColumn = {
     "masks that are not applied",
     "label_mask_field names one with a 0 or 1 for each label; train_on: all turns off the masks of "
     "answers"};
+constexpr Omission::Kind kNestedNan = {
+    "NaN or Infinity within a list or an object, where it is read as null",
+    "Write null where that is meant, or else put the word in quotes"};
 constexpr Omission::Kind kSplitColumn = {
     "a split's name, by which they are not sorted",
     "Every row of a file is used, so give held-out rows a file of their own"};
@@ -76,6 +79,10 @@ void note_unused_columns(const Context& context, const Row& row, Encoded& result
     if (is_multimodal) refuse_media(of_a_turn.name, "");
   }
   for (const Cell& cell : row.cells) {
+    // An objective says for itself what a null among its labels means.
+    if (cell.is_used && cell.held_nan &&
+        !has_column_key(context.layout().labels, column_key(cell.name)))
+      result.omissions.push_back({&kNestedNan, cell.name});
     if (cell.is_used || cell.is_empty()) continue;
     const std::string key = column_key(cell.name);
     if (is_multimodal) refuse_media(cell.name, cell.text);

@@ -51,8 +51,9 @@ class Container {
       if (parser.allocate(0, kMaxNesting + 1) != simdjson::SUCCESS) throw std::bad_alloc();
     }
     if (parser.parse(text.data(), text.size()).get(root_) != simdjson::SUCCESS) {
-      rest_ = repaired_ = to_strict_json(text, LongIntegers::Quote);
-      const simdjson::error_code error = parser.parse(repaired_).get(root_);
+      is_strict_ = false;
+      const std::string repaired = to_strict_json(text, LongIntegers::Quote);
+      const simdjson::error_code error = parser.parse(repaired).get(root_);
       if (error != simdjson::SUCCESS) refuse("{}", cause_of(error));
     }
     rest_.remove_prefix(std::min(rest_.size(), rest_.find_first_of("[{") + 1));
@@ -75,13 +76,16 @@ class Container {
     };
     if (value.is_string()) return cell(Kind::Text, value.get_string().value_unsafe());
     if (value.is_null()) return cell(Kind::Null, "");
-    if (value.is_array()) return cell(Kind::List, text);
-    if (value.is_object()) return cell(Kind::Object, text);
-    return cell(value.is_bool() ? Kind::Bool : Kind::Number, text);
+    if (value.is_bool()) return cell(Kind::Bool, text);
+    if (value.is_number()) return cell(Kind::Number, text);
+    Cell nested = cell(value.is_array() ? Kind::List : Kind::Object, text);
+    if (!is_strict_) nested.text = to_strict_json(text);
+    nested.held_nan = !is_strict_ && nested.text != text;
+    return nested;
   }
 
  private:
-  std::string repaired_;
+  bool is_strict_ = true;
   std::string_view rest_;
   simdjson::dom::element root_;
 };

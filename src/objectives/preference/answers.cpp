@@ -128,6 +128,7 @@ class Reader {
       all.push_back(prompt.format == PromptFormat::Chat
                         ? from_turns(prompt.turns, turns_of(*answer))
                         : from_text(prompt.text, text_kept_apart(prompt, *answer, result_)));
+      all.back().lacks_prompt |= prompt.is_blank;
     }
     result_.format = prompt.format;
     return all;
@@ -177,7 +178,8 @@ class Reader {
       result_.omissions.push_back({&kOtherTurns});
     result_.format = PromptFormat::Chat;
     const Ids alone = chat.encode_prompt(conversation_of(turns, row_));
-    const bool lacks_prompt = std::ranges::all_of(turns, &Message::is_blank);
+    const bool lacks_prompt =
+        has_empty_question(turns) || std::ranges::all_of(turns, &Message::is_blank);
     turns.insert(turns.end(), answer.begin(), answer.end());
     const ChatTokens tokens = chat.encode(conversation_of(turns, row_));
     result_.end_id = tokens.end_id;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "data/encoding/prompt.h"
 #include "objectives/programs.h"
 
 namespace shardtune::objectives {
@@ -15,10 +16,6 @@ constexpr const char* kAllDetails = "all details";
 constexpr const char* kReferenceLosses = "reference losses";
 
 constexpr const char* kIsAnswer = "is answer";  // for each label
-
-constexpr Omission::Kind kNoPrompt = {
-    "an answer with no prompt, which is scored all the same",
-    "Fill in its `prompt`, or name the right column with dataset_text_field"};
 
 }  // namespace
 
@@ -130,7 +127,7 @@ void FormulaObjective::check_answer_fits(const data::Context& context, const Ans
     result.note(data::Fate::Dropped,
                 fmt::format("dropped, since the prompt alone fills max_length ({})", limit));
   } else if (sequence.lacks_prompt) {
-    result.omissions.push_back({&kNoPrompt});
+    data::note_empty_prompt(result);
   }
 }
 

@@ -51,6 +51,7 @@ void encode_prompt(const data::Context& context, const data::Row& row, const dat
         "objective: sft to learn the answer",
         cell.name));
   }
+  if (data::has_empty_question(prompt.turns)) data::note_empty_prompt(result);
   const Conversation conversation = data::conversation_of(prompt.turns, row);
   result.end_id = context.chat().end_of_turn_id(conversation);
   result.example.prompt_json = conversation.messages;
@@ -198,8 +199,8 @@ std::string SampledObjective::show(const data::Example& example, const Printer& 
 
 Json SampledObjective::to_json(const data::Example& example) const {
   Json json = {{"prompt_ids", example.ids}};
-  for (const auto& [name, value] : Json::parse(example.columns_json, "a row").members())
-    json.set(name, value);
+  const std::string columns = to_strict_json(example.columns_json, LongIntegers::Quote);
+  for (const auto& [name, value] : Json::parse(columns, "a row").members()) json.set(name, value);
   return json;
 }
 

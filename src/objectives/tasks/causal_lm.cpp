@@ -1,6 +1,7 @@
 // Text, prompt and answer, Alpaca, chat and tokenized rows for a causal language model.
 
 #include <algorithm>
+#include <iterator>
 
 #include "core/text.h"
 #include "data/encoding/columns.h"
@@ -155,6 +156,7 @@ class CausalEncoder {
     }
     if (read.format == PromptFormat::Chat) return from_turns(std::move(read.turns), answer);
     result_.format = read.format;
+    if (read.is_blank) note_empty_prompt(result_);
     from_pair(read.text, answer != nullptr ? text_kept_apart(read, *answer, result_) : "");
   }
 
@@ -195,6 +197,7 @@ class CausalEncoder {
     const ChatFormat& chat = context_.chat();
     result_.format = PromptFormat::Chat;
     result_.end_id = chat.end_of_turn_id(conversation_of(turns, row_));
+    if (has_empty_question(turns)) note_empty_prompt(result_);
     if (turns.back().is_answer()) example_.reference = turns.back().content;
     if (context_.predicting()) {
       if (prompt_turns > 0) turns.resize(prompt_turns);
@@ -208,7 +211,7 @@ class CausalEncoder {
     }
     ChatTokens tokens = chat.encode(conversation_of(turns, row_));
     result_.end_id = tokens.end_id;
-    result_.omissions = std::move(tokens.omissions);
+    std::ranges::move(tokens.omissions, std::back_inserter(result_.omissions));
     example_.ids = std::move(tokens.ids);
     for (size_t i = 0; i < example_.ids.size(); ++i) {
       example_.labels.push_back(tokens.trained[i] != 0 ? example_.ids[i] : kIgnoredLabel);

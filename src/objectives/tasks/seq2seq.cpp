@@ -3,6 +3,7 @@
 #include "data/encoding/columns.h"
 #include "data/encoding/context.h"
 #include "data/encoding/padding.h"
+#include "data/encoding/prompt.h"
 #include "objectives/metrics/rouge.h"
 #include "objectives/tasks/encoder_decoder.h"
 
@@ -39,13 +40,13 @@ class Seq2Seq final : public EncoderDecoder {
         result.note(Fate::Kept, "tokenized already, and so not given source_prefix");
     } else {
       const Cell& source = require(row, context.layout().inputs, "dataset_text_field");
-      std::string text = settings.source_prefix +
-                         text_kept_apart({.text = settings.source_prefix}, source, result);
+      std::string text = text_kept_apart({.text = settings.source_prefix}, source, result);
       if (column_key(source.name) == "instruction") {
         const std::string input = optional_text(row, {"input"});
         if (!trim(input).empty()) text += "\n\n" + input;
       }
-      example.source = context.encode_input(text, result);
+      if (trim(text).empty()) note_empty_prompt(result);
+      example.source = context.encode_input(settings.source_prefix + text, result);
     }
     if (labels) {
       example.labels = std::move(*labels);

@@ -16,10 +16,27 @@ namespace {
 
 using namespace data;
 
+constexpr Omission::Kind kNullLabel = {
+    "labels that are null, NaN or infinite, whose tokens are left out of the loss",
+    "Fill them in, or write -100 where that is meant"};
+constexpr Omission::Kind kSharedToken = {
+    "labels that no token takes, since a token has only that of its first character",
+    "To label words, list them in `tokens`; a label for each token is also taken"};
+
+// Stands for null until the masks are applied, since a label that they hide is not missed.
+constexpr int32_t kMissingLabel = kIgnoredLabel - 1;
+
+void ignore_missing_labels(Encoded& result) {
+  std::vector<int32_t>& labels = result.example.labels;
+  if (std::ranges::count(labels, kMissingLabel) == 0) return;
+  std::ranges::replace(labels, kMissingLabel, kIgnoredLabel);
+  result.omissions.push_back({&kNullLabel});
+}
+
 std::vector<int32_t> class_ids(const Context& context, const Cell& cell) {
   std::vector<int32_t> ids;
   for (const Cell& item : items_of(cell)) {
-    ids.push_back(item.kind == Cell::Kind::Null ? kIgnoredLabel : context.classes()->id_of(item));
+    ids.push_back(item.kind == Cell::Kind::Null ? kMissingLabel : context.classes()->id_of(item));
   }
   if (ids.empty()) refuse("`{}` is null or empty", cell.name);
   return ids;
@@ -78,7 +95,7 @@ std::vector<int32_t> labels_by_token(const Parts& parts, const Encoding& encodin
 
 // Without a cell they are 0, wherever a prediction is wanted.
 std::vector<int32_t> place_labels(const Parts& parts, const Encoding& encoding, const Cell* cell,
-                                  std::vector<int32_t> labels) {
+                                  std::vector<int32_t> labels, Encoded& result) {
   if (cell == nullptr)
     labels.assign(parts.are_words ? parts.starts.size() : encoding.ids.size(), 0);
   const bool are_per_token = !parts.are_words && labels.size() == encoding.ids.size();
@@ -91,8 +108,10 @@ std::vector<int32_t> place_labels(const Parts& parts, const Encoding& encoding, 
   const auto count = [](const std::vector<int32_t>& all) {
     return std::ssize(all) - std::ranges::count(all, kIgnoredLabel);
   };
-  if (parts.are_words && count(by_token) < count(labels))
+  if (count(by_token) == count(labels)) return by_token;
+  if (parts.are_words)
     refuse("one of its words begins with a character that the tokenizer drops, or shares a token");
+  result.omissions.push_back({&kSharedToken});
   return by_token;
 }
 
@@ -119,7 +138,7 @@ class TokenClassification final : public Classifier {
       example.labels = std::move(tokens.labels);
       cut_tokenized(context, result);
       example.labels.resize(example.ids.size(), 0);
-      return;
+      return ignore_missing_labels(result);
     }
 
     const Tokenizer& tokenizer = context.tokenizer();
@@ -128,11 +147,12 @@ class TokenClassification final : public Classifier {
     Encoding encoding = tokenizer.encode_with_offsets(parts.text);
     if (cell != nullptr && !settings.label_mask_field.empty())
       apply_mask(require(row, {settings.label_mask_field}, "label_mask_field"), labels);
-    example.labels = place_labels(parts, encoding, cell, std::move(labels));
+    example.labels = place_labels(parts, encoding, cell, std::move(labels), result);
     example.labels.insert(example.labels.begin(), context.add_start(encoding.ids), kIgnoredLabel);
     example.ids = context.encode_input(parts.text, result);
     example.labels.resize(example.ids.size() - tokenizer.suffix().size(), kIgnoredLabel);
     example.labels.resize(example.ids.size(), kIgnoredLabel);
+    ignore_missing_labels(result);
   }
 
   Bucket sizes(const Example& example) const override { return sizes_of(example, Predicts::Own); }
