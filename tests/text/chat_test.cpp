@@ -87,6 +87,31 @@ TEST(Chat, TheSameTokensAreTrainedHoweverTheTemplateIsWritten) {
   }
 }
 
+const std::string kGreeting = R"({"role": "assistant", "content": "Welcome"},
+    {"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}])";
+const std::string kSystem = R"({"role": "system", "content": "Be kind"}, )";
+
+TEST(Chat, WhatATemplateWritesWithAnOpeningAnswerIsNotTrained) {
+  const std::string turn = "<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n";
+  for (const std::string& body : {
+           "{% for m in messages %}{{ bos_token if loop.first }}" + turn,
+           "{% for m in messages %}{% if loop.first and m.role != 'system' %}"
+           "<|im_start|>system\nBe <|im_start|>assistant\nlike<|im_end|>\n{% endif %}" +
+               turn,
+           "{% for m in messages if m.role != 'system' %}"
+           "{{ messages[0].content if loop.first and messages[0].role == 'system' }}" +
+               turn,
+       }) {
+    const ChatFormat format =
+        format_of(body + "{% endfor %}{{ '<|im_start|>assistant\n' if add_generation_prompt }}");
+    for (const std::string& start : {std::string("["), "[" + kSystem}) {
+      EXPECT_THAT(trained_runs(format, {start + kGreeting}),
+                  ElementsAre("Welcome<|im_end|>", "Hello<|im_end|>"))
+          << body << start;
+    }
+  }
+}
+
 TEST(Chat, ATemplateWithoutAGenerationPromptIsGivenOne) {
   const ChatFormat format =
       format_of("{% for m in messages %}[{{ m.role }}]{{ m.content }}</s>{% endfor %}");
@@ -291,6 +316,16 @@ TEST(PublicTemplates, RenderAsInTransformersAndTrainEachAnswer) {
       }
       EXPECT_EQ(fmt::format("{:016x}", hash_text(all)), hash.string());
     }
+  }
+}
+
+TEST(PublicTemplates, AnOpeningAnswerIsTrainedAsAnyOther) {
+  SKIP_WITHOUT_SHARED_DATA();
+  for (const char* name : {"llama-3.1", "phi-3.5", "qwen2.5", "qwen3", "smollm3", "zephyr"}) {
+    const ChatFormat format = format_of(public_template(name));
+    const auto usual = trained_runs(format, {R"([{"role": "user", "content": "Q"}, )" + kGreeting});
+    EXPECT_EQ(trained_runs(format, {"[" + kGreeting}), usual) << name;
+    EXPECT_EQ(trained_runs(format, {"[" + kSystem + kGreeting}), usual) << name;
   }
 }
 

@@ -15,6 +15,11 @@ using jinja::Rendering;
 
 bool is_blank(std::string_view text) { return strip_left(text, is_space).empty(); }
 
+std::string_view before_answer(std::string_view text) {
+  const size_t at = text.find(kSampleAnswer);
+  return text.substr(0, at == kNowhere ? 0 : at);
+}
+
 std::string_view after_answer(std::string_view text) {
   const size_t at = text.find(kSampleAnswer);
   return at == kNowhere ? std::string_view() : text.substr(at + kSampleAnswer.size());
@@ -101,6 +106,9 @@ Chat TurnShape::sample(int turns) const {
 
 std::vector<Span> TurnShape::find_answers(const Chat& chat, const Rendering& rendering) const {
   std::vector<Span> answers = find_turns(chat, rendering);
+  if (!answers.empty())
+    answers[0].begin +=
+        header_size(slice(rendering.text, answers[0]), preamble_of_first_answer(chat));
   for (Span& answer : answers) answer = trained_part(rendering.text, answer);
   return answers;
 }
@@ -150,6 +158,26 @@ std::vector<Span> TurnShape::turns_from_prefixes(const Chat& chat, std::string_v
     }
   }
   return turns;
+}
+
+// A template may write its start token or a system turn with the first turn, taking that for the
+// user's. Samples in place of the turns show what an opening answer has that a later one lacks.
+std::string TurnShape::preamble_of_first_answer(const Chat& chat) const {
+  const auto first = std::ranges::find_if(chat.messages, is_answer);
+  const auto is_question = [](const Value& message) { return message["role"] == "user"; };
+  if (std::any_of(chat.messages.begin(), first, is_question)) return "";
+
+  Chat probe = chat;
+  probe.messages = sample_chat(6).messages;
+  probe.messages.erase(probe.messages.begin());
+  probe.messages.insert(probe.messages.begin(), chat.messages.begin(), first);
+  const Rendering rendering = renderer_.render(probe);
+  const std::vector<Span> turns = find_turns(probe, rendering);
+  if (turns.size() < 2) return "";
+  std::string_view opening = before_answer(slice(rendering.text, turns[0]));
+  const std::string_view usual = before_answer(slice(rendering.text, turns[1]));
+  if (opening.ends_with(usual)) opening.remove_suffix(usual.size());
+  return std::string(opening);
 }
 
 Span TurnShape::trained_part(std::string_view text, Span turn) const {

@@ -40,6 +40,7 @@ class TurnShape {
   Chat sample(int turns) const;
   std::vector<Span> find_turns(const Chat& chat, const jinja::Rendering& rendering) const;
   std::vector<Span> turns_from_prefixes(const Chat& chat, std::string_view text) const;
+  std::string preamble_of_first_answer(const Chat& chat) const;
   Span trained_part(std::string_view text, Span turn) const;
   size_t end_token_size(std::string_view next) const;
   void learn_header(std::string_view text, const Span& turn);
