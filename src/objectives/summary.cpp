@@ -6,6 +6,7 @@
 #include <map>
 #include <utility>
 
+#include "core/log.h"
 #include "core/text.h"
 
 namespace shardtune {
@@ -33,6 +34,17 @@ std::string describe(std::string_view name, const data::Dataset& dataset, const 
   return line;
 }
 
+// As when ids, free text or numbers with units are taken for classes.
+void warn_of_lone_classes(const std::map<int32_t, int64_t>& counts, int64_t examples) {
+  constexpr int64_t kFewestToTell = 10;
+  const int64_t lone = std::ranges::count_if(counts, [](const auto& of) { return of.second == 1; });
+  if (lone < kFewestToTell || 2 * lone < examples) return;
+  log::warn(
+      "{} classes have a single example each, of {} examples; check label_field, or for regression "
+      "write plain numbers and set num_labels: 1",
+      lone, examples);
+}
+
 std::string describe_classes(const data::Dataset& dataset) {
   constexpr size_t kMostShown = 12;
   const std::vector<std::string>& names = dataset.findings().class_names;
@@ -41,6 +53,7 @@ std::string describe_classes(const data::Dataset& dataset) {
   for (int64_t i = 0; i < dataset.size(); ++i) {
     for (const int32_t label : dataset[i].labels) ++counts[label];
   }
+  warn_of_lone_classes(counts, dataset.size());
   std::vector<std::string> shown;
   for (size_t id = 0; id < std::min(names.size(), kMostShown); ++id) {
     shown.push_back(fmt::format("{} ({})", names[id], counts[static_cast<int32_t>(id)]));

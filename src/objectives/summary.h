@@ -30,6 +30,7 @@ Statistics statistics_of(const data::Dataset& dataset, const ObjectiveRow& row);
 int64_t count_overlap(const data::Dataset& train, const data::Dataset& validation);
 
 // A few lines for the log: examples, tokens, the share trained, lengths, cuts, classes, overlap.
+// It warns of classes that seem to be none.
 std::vector<std::string> summary_lines(const data::TrainingData& data, const ObjectiveRow& row);
 
 data::Dataset examples_from(const data::Dataset& dataset, size_t source);

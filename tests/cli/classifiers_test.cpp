@@ -53,6 +53,17 @@ TEST_F(Encoders, AClassOfTwiceTheWeightCountsAsItsRowsTwice) {
   EXPECT_LT(distance(logged("weighted", "grad_norm"), logged("repeated", "grad_norm")), kReordered);
 }
 
+TEST_F(Encoders, AClassForNearlyEveryRowGetsAWarning) {
+  const auto errors_with = [&](int classes) {
+    Words labels;
+    for (int row = 0; row < 24; ++row) labels.push_back(fmt::format(R"("{} kg")", row % classes));
+    write_rows("rows.jsonl", labels);
+    return succeed("preview --model_name_or_path models/bert --train_file rows.jsonl").errors;
+  };
+  EXPECT_THAT(errors_with(24), HasSubstr("24 classes have a single example"));
+  EXPECT_THAT(errors_with(12), Not(HasSubstr("single example")));
+}
+
 TEST_F(Encoders, BalancedWeightsComeFromTheTrainingRowsAndStayWithTheAdapter) {
   write_rows("rows.jsonl", {"0", "1", "1", "1"});
   write_rows("other.jsonl", {"0", "0", "1"});

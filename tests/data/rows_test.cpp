@@ -9,6 +9,7 @@
 
 #include "data/audio/clip.h"
 #include "data/audio/log_mel.h"
+#include "data/encoding/printed_list.h"
 #include "data/fixture.h"
 #include "objectives/tasks/kind_of_labels.h"
 #include "support/sound.h"
@@ -313,8 +314,8 @@ TEST_F(Classifier, DoubtfulLabelsAreRefused) {
 }
 
 TEST_F(Classifier, ASpreadsheetsAmountsAreNotTakenForClasses) {
-  for (const std::string amount :
-       {"1,234.5", "1.234,5", "1\u00a0234,5", "1'234", "1,234,567", "$2.50", "-3,5 €", "12.5%"}) {
+  for (const std::string amount : {"1,234.5", "1.234,5", "1\u00a0234,5", "1'234", "1,234,567",
+                                   "$2.50", "-3,5 €", "12.5%", "$100", "(1.50)"}) {
     EXPECT_THAT(refusal_of([&] {
                   labelled({"7", amount}, ';');
                 }),
@@ -325,6 +326,39 @@ TEST_F(Classifier, ASpreadsheetsAmountsAreNotTakenForClasses) {
   EXPECT_EQ(labelled({"10%", "20%"}).findings().num_labels, 2);
   settings.class_names = {"$2.50", "$5.00"};
   EXPECT_THAT(labelled({"$5.00"})[0].labels, ElementsAre(1));
+}
+
+TEST_F(Classifier, WhatStandsForNoValueIsNoClassUnlessItIsListed) {
+  for (const std::string failed : {"NaN", "#N/A", "#DIV/0!"})
+    EXPECT_THAT(refusal_of([&] {
+                  labelled({"pos", "neg", failed});
+                }),
+                HasSubstr("line 4"))
+        << failed;
+  settings.class_names = {"pos", "NaN"};
+  EXPECT_THAT(labelled({"NaN"})[0].labels, ElementsAre(1));
+}
+
+TEST_F(Classifier, APointThatMayMarkThousandsIsCounted) {
+  EXPECT_THAT(labelled({"1.234", "980", "0.125"}, ';').findings().warnings,
+              ElementsAre(HasSubstr("1 of 3 rows had a number such as 1.234")));
+  EXPECT_TRUE(labelled({"1.234", "980"}).findings().warnings.empty());
+}
+
+TEST(PrintedList, ItsItemsAreTheSameWhoeverPrintedIt) {
+  const auto items = [](std::string_view list) {
+    std::vector<std::string> texts;
+    for (const Cell& item : printed_items(list, list.starts_with('[')))
+      texts.push_back(item.kind == Cell::Kind::Null ? "(null)" : item.text);
+    return texts;
+  };
+  for (const char* list :
+       {R"(["caf\u00e9", "x, y", null, "None"])", "['café', 'x, y', None, 'None']",
+        "['café' 'x, y'\n nan 'None']", "[café,\"x, y\",NaN,'None']"})
+    EXPECT_THAT(items(list), ElementsAre("café", "x, y", "(null)", "None")) << list;
+  EXPECT_THAT(items("men's wear, women's, None"), ElementsAre("men's wear", "women's", "None"));
+  EXPECT_THAT(items(R"(["B x",""])"), ElementsAre("B x", ""));
+  EXPECT_THAT(items("[ ]"), ElementsAre());
 }
 
 TEST_F(Classifier, ACutSequenceKeepsItsSpecialTokens) {

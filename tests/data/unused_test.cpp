@@ -81,6 +81,7 @@ TEST_F(Unseen, AColumnThatAnotherShapeWouldUseSaysHow) {
       ElementsAre(AllOf(HasSubstr("`input`"), HasSubstr("`instruction`")),
                   AllOf(HasSubstr("`tools`"), HasSubstr("prompt_format: chat"))));
   EXPECT_THAT(warnings(R"({"system": "One", "messages": [{"role": "system", "content": "Two"},
+                          {"role": "user", "content": "Q"},
                           {"role": "assistant", "content": "A"}]})"),
               ElementsAre(HasSubstr("`system`")));
   EXPECT_THAT(warnings(R"({"text": "T", "split": "test"})"), ElementsAre(HasSubstr("held-out")));
@@ -279,6 +280,31 @@ TEST_F(Unseen, ATokensMissingLabelIsCountedUnlessAMaskHidesIt) {
   }
 }
 
+TEST_F(Unseen, ATablesListsAreReadAsThoseOfJsonAre) {
+  EXPECT_THAT(load("a.tsv",
+                   "messages\tid\n"
+                   R"([{"role": "user", "content": "Q", "name": NaN}, )"
+                   R"({"role": "assistant", "content": "A"}])"
+                   "\t1\n")
+                  .findings()
+                  .warnings,
+              ElementsAre(HasSubstr("read as null: `messages`")));
+  use("token_classification");
+  const Dataset tagged = load("a.csv", "sequence,labels\nMKV,\"['H', None, 'E']\"\n");
+  EXPECT_THAT(tagged.findings().class_names, ElementsAre("E", "H"));
+  EXPECT_THAT(tagged.findings().warnings, ElementsAre(HasSubstr("labels that are null")));
+}
+
+TEST_F(Unseen, ANullThatChangesTheLossIsCounted) {
+  for (const std::string name : {"labels", "completion_mask", "assistant_masks", "loss_mask"}) {
+    EXPECT_THAT(warnings(R"({"input_ids": [5, 6, 7], ")" + name + R"(": null})"),
+                ElementsAre(HasSubstr("as if it lacked them: `" + name + "`")));
+  }
+  use("reward");
+  EXPECT_THAT(warnings(R"({"chosen": "C", "rejected": "R", "margin": NaN})"),
+              ElementsAre(HasSubstr("as if it lacked them: `margin`")));
+}
+
 TEST_F(Unseen, LabelsOfCharactersWithinATokenAreCounted) {
   use_model("bert", "token_classification");
   EXPECT_THAT(warnings(R"({"text": "the", "labels": "OBO"})"),
@@ -293,6 +319,8 @@ TEST_F(Unseen, EveryObjectiveCountsEmptyQuestions) {
       {"causal_lm", R"("system": "S", "instruction": " ", "output": "O")"},
       {"causal_lm", R"("instruction": "I", "history": [[null, "b"]], "output": "O")"},
       {"causal_lm", R"("messages": )" + turns + R"(, {"role": "assistant", "content": "A"}])"},
+      {"causal_lm", R"("messages": [{"role": "assistant", "content": "A"}])"},
+      {"grpo", R"("prompt": [{"role": "system", "content": "S"}])"},
       {"seq2seq", R"("source": "", "target": "T")"},
       {"dpo", R"("system": "S", "prompt": "", "chosen": "C", "rejected": "R")"},
       {"kto", R"("prompt": )" + turns + R"(], "completion": "C", "label": true)"},

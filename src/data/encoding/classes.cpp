@@ -20,6 +20,13 @@ namespace shardtune::data {
 namespace {
 
 constexpr int64_t kMaxClasses = 100'000;
+// What pandas or a spreadsheet writes where it has no value. `NA` and `none` may well be classes.
+constexpr std::string_view kFailedValues =
+    "NaN <NA> #N/A #DIV/0! #VALUE! #REF! #NAME? #NUM! #NULL!";
+
+constexpr Omission::Kind kDoubtfulPoint = {
+    "a number such as 1.234 in a table with semicolons, whose point is read as a decimal point",
+    "If it sets thousands apart, remove it"};
 
 // Unicode's NFKC, which joins accents to their letters and narrows full-width characters.
 std::string normalized(std::string_view view) {
@@ -49,14 +56,17 @@ std::optional<double> number_of(const Cell& label, bool decimal_comma) {
   return number_in(text);
 }
 
-// A number as a spreadsheet shows it: with its thousands apart, or as money or a percentage with a
-// fraction. Codes such as 3.4.21.1 and grades such as 10% are more likely to be classes.
+// A number as a spreadsheet shows it: as money, with its thousands apart, or with a fraction and a
+// percent sign or brackets. Codes such as 3.4.21.1 and grades such as 10% are more often classes.
 bool is_amount(std::string_view label) {
-  static const Regex kAmount(
-      R"([-+]?\p{Sc}? ?-?(?:[1-9]\d{0,2}([ ,.'’])\d{3}(?:\1\d{3})*(?:(?!\1)[.,]\d+)?|\d+[.,]\d+))"
-      R"( ?[%\p{Sc}]?)",
-      Regex::Mode::Text);
-  return kAmount.matches_whole(normalized(trim(label)));
+  static const Regex kMoney(R"([-+(]?(?:\p{Sc} ?-?\d[\d ,.']*|\d[\d ,.']*\p{Sc})\)?)",
+                            Regex::Mode::Text);
+  static const Regex kGrouped(
+      R"([-+(]?[1-9]\d{0,2}([ ,.'’])\d{3}(?:\1\d{3})*(?:(?!\1)[.,]\d+)?\)?)", Regex::Mode::Text);
+  static const Regex kFraction(R"([-+]?\d+[.,]\d+ ?%|\(\d+[.,]\d+\))");
+  const std::string text = normalized(trim(label));
+  return kMoney.matches_whole(text) || kGrouped.matches_whole(text) ||
+         kFraction.matches_whole(text);
 }
 
 std::string listing(const std::vector<std::string>& names) {
@@ -102,13 +112,16 @@ int32_t Classes::id_of(const Cell& label) const {
          excerpt(label.text), names_.size(), listing(names_));
 }
 
-float Classes::value_of(const Cell& label, const Origin& origin) {
+float Classes::value_of(const Cell& label, const Origin& origin, std::vector<Omission>& doubts) {
+  static const Regex kThousands(R"(-?[1-9]\d{0,2}\.\d{3})");
   label.is_used = true;
   check_single(label);
   const auto number = number_of(label, origin.decimal_comma);
   if (!number || std::abs(*number) > std::numeric_limits<float>::max()) {
     refuse("regression needs a number such as 1234.5, but the label is {}", excerpt(label.text));
   }
+  if (origin.decimal_comma && kThousands.matches_whole(trim(label.text)))
+    doubts.push_back({&kDoubtfulPoint, label.name});
   return static_cast<float>(*number);
 }
 
@@ -203,6 +216,10 @@ Classes LabelSurvey::named_classes(const Settings& settings) const {
           "class_names",
           seen.place, excerpt(seen.spelling), excerpt(other->second->spelling),
           other->second->place);
+    }
+    if (has_word(kFailedValues, key)) {
+      refuse("{}: the label {} stands for a missing value; correct it, or list it in class_names",
+             seen.place, excerpt(seen.spelling));
     }
     names.push_back(seen.spelling);
   }

@@ -9,6 +9,7 @@
 
 #include "data/readers/row.h"
 #include "data/settings.h"
+#include "text/omission.h"
 
 namespace shardtune::data {
 
@@ -23,7 +24,7 @@ class Classes {
 
   // Both refuse a label that does not fit. -100 is the ignored label.
   int32_t id_of(const Cell& label) const;
-  static float value_of(const Cell& label, const Origin& origin);
+  static float value_of(const Cell& label, const Origin& origin, std::vector<Omission>& doubts);
 
  private:
   std::vector<std::string> names_;

@@ -8,6 +8,7 @@
 
 #include "core/error.h"
 #include "core/text.h"
+#include "data/encoding/printed_list.h"
 #include "data/example.h"
 #include "data/readers/json.h"
 
@@ -121,6 +122,7 @@ bool is_list(const Cell& cell) {
 std::vector<Cell> items_of(const Cell& cell) {
   cell.is_used = true;
   if (cell.kind == Cell::Kind::List) return json_elements(cell.text);
+  if (is_list(cell)) return printed_items(cell.text, /*has_brackets=*/true);
   std::vector<Cell> items;
   for_each_word(cell, [&](std::string_view word) {
     items.push_back({.kind = Cell::Kind::Untyped, .text = std::string(word)});

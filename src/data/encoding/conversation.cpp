@@ -216,6 +216,7 @@ std::vector<Message> messages_in(const Cell& column, const std::vector<Cell>& it
   column.is_used = true;
   std::vector<Message> messages;
   for (const Cell& item : items) {
+    column.held_nan |= item.held_nan;
     try {
       messages.push_back(message_of(column, item));
     } catch (const InputError& error) {

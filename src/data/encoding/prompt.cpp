@@ -76,9 +76,10 @@ Prompt read_prompt(const Context& context, const Row& row, const Cell& cell, Pro
   return prompt;
 }
 
-bool has_empty_question(const std::vector<Message>& turns) {
-  return std::ranges::any_of(
-      turns, [](const Message& turn) { return turn.role == "user" && turn.is_blank; });
+bool lacks_a_question(const std::vector<Message>& turns) {
+  const auto is_blank = [](const Message& turn) { return turn.role == "user" && turn.is_blank; };
+  return std::ranges::count(turns, "user", &Message::role) == 0 ||
+         std::ranges::any_of(turns, is_blank);
 }
 
 void note_empty_prompt(Encoded& result) { result.omissions.push_back({&kEmptyPrompt}); }

@@ -23,7 +23,8 @@ struct Prompt {
 Prompt read_prompt(const Context& context, const Row& row, const Cell& cell,
                    PromptFormat usual = PromptFormat::Raw);
 
-bool has_empty_question(const std::vector<Message>& turns);
+// Whether the user has no turn, or a blank one.
+bool lacks_a_question(const std::vector<Message>& turns);
 
 void note_empty_prompt(Encoded& result);
 

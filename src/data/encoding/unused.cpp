@@ -27,6 +27,9 @@ constexpr Omission::Kind kMaskColumn = {
 constexpr Omission::Kind kNestedNan = {
     "NaN or Infinity within a list or an object, where it is read as null",
     "Write null where that is meant, or else put the word in quotes"};
+constexpr Omission::Kind kNullColumn = {
+    "no value in columns that shape the loss, and such a row is trained as if it lacked them",
+    "Fill them in, or remove the columns"};
 constexpr Omission::Kind kSplitColumn = {
     "a split's name, by which they are not sorted",
     "Every row of a file is used, so give held-out rows a file of their own"};
@@ -70,6 +73,13 @@ void note_withheld_row(const Row& row, Encoded& result) {
     cell->is_used = is_on.has_value();
     if (is_on == false)
       result.note(Fate::Skipped, fmt::format("left out for a `{}` of 0 or false", name));
+  }
+}
+
+void note_null_columns(const Row& row, const Names& names, Encoded& result) {
+  for (const std::string& name : names) {
+    if (const Cell* cell = row.find(name); cell != nullptr && cell->kind == Cell::Kind::Null)
+      result.omissions.push_back({&kNullColumn, cell->name});
   }
 }
 

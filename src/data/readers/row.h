@@ -24,8 +24,9 @@ struct Cell {
 
   std::string name;
   Kind kind = Kind::Null;
-  std::string text;       // a string's characters; for other kinds, JSON as it was written
-  bool held_nan = false;  // or an infinity, within its list or object, where `text` has null
+  std::string text;  // a string's characters; for other kinds, JSON as it was written
+  mutable bool held_nan =
+      false;  // or an infinity, within its list or object, where `text` has null
   // Set by whatever takes the value, so that a column which nothing took can be named.
   mutable bool is_used = false;
   // Of spaces at both ends; see data/encoding/padding.h.

@@ -178,8 +178,7 @@ class Reader {
       result_.omissions.push_back({&kOtherTurns});
     result_.format = PromptFormat::Chat;
     const Ids alone = chat.encode_prompt(conversation_of(turns, row_));
-    const bool lacks_prompt =
-        has_empty_question(turns) || std::ranges::all_of(turns, &Message::is_blank);
+    const bool lacks_prompt = lacks_a_question(turns);
     turns.insert(turns.end(), answer.begin(), answer.end());
     const ChatTokens tokens = chat.encode(conversation_of(turns, row_));
     result_.end_id = tokens.end_id;

@@ -5,6 +5,7 @@
 
 #include "data/encoding/columns.h"
 #include "data/encoding/prompt.h"
+#include "data/encoding/unused.h"
 #include "objectives/preference/pair_objective.h"
 #include "objectives/preview.h"
 #include "objectives/tasks/classifier.h"
@@ -34,8 +35,9 @@ class Reward final : public PairObjective {
       if (text.prompt_tokens == std::ssize(text.ids)) note_empty_answer(result);
     }
     if (texts[0].ids == texts[1].ids) note_equal_sides(result);
+    note_null_columns(row, {"margin"}, result);
     if (const Cell* margin = row.filled({"margin"}))
-      result.example.target = Classes::value_of(*margin, *row.origin);
+      result.example.target = Classes::value_of(*margin, *row.origin, result.omissions);
   }
 
   // TRL gives the model the tokenizer's pad token, or else its end token.

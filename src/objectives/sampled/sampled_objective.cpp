@@ -51,7 +51,7 @@ void encode_prompt(const data::Context& context, const data::Row& row, const dat
         "objective: sft to learn the answer",
         cell.name));
   }
-  if (data::has_empty_question(prompt.turns)) data::note_empty_prompt(result);
+  if (data::lacks_a_question(prompt.turns)) data::note_empty_prompt(result);
   const Conversation conversation = data::conversation_of(prompt.turns, row);
   result.end_id = context.chat().end_of_turn_id(conversation);
   result.example.prompt_json = conversation.messages;

@@ -7,6 +7,7 @@
 #include "data/encoding/columns.h"
 #include "data/encoding/padding.h"
 #include "data/encoding/prompt.h"
+#include "data/encoding/unused.h"
 #include "objectives/preference/answers.h"
 #include "objectives/preview.h"
 #include "objectives/tasks/language_model.h"
@@ -105,10 +106,15 @@ class CausalEncoder {
     std::vector<int32_t> labels = integers_of(given != nullptr ? *given : *row_.find("input_ids"));
     if (labels.empty() && given != nullptr) refuse("`{}` is an empty list", given->name);
     // A token is trained only where every mask allows it, as in TRL.
-    for (const std::string name :
-         {"loss_mask", "completion_mask", "assistant_masks", "assistant_mask"}) {
-      const Cell* mask = row_.filled({name});
-      if (mask != nullptr && (name == "loss_mask" || !trains_all())) apply_mask(*mask, labels);
+    const Names masks =
+        trains_all() ? Names{"loss_mask"}
+                     : Names{"loss_mask", "completion_mask", "assistant_masks", "assistant_mask"};
+    for (const std::string& name : masks) {
+      if (const Cell* mask = row_.filled({name})) apply_mask(*mask, labels);
+    }
+    if (!context_.predicting()) {
+      note_null_columns(row_, masks, result_);
+      if (given == nullptr) note_null_columns(row_, context_.layout().labels, result_);
     }
     const Tokenized tokens = read_tokenized(row_, settings_, std::move(labels));
 
@@ -197,7 +203,7 @@ class CausalEncoder {
     const ChatFormat& chat = context_.chat();
     result_.format = PromptFormat::Chat;
     result_.end_id = chat.end_of_turn_id(conversation_of(turns, row_));
-    if (has_empty_question(turns)) note_empty_prompt(result_);
+    if (lacks_a_question(turns)) note_empty_prompt(result_);
     if (turns.back().is_answer()) example_.reference = turns.back().content;
     if (context_.predicting()) {
       if (prompt_turns > 0) turns.resize(prompt_turns);

@@ -7,6 +7,7 @@
 #include "core/text.h"
 #include "data/encoding/columns.h"
 #include "data/encoding/context.h"
+#include "data/encoding/printed_list.h"
 #include "data/readers/json.h"
 #include "objectives/preview.h"
 #include "objectives/programs.h"
@@ -23,18 +24,7 @@ std::vector<Cell> listed_in(const Cell& cell) {
   cell.is_used = true;
   if (cell.kind == Cell::Kind::List) return json_elements(cell.text);
   if (!cell.is_string()) return {cell};
-  std::string_view text = trim(cell.text);
-  if (is_list(cell) && !contains(text, ",") && text.find_first_of("'\"") == std::string_view::npos)
-    return items_of(cell);
-  if (is_list(cell)) text = text.substr(1, text.size() - 2);
-  std::vector<Cell> items;
-  for (const std::string& word : split_words(text, ',')) {
-    std::string_view name = trim(word);
-    if (name.size() > 1 && contains("'\"", name.substr(0, 1)) && name.back() == name.front())
-      name = name.substr(1, name.size() - 2);
-    items.push_back({.kind = Cell::Kind::Untyped, .text = std::string(name)});
-  }
-  return items;
+  return printed_items(cell.text, is_list(cell));
 }
 
 // Whether the items could be a 0 or a 1 for each class.

@@ -30,7 +30,7 @@ class SequenceClassification final : public Classifier {
     if (context.predicting()) return;
     const Cell& label = label_cell(context, row);
     if (context.classes()->is_regression()) {
-      example.target = Classes::value_of(label, *row.origin);
+      example.target = Classes::value_of(label, *row.origin, result.omissions);
     } else {
       example.labels = {context.classes()->id_of(label)};
     }

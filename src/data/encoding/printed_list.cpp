@@ -1,0 +1,41 @@
+#include "data/encoding/printed_list.h"
+
+#include <string>
+
+#include "core/regex.h"
+#include "core/text.h"
+#include "data/readers/json.h"
+
+namespace shardtune::data {
+namespace {
+
+constexpr std::string_view kQuoted = R"re("(?:[^"\\]++|\\.)*+"|'(?:[^'\\]++|\\.)*+')re";
+constexpr std::string_view kMissing = "null None NaN nan Infinity -Infinity inf -inf";
+
+Cell item_of(std::string_view word, bool has_brackets) {
+  const bool is_quoted =
+      word.size() > 1 && contains("'\"", word.substr(0, 1)) && word.back() == word.front();
+  if (!is_quoted && has_brackets && !contains(word, " ") && has_word(kMissing, word)) return {};
+  std::string text(is_quoted ? word.substr(1, word.size() - 2) : word);
+  if (is_quoted && word.front() == '"' && contains(word, "\\"))
+    text = json_elements(fmt::format("[{}]", word)).front().text;
+  return {.kind = Cell::Kind::Untyped, .text = std::move(text)};
+}
+
+}  // namespace
+
+std::vector<Cell> printed_items(std::string_view list, bool has_brackets) {
+  static const Regex kQuotedItem(kQuoted);
+  static const Regex kBetweenCommas(fmt::format(R"((?:{})(?=\s*(?:,|$))|[^,\s][^,]*)", kQuoted));
+  static const Regex kBetweenSpaces(fmt::format(R"({}|\S+)", kQuoted));
+  list = trim(list);
+  if (has_brackets) list = list.substr(1, list.size() - 2);
+  const bool has_commas = !has_brackets || contains(kQuotedItem.replace_all(list, ""), ",");
+  const Regex& item = has_commas ? kBetweenCommas : kBetweenSpaces;
+  std::vector<Cell> items;
+  for (auto at = item.find(list); at; at = item.find(list, at->end))
+    items.push_back(item_of(trim(list.substr(at->begin, at->end - at->begin)), has_brackets));
+  return items;
+}
+
+}  // namespace shardtune::data
