@@ -77,6 +77,25 @@ TEST_F(Pairs, PairsThatAreCutEqualOrEmptyAreCounted) {
                   HasSubstr("1 of 5 rows was found with two sides that are equal")));
 }
 
+TEST_F(Pairs, OnlyTheAnswerIsScoredWhenATemplateRewritesThePrompt) {
+  // As Mistral's does, it writes the system text only in a question that comes last.
+  settings.chat_template = folder.write(
+      "t.jinja",
+      "{% for m in messages if m.role != 'system' %}{{ m.role }}: {{ messages[0].content if "
+      "loop.last and m.role == 'user' and messages[0].role == 'system' }}"
+      "{{ m.content }}</s>{% endfor %}"
+      "{{ 'assistant: ' if add_generation_prompt }}");
+  const std::string row =
+      R"({"prompt": [{"role": "system", "content": "S"}, {"role": "user", "content": "1"},
+      {"role": "assistant", "content": "2"}, {"role": "user", "content": "3"}],
+      "chosen": "5", "rejected": "4", "completion": "4", "label": true})";
+  for (const char* objective : {"dpo", "orpo", "simpo", "kto"}) {
+    task = objective;
+    EXPECT_THAT(shown("a.jsonl", row), Contains(HasSubstr("user: 3</s>assistant: ⟦4</s>⟧")))
+        << objective;
+  }
+}
+
 TEST_F(Pairs, PairsWithNoPromptAreCounted) {
   const std::string rows = R"({"chosen": "1+1 2", "rejected": "1+1 3"}
 {"prompt": null, "chosen": " 2", "rejected": " 3"}

@@ -1,6 +1,7 @@
 #include "objectives/preference/answers.h"
 
 #include <algorithm>
+#include <span>
 
 #include "core/text.h"
 #include "core/utf8.h"
@@ -179,11 +180,24 @@ class Reader {
     result_.format = PromptFormat::Chat;
     const Ids alone = chat.encode_prompt(conversation_of(turns, row_));
     const bool lacks_prompt = lacks_a_question(turns);
+    const auto prompt_turns = std::ssize(turns);
     turns.insert(turns.end(), answer.begin(), answer.end());
     const ChatTokens tokens = chat.encode(conversation_of(turns, row_));
     result_.end_id = tokens.end_id;
     std::ranges::copy(tokens.omissions, std::back_inserter(result_.omissions));
-    return {tokens.ids, shared_length(tokens.ids, alone), lacks_prompt};
+    int64_t start = shared_length(tokens.ids, alone);
+    // A template may write the prompt's turns otherwise once an answer follows them.
+    if (start < std::ssize(alone))
+      start = std::max(start, first_token_of_answer(turns, prompt_turns));
+    return {tokens.ids, start, lacks_prompt};
+  }
+
+  // 0 if the template does not write it.
+  int64_t first_token_of_answer(Turns turns, int64_t prompt_turns) const {
+    for (Message& turn : std::span(turns).first(prompt_turns)) turn.trained = false;
+    const auto trained = context_.chat().encode(conversation_of(turns, row_)).trained;
+    const auto first = std::ranges::find(trained, 1);
+    return first != trained.end() ? first - trained.begin() : 0;
   }
 
   const Context& context_;
