@@ -146,10 +146,10 @@ ChatText ChatFormat::render(const Conversation& conversation) const {
   std::unordered_set<const void*> withheld;
   for (const size_t index : conversation.withheld)
     withheld.insert(chat.messages.at(index).identity());
-  ChatText result{.omissions = find_omissions(chat, renderer.source(), rendering.text, answers)};
   if (habits->answers_hold_results) {
     answers = text::without_results(renderer, chat, rendering.text, answers);
   }
+  ChatText result{.omissions = find_omissions(chat, renderer.source(), rendering.text, answers)};
   for (const Span& answer : answers) {
     if (answer.item == nullptr && !withheld.empty()) {
       refuse("the template joins or drops answers, so some cannot be left untrained");

@@ -112,6 +112,31 @@ TEST(Chat, WhatATemplateWritesWithAnOpeningAnswerIsNotTrained) {
   }
 }
 
+TEST(Chat, AnAnswerThatIsWrittenAsAQuestionIsNamed) {
+  const ChatFormat format = format_of(
+      "user: {{ messages[0].content }}</s>{% for m in messages[1:] %}{{ m.role }}: {{ m.content "
+      "}}</s>{% endfor %}");
+  const std::vector<Omission> omissions = format.render({"[" + kGreeting}).omissions;
+  ASSERT_EQ(omissions.size(), 1);
+  EXPECT_THAT(std::string(omissions[0].kind->what),
+              HasSubstr("outside the turns that are trained"));
+  EXPECT_TRUE(format.render(kTwoAnswers).omissions.empty());
+}
+
+TEST(Chat, WhereTheNextHeaderEndsATurnALastCallEndsWithThatOfItsResult) {
+  const Tokenizer tokenizer = tiny_tokenizer("byte_level.json", R"({"eos_token": "</s>",
+      "additional_special_tokens": ["<|user|>", "<|assistant|>", "<|tool|>"]})");
+  const ChatFormat format = format_of(
+      "{% for m in messages %}{{ '<|' + m.role + '|>' + m.content }}{% for call in m.tool_calls %}"
+      "{{ call.function.name }}{% endfor %}{% endfor %}{{ '<|assistant|>' if add_generation_prompt "
+      "}}",
+      tokenizer);
+  const Conversation call = {
+      R"([{"role": "user", "content": "Q"}, {"role": "assistant", "content": "A"},
+      {"role": "user", "content": "Q"}, {"role": "assistant", "tool_calls": [{"name": "sky"}]}])"};
+  EXPECT_THAT(trained_runs(format, call, tokenizer), ElementsAre("A<|user|>", "sky<|tool|>"));
+}
+
 TEST(Chat, ATemplateWithoutAGenerationPromptIsGivenOne) {
   const ChatFormat format =
       format_of("{% for m in messages %}[{{ m.role }}]{{ m.content }}</s>{% endfor %}");

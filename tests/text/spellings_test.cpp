@@ -228,6 +228,7 @@ TEST(Answers, AreTrainedAroundAResultInsideTheirTurn) {
       {"role": "assistant", "content": "Wet", "tool_calls": [{"name": "sky", "arguments": {}}]},
       {"role": "tool", "content": "rain"}])"};
   EXPECT_THAT(trained_runs(format, spoken), ElementsAre("sky<s>", "Wet<|im_end|>"));
+  EXPECT_TRUE(format.render(spoken).omissions.empty());
 }
 
 TEST(Answers, ThatAreWithheldAreNotTrainedEvenBesideAnother) {

@@ -18,10 +18,14 @@ constexpr Omission::Kind kAnswer = {
     "an answer that the chat template leaves out, wholly or in part",
     "Many drop the reasoning before </think>, or the words beside a tool call; chat_template: "
     "chatml keeps all"};
+constexpr Omission::Kind kUntrained = {
+    "an answer that the chat template writes outside the turns that are trained",
+    "Put a question before it, or choose another chat_template, such as chatml"};
 constexpr Omission::Kind kReasoning = {
     "reasoning that the chat template leaves out",
-    "If it keeps only the last answer's, end a row at each answer; if it keeps none, write the "
-    "reasoning in the content or choose another chat_template"};
+    "If it keeps only the last answer's, end a row at each answer; if it keeps none, set "
+    "enable_thinking in chat_template_kwargs, write the reasoning in the content, or choose "
+    "another chat_template"};
 constexpr Omission::Kind kCalls = {
     "tool_calls that the chat template leaves out, so that they are not trained",
     "Write them in the content, or try chat_template: chatml"};
@@ -133,12 +137,16 @@ std::vector<Omission> find_omissions(const Chat& chat, std::string_view source,
   std::vector<Omission> found;
   Finder outside_answers(rest);
   Finder anywhere(text);
+  const bool knows_each_answer = !answers.empty() && !span_of.contains(nullptr);
   for (const Value& message : chat.messages) {
     if (const auto span = span_of.find(message.identity()); span != span_of.end()) {
       Finder in_answer(slice(text, span->second));
       check_message(message, source, in_answer, found);
     } else {
       check_message(message, source, is_answer(message) ? anywhere : outside_answers, found);
+      if (knows_each_answer && is_answer(message) && message["content"].is_true() &&
+          outside_answers.shows(message["content"]))
+        found.push_back({&kUntrained});
     }
   }
   for (const Value& tool : chat.tools.is_set() ? chat.tools.items() : Items()) {

@@ -95,6 +95,7 @@ TurnShape::TurnShape(const Renderer& renderer, const Tokenizer& tokenizer, Value
   learn_header(rendering.text, *turn);
   learn_ending(rendering.text, *turn);
   if (tools_.is_set()) learn_header_after_result();
+  if (next_header_ends_turn_) learn_end_of_call();
 }
 
 Chat TurnShape::sample(int turns) const {
@@ -126,7 +127,8 @@ void TurnShape::close_last_answer(const Chat& chat, std::string& text,
       !(content.is_string() && content.string().ends_with(tokenizer_.token(ids.back())))) {
     return;
   }
-  text += end_token_;
+  const bool is_call = chat.messages.back()["tool_calls"].is_true();
+  text += is_call && !end_of_call_.empty() ? end_of_call_ : end_token_;
   last.end = text.size();
 }
 
@@ -222,9 +224,24 @@ void TurnShape::learn_header(std::string_view text, const Span& turn) {
   }
 }
 
-void TurnShape::learn_header_after_result() {
+Chat TurnShape::sample_with_result() const {
   Chat chat = sample(4);
   chat.messages[2] = chat.messages[2].with("role", Value("tool"));
+  return chat;
+}
+
+void TurnShape::learn_end_of_call() {
+  try {
+    const std::string text = renderer_.render(sample_with_result()).text;
+    const std::string_view next = strip_left(after_answer(text), is_space);
+    end_of_call_ = next.substr(0, end_token_size(next));
+  } catch (const InputError&) {
+    end_of_call_.clear();  // it takes no results
+  }
+}
+
+void TurnShape::learn_header_after_result() {
+  Chat chat = sample_with_result();
   try {
     const Rendering whole = renderer_.render(chat);
     const std::vector<Span> turns = find_turns(chat, whole);

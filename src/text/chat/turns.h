@@ -38,6 +38,7 @@ class TurnShape {
 
  private:
   Chat sample(int turns) const;
+  Chat sample_with_result() const;
   std::vector<Span> find_turns(const Chat& chat, const jinja::Rendering& rendering) const;
   std::vector<Span> turns_from_prefixes(const Chat& chat, std::string_view text) const;
   std::string preamble_of_first_answer(const Chat& chat) const;
@@ -45,6 +46,7 @@ class TurnShape {
   size_t end_token_size(std::string_view next) const;
   void learn_header(std::string_view text, const Span& turn);
   void learn_header_after_result();
+  void learn_end_of_call();
   void learn_ending(std::string_view text, const Span& turn);
   void learn_end_token(std::string_view text);
 
@@ -59,6 +61,7 @@ class TurnShape {
   std::string missing_prompt_;
   std::optional<int32_t> end_id_;
   std::string end_token_;
+  std::string end_of_call_;             // the header of a result, if that is what ends a turn
   std::string after_end_;               // what a turn holds after its end, such as a newline
   bool next_header_ends_turn_ = false;  // as in GLM, whose answers end with <|user|>
 };
