@@ -358,6 +358,8 @@ TEST(PrintedList, ItsItemsAreTheSameWhoeverPrintedIt) {
     EXPECT_THAT(items(list), ElementsAre("café", "x, y", "(null)", "None")) << list;
   EXPECT_THAT(items("men's wear, women's, None"), ElementsAre("men's wear", "women's", "None"));
   EXPECT_THAT(items(R"(["B x",""])"), ElementsAre("B x", ""));
+  EXPECT_THAT(items("[men's wear, women's wear]"), ElementsAre("men's wear", "women's wear"));
+  EXPECT_THAT(items(R"(["it's\xa0so", 'a\'"\\x'])"), ElementsAre("it's\u00a0so", R"(a'"\x)"));
   EXPECT_THAT(items("[ ]"), ElementsAre());
 }
 

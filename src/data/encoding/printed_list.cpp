@@ -12,20 +12,35 @@ namespace {
 constexpr std::string_view kQuoted = R"re("(?:[^"\\]++|\\.)*+"|'(?:[^'\\]++|\\.)*+')re";
 constexpr std::string_view kMissing = "null None NaN nan Infinity -Infinity inf -inf";
 
+// What lies between a string's quotes. Python has two escapes that JSON lacks.
+std::string unescaped(std::string_view text) {
+  std::string json;
+  for (size_t at = 0; at < text.size(); ++at) {
+    const std::string_view piece = text[at] == '\\' ? text.substr(at++, 2) : text.substr(at, 1);
+    if (piece == R"(\x)") {
+      json += R"(\u00)";
+    } else if (piece == "\"") {
+      json += R"(\")";
+    } else {
+      json += piece == R"(\')" ? "'" : piece;
+    }
+  }
+  return json_elements("[\"" + json + "\"]").front().text;
+}
+
 Cell item_of(std::string_view word, bool has_brackets) {
   const bool is_quoted =
       word.size() > 1 && contains("'\"", word.substr(0, 1)) && word.back() == word.front();
-  if (!is_quoted && has_brackets && !contains(word, " ") && has_word(kMissing, word)) return {};
-  std::string text(is_quoted ? word.substr(1, word.size() - 2) : word);
-  if (is_quoted && word.front() == '"' && contains(word, "\\"))
-    text = json_elements(fmt::format("[{}]", word)).front().text;
-  return {.kind = Cell::Kind::Untyped, .text = std::move(text)};
+  if (!is_quoted && has_brackets && has_word(kMissing, word)) return {};
+  if (is_quoted) word = word.substr(1, word.size() - 2);
+  const bool has_escapes = is_quoted && has_brackets && contains(word, "\\");
+  return {.kind = Cell::Kind::Untyped, .text = has_escapes ? unescaped(word) : std::string(word)};
 }
 
 }  // namespace
 
 std::vector<Cell> printed_items(std::string_view list, bool has_brackets) {
-  static const Regex kQuotedItem(kQuoted);
+  static const Regex kQuotedItem(fmt::format(R"((?<![^\s,])(?:{}))", kQuoted));
   static const Regex kBetweenCommas(fmt::format(R"((?:{})(?=\s*(?:,|$))|[^,\s][^,]*)", kQuoted));
   static const Regex kBetweenSpaces(fmt::format(R"({}|\S+)", kQuoted));
   list = trim(list);
