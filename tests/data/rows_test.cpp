@@ -324,6 +324,7 @@ TEST_F(Classifier, ASpreadsheetsAmountsAreNotTakenForClasses) {
   }
   EXPECT_EQ(labelled({"3.4.21.1", "1.1.1.1"}).findings().num_labels, 2);
   EXPECT_EQ(labelled({"10%", "20%"}).findings().num_labels, 2);
+  EXPECT_EQ(labelled({"$5", "$10", "$5", "$10"}).findings().num_labels, 2);
   settings.class_names = {"$2.50", "$5.00"};
   EXPECT_THAT(labelled({"$5.00"})[0].labels, ElementsAre(1));
 }

@@ -186,7 +186,9 @@ Classes LabelSurvey::decide(const Settings& settings, bool may_regress) const {
         distinct_.begin()->second.place);
   }
   const bool mostly_amounts = !mostly_numbers && 2 * (numbers_ + amounts_) > labels_;
-  if (mostly_amounts && may_regress && !settings.num_labels) {
+  // Amounts that repeat, such as price tiers, are classes.
+  if (mostly_amounts && 2 * std::ssize(distinct_) > labels_ && may_regress &&
+      !settings.num_labels) {
     refuse(
         "{}: the label {} would be taken for a class's name; for regression write a plain number "
         "such as 1234.5, or else list the classes in class_names",

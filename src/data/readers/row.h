@@ -25,8 +25,8 @@ struct Cell {
   std::string name;
   Kind kind = Kind::Null;
   std::string text;  // a string's characters; for other kinds, JSON as it was written
-  mutable bool held_nan =
-      false;  // or an infinity, within its list or object, where `text` has null
+  // Its list or object was written with NaN or an infinity, which is read as null.
+  mutable bool held_nan = false;
   // Set by whatever takes the value, so that a column which nothing took can be named.
   mutable bool is_used = false;
   // Of spaces at both ends; see data/encoding/padding.h.
