@@ -1,5 +1,6 @@
 // Jobs whose files are taken away while they run, or that meet a limit set by `ulimit`.
 
+#include <sys/wait.h>
 #include <csignal>
 
 #include "faults/fixture.h"
@@ -27,6 +28,8 @@ TEST_F(Storage, AJobWhoseFolderIsDeletedLeavesTheNextJobsAlone) {
   Process first(unsaved_job());
   wait_for_step(first, 2);
   ::kill(first.pid(), SIGSTOP);
+  // It goes on writing until the signal has reached each of its threads.
+  ASSERT_EQ(::waitpid(first.pid(), nullptr, WUNTRACED), first.pid());
   fs::remove_all(output_);
   ASSERT_EQ(Process(one_rank(arguments(output_, model(), 2))).wait(), 0);
   const std::string status = read_file(output_ / kStatusFile);
