@@ -65,6 +65,8 @@ bool is_amount(std::string_view label) {
       R"([-+(]?[1-9]\d{0,2}([ ,.'’])\d{3}(?:\1\d{3})*(?:(?!\1)[.,]\d+)?\)?)", Regex::Mode::Text);
   static const Regex kFraction(R"([-+]?\d+[.,]\d+ ?%|\(\d+[.,]\d+\))");
   const std::string text = normalized(trim(label));
+  // A label for each residue makes millions, and few of them have a digit.
+  if (text.find_first_of("0123456789") == std::string::npos) return false;
   return kMoney.matches_whole(text) || kGrouped.matches_whole(text) ||
          kFraction.matches_whole(text);
 }

@@ -1,5 +1,7 @@
 #include "data/encoding/printed_list.h"
 
+#include <algorithm>
+#include <array>
 #include <string>
 
 #include "core/regex.h"
@@ -10,7 +12,8 @@ namespace shardtune::data {
 namespace {
 
 constexpr std::string_view kQuoted = R"re("(?:[^"\\]++|\\.)*+"|'(?:[^'\\]++|\\.)*+')re";
-constexpr std::string_view kMissing = "null None NaN nan Infinity -Infinity inf -inf";
+constexpr auto kMissing = std::to_array<std::string_view>(
+    {"null", "None", "NaN", "nan", "Infinity", "-Infinity", "inf", "-inf"});
 
 // What lies between a string's quotes. Python has two escapes that JSON lacks.
 std::string unescaped(std::string_view text) {
@@ -31,7 +34,7 @@ std::string unescaped(std::string_view text) {
 Cell item_of(std::string_view word, bool has_brackets) {
   const bool is_quoted =
       word.size() > 1 && contains("'\"", word.substr(0, 1)) && word.back() == word.front();
-  if (!is_quoted && has_brackets && has_word(kMissing, word)) return {};
+  if (!is_quoted && has_brackets && std::ranges::count(kMissing, word) > 0) return {};
   if (is_quoted) word = word.substr(1, word.size() - 2);
   const bool has_escapes = is_quoted && has_brackets && contains(word, "\\");
   return {.kind = Cell::Kind::Untyped, .text = has_escapes ? unescaped(word) : std::string(word)};

@@ -8,7 +8,6 @@
 #include "data/encoding/columns.h"
 #include "data/encoding/context.h"
 #include "data/encoding/printed_list.h"
-#include "data/readers/json.h"
 #include "objectives/preview.h"
 #include "objectives/programs.h"
 #include "objectives/tasks/classifier.h"
@@ -21,10 +20,10 @@ using namespace data;
 
 // In a table, names lie between commas and may have spaces.
 std::vector<Cell> listed_in(const Cell& cell) {
+  if (is_list(cell)) return items_of(cell);
   cell.is_used = true;
-  if (cell.kind == Cell::Kind::List) return json_elements(cell.text);
   if (!cell.is_string()) return {cell};
-  return printed_items(cell.text, is_list(cell));
+  return printed_items(cell.text, /*has_brackets=*/false);
 }
 
 // Whether the items could be a 0 or a 1 for each class.
